@@ -1,0 +1,74 @@
+"""The kinds of action that a capability can declare. The executor holds the code that sends them."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from handfast.contracts.encoding import Model, ParamName
+from handfast.contracts.reads import UrlPath, one_or_more
+from handfast.contracts.sql import Sql, compile_sql
+from handfast.contracts.templates import ITEM, JsonTemplate, Template, references, root
+
+
+class ActionSpec(Model):
+    """What every kind of action declares. The defaults assume the worst of a kind."""
+
+    # An action of several requests may still be running after its executor has vanished.
+    one_request: ClassVar[bool] = False
+    may_call_models: ClassVar[bool] = True
+    needs: ClassVar[tuple[str, ...]] = ()  # Settings that the system's `act` must have in deploy.yaml.
+
+    kind: str
+
+    def references(self) -> Iterator[str]:
+        """The names that this action's templates use."""
+        return references(self.model_dump(exclude={"kind"}))
+
+
+class HttpAction(ActionSpec):
+    one_request = True
+    may_call_models = False
+    needs = ("url",)
+
+    method: Literal["POST", "PUT", "PATCH", "DELETE"] = "POST"
+    path: UrlPath
+    params: dict[str, Template] = {}
+    headers: dict[str, Template] = {}
+    body: JsonTemplate = Field(None, alias="json")
+    form: dict[str, Template] | None = None
+
+    @model_validator(mode="after")
+    def _one_body(self) -> Self:
+        if self.body is not None and self.form is not None:
+            raise ValueError("give `json` or `form`, not both")
+        return self
+
+
+class Statement(Model):
+    query: Sql
+    for_each: ParamName | None = None
+
+
+def _statements(given: Any) -> Any:
+    return [{"query": item} if isinstance(item, str) else item for item in one_or_more(given)]
+
+
+class SqlAction(ActionSpec):
+    """Statements in one transaction, whose commit is the one request that matters."""
+
+    one_request = True
+    may_call_models = False
+    needs = ("database",)
+
+    query: Annotated[tuple[Statement, ...], BeforeValidator(_statements), Field(min_length=1)]
+
+    def references(self) -> Iterator[str]:
+        for statement in self.query:
+            names = compile_sql(statement.query)[1]
+            if statement.for_each:
+                names = (statement.for_each, *(name for name in names if root(name) != ITEM))
+            yield from names
+
+
+ACTIONS: dict[str, type[ActionSpec]] = {"http": HttpAction, "sql": SqlAction}

@@ -1,0 +1,168 @@
+"""`handfast.capability/v1`: one save on one system, and how to tell that it happened."""
+
+from collections.abc import Callable, Container, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, SerializeAsAny, ValidationInfo, model_validator
+
+from handfast.contracts.actions import ACTIONS, ActionSpec
+from handfast.contracts.documents import Misplaced, Place
+from handfast.contracts.effects import Effect, Fields
+from handfast.contracts.encoding import Model, Name, ParamName
+from handfast.contracts.params import Bound, DeclaredParam, Param
+from handfast.contracts.reads import READS, ReadSpec
+from handfast.contracts.templates import ITEM, STEP_KEY, Bindings, ScalarTemplate, Template, references, root
+from handfast.contracts.templates import literal as literal_cell
+from handfast.contracts.values import Value
+
+
+@dataclass(frozen=True)
+class Kinds:
+    """The kinds of read and action that exist. A site adds those of its plug-ins."""
+
+    reads: Mapping[str, type[ReadSpec]]
+    actions: Mapping[str, type[ActionSpec]]
+
+
+def _by_kind(table: Callable[[Kinds], Mapping[str, type[Model]]]) -> BeforeValidator:
+    def choose(given: Any, info: ValidationInfo) -> Any:
+        if not isinstance(given, dict):
+            return given
+        known = table(info.context or Kinds(READS, ACTIONS))
+        if not isinstance(given.get("kind"), str) or given["kind"] not in known:
+            raise Misplaced(("kind",), f"it should be one of {', '.join(sorted(known))}")
+        return known[given["kind"]].model_validate(given)
+
+    return BeforeValidator(choose)
+
+
+class Interface(Model):
+    """What a parent, and the admission service, know of a capability without holding its bundle."""
+
+    system: Name
+    params: dict[ParamName, Param]
+    facts: tuple[ParamName, ...]
+    scope: Template | None
+    rank: int | None
+    timeout_ms: int
+    settle_ms: int
+    one_request: bool
+    may_call_models: bool
+
+    def bind(self, texts: Mapping[str, str]) -> dict[str, Bound]:
+        return {name: param.bind(name, texts.get(name)) for name, param in self.params.items()}
+
+
+class Capability(Model):
+    schema_version: Literal["handfast.capability/v1"]
+    name: Name
+    system: Name
+    params: dict[ParamName, DeclaredParam] = {}
+    codes: dict[ParamName, Annotated[dict[str, ScalarTemplate], Field(min_length=1)]] = {}
+    scope: Template | None = None
+    timeout: float = Field(30, gt=0, le=86_400)
+    settle: float = Field(5, ge=0, le=3600)
+    reads: dict[ParamName, Annotated[SerializeAsAny[ReadSpec], _by_kind(lambda kinds: kinds.reads)]] = {}
+    identity: dict[ParamName, Annotated[Fields, Field(min_length=1)]] = {}
+    action: Annotated[SerializeAsAny[ActionSpec], _by_kind(lambda kinds: kinds.actions)]
+    effects: dict[ParamName, Effect] = {}
+
+    @cached_property
+    def interface(self) -> Interface:
+        facts = {name for effect in self.effects.values() for name in (*effect.facts, *self.echoed(effect))}
+        return Interface(
+            system=self.system,
+            params={
+                name: param.model_copy(update={"choices": tuple(self.codes.get(name, ()))})
+                for name, param in self.params.items()
+            },
+            facts=tuple(sorted(facts)),
+            scope=self.scope,
+            rank=max((read.rank for read in self.reads.values()), default=None) if self.effects else None,
+            timeout_ms=round(self.timeout * 1000),
+            settle_ms=round(self.settle * 1000),
+            one_request=self.action.one_request,
+            may_call_models=self.action.may_call_models,
+        )
+
+    def echoed(self, effect: Effect) -> list[str]:
+        """The parameters that an effect confirms whole. Each is a fact under its own name."""
+        return [name for name in effect.whole_values() if name in self.params]
+
+    def bindings(self, texts: Mapping[str, str], step_key: str) -> Bindings:
+        inputs = self.interface.bind(texts)
+        for name, codes in self.codes.items():
+            code = codes[value.text] if isinstance(value := inputs[name], Value) else None
+            inputs[f"{name}.code"] = None if code is None else Value.of(literal_cell(code, code))
+        return Bindings({**inputs, STEP_KEY: Value("text", step_key)})
+
+    @model_validator(mode="after")
+    def _names_resolve(self) -> Self:
+        for name in (ITEM, STEP_KEY):
+            if name in (*self.params, *self.identity, *self.effects):
+                raise ValueError(f"the name `{name}` is reserved")
+        for name in self.codes:
+            if name not in self.params or self.params[name].type == "list":
+                raise Misplaced(("codes", name), "codes belong to a declared parameter that is not a list")
+        for name in references(self.scope):
+            if name not in self.params or self.params[name].type == "list":
+                raise Misplaced(("scope",), f"{{{name}}} is not a parameter with one value")
+
+        identified: list[str] = []
+        for name, match in self.identity.items():
+            if name not in self.reads:
+                raise Misplaced(("identity", name), "there is no read of this name")
+            self._check_names(("reads", name), self.reads[name].references(), identified)
+            self._check_names(("identity", name), references(match), identified)
+            self._check_not_ignored(("identity", name), self.reads[name], match)
+            identified.append(name)
+        for name, read in self.reads.items():
+            self._check_names(("reads", name), read.references(), identified)
+        self._check_names(("action",), self.action.references(), identified)
+        self._check_effects(identified)
+        return self
+
+    def _check_effects(self, identified: list[str]) -> None:
+        records = list(identified)
+        facts: set[str] = set()
+        for name, effect in self.effects.items():
+            place = ("effects", name)
+            if effect.read not in self.reads:
+                raise Misplaced((*place, "read"), f"there is no read named {effect.read}")
+            read = self.reads[effect.read]
+            if effect.for_each and getattr(self.params.get(effect.for_each), "type", None) != "list":
+                raise Misplaced((*place, "for_each"), "it must name a list parameter")
+            self._check_names(place, effect.references(), records)
+            if effect.change != "created":  # Its record is picked before the save.
+                self._check_names((*place, "match"), _outside_items(effect.match), identified)
+            self._check_not_ignored(place, read, [*effect.match, *effect.changing])
+            for fact, path in effect.facts.items():
+                if path not in (*effect.confirmed, *effect.changing, *read.key):
+                    problem = f"the check does not cover {path}; match or expect it, or use the record's key"
+                    raise Misplaced((*place, "facts", fact), problem)
+                if fact in facts:
+                    raise Misplaced((*place, "facts", fact), "another effect gives a fact of this name")
+                facts.add(fact)
+            if effect.single and name not in records:
+                records.append(name)
+        if self.effects and not any(effect.exact for effect in self.effects.values()):
+            raise Misplaced(("effects",), "at least one effect needs an exact count")
+
+    def _check_names(self, place: Place, names: Iterable[str], records: Container[str]) -> None:
+        known = {*self.params, *(f"{name}.code" for name in self.codes), STEP_KEY}
+        for name in names:
+            if name not in known and not ("." in name and root(name) in records):
+                problem = f"{{{name}}} is neither a parameter nor a field of a record identified before it"
+                raise Misplaced(place, problem)
+
+    @staticmethod
+    def _check_not_ignored(place: Place, read: ReadSpec, paths: Iterable[str]) -> None:
+        for path in (*paths, *read.key):
+            if any(f"{path}.".startswith(f"{ignored}.") for ignored in read.ignore):
+                raise Misplaced(place, f"the read ignores {path}, so it cannot be checked")
+
+
+def _outside_items(match: Fields) -> list[str]:
+    return [name for name in references(match) if root(name) != ITEM]

@@ -1,0 +1,193 @@
+"""From the bytes of a YAML or JSON file to a model, or to one message that says where it is wrong."""
+
+import difflib
+import json
+from collections.abc import Mapping
+from typing import Any, TypeVar, get_args
+
+import yaml
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from handfast.contracts.refusal import Refusal
+
+MAX_DOCUMENT_BYTES = 1 << 20
+MAX_DEPTH = 32
+MAX_NODES = 20_000
+_MAX_YAML_BYTES = 256 << 10
+_MAX_PROBLEMS_SHOWN = 8
+
+M = TypeVar("M", bound=BaseModel)
+Place = tuple[str | int, ...]
+
+
+class Plain(str):
+    """A YAML scalar written without quotes. It keeps its text: `00123` and `NO` stay as typed."""
+
+    __slots__ = ()
+
+
+class Misplaced(ValueError):
+    """Raised by a model's validator to blame a place inside the model, not the model as a whole."""
+
+    def __init__(self, place: Place, message: str) -> None:
+        super().__init__(message)
+        self.place = place
+
+
+def parse_yaml(model: type[M], data: bytes, source: str, context: Any = None) -> M:
+    document, lines = load_yaml(data, source)
+    return validate(model, document, source, lines=lines, context=context)
+
+
+def parse_json(model: type[M], data: bytes, source: str) -> M:
+    return validate(model, load_json(data, source), source)
+
+
+def load_json(data: bytes, source: str, **hooks: Any) -> Any:
+    try:
+        document = json.loads(data, object_pairs_hook=_without_repeats, **hooks)
+        _check_depth(document, MAX_DEPTH)
+    except json.JSONDecodeError as error:
+        raise _malformed(f"{source}, line {error.lineno}, column {error.colno}", error.msg) from None
+    except UnicodeError:
+        raise _not_utf8(source) from None
+    except RecursionError:
+        raise _too_deep(source) from None
+    except ValueError as error:
+        raise _malformed(source, str(error)) from None
+    return document
+
+
+def load_yaml(data: bytes, source: str) -> tuple[Any, dict[Place, int]]:
+    """The document with every scalar as text, and the line of each place in it."""
+    if len(data) > _MAX_YAML_BYTES:
+        raise too_large(source, _MAX_YAML_BYTES)
+    lines: dict[Place, int] = {}
+
+    def build(node: yaml.Node, place: Place) -> Any:
+        lines.setdefault(place, node.start_mark.line + 1)
+        if len(place) > MAX_DEPTH:
+            raise RecursionError
+        if len(lines) > MAX_NODES:  # Aliases can expand a small file without bound.
+            raise Refusal("file.too_large", f"{source} holds over {MAX_NODES} values.", "Make it smaller.")
+        if isinstance(node, yaml.ScalarNode):
+            node.value.encode()  # An escape can spell half a character, which nothing can store.
+            return node.value if node.style else Plain(node.value)
+        if isinstance(node, yaml.SequenceNode):
+            return [build(item, (*place, index)) for index, item in enumerate(node.value)]
+        mapping = {}
+        for key, value in node.value:
+            here = f"{source}, line {key.start_mark.line + 1}"
+            if not isinstance(key, yaml.ScalarNode):
+                raise _malformed(here, 'a key must be text; put quotes around a template, as in "{name}"')
+            if key.value in mapping:
+                raise _malformed(here, f"{key.value!r} is given twice")
+            lines[(*place, key.value)] = key.start_mark.line + 1
+            mapping[key.value] = build(value, (*place, key.value))
+        return mapping
+
+    try:
+        root = yaml.compose(data, Loader=yaml.SafeLoader)
+        return ({} if root is None else build(root, ())), lines
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise _malformed(source + line, " ".join(filter(None, [error.context, error.problem]))) from None
+    except (yaml.YAMLError, UnicodeError):
+        raise _not_utf8(source) from None
+    except RecursionError:
+        raise _too_deep(source) from None
+
+
+def validate(
+    model: type[M],
+    document: Any,
+    source: str,
+    *,
+    lines: Mapping[Place, int] | None = None,
+    context: Any = None,
+) -> M:
+    try:
+        return model.model_validate(document, context=context)
+    except ValidationError as error:
+        problems = [_describe(detail, model, source, lines or {}) for detail in error.errors()]
+    if len(problems) > _MAX_PROBLEMS_SHOWN:
+        problems[_MAX_PROBLEMS_SHOWN:] = [f"There are {len(problems) - _MAX_PROBLEMS_SHOWN} more problems."]
+    raise Refusal("file.invalid", "\n".join(problems), "Correct this and try again.")
+
+
+def too_large(source: str, limit_bytes: int) -> Refusal:
+    cause = f"{source} is larger than the limit of {limit_bytes >> 10} KiB."
+    return Refusal("file.too_large", cause, "Check that it is the right file, or make it smaller.")
+
+
+def _describe(detail: ErrorDetails, model: type[BaseModel], source: str, lines: Mapping[Place, int]) -> str:
+    # pydantic's own rendering quotes the input, which may be a patient's name or a password.
+    place = tuple(part for part in detail["loc"] if part != "[key]")
+    cause = detail.get("ctx", {}).get("error")
+    if isinstance(cause, Misplaced):
+        place += cause.place
+    match detail["type"]:
+        case "missing":
+            message = "this field is required"
+        case "extra_forbidden":
+            near = difflib.get_close_matches(str(place[-1]), _field_names(model), n=1)
+            message = "there is no such field" + (f" (is it `{near[0]}`?)" if near else "")
+        case "model_type" | "dict_type":
+            message = "it should be a mapping of names to values"
+        case "tuple_type":
+            message = "it should be a list"
+        case "string_type" if isinstance(detail["input"], dict):
+            message = 'it should be text; put quotes around a template, as in "{name}"'
+        case _:
+            message = str(cause or detail["msg"].replace("Input should", "it should"))
+    known = (lines[place[:end]] for end in range(len(place), 0, -1) if place[:end] in lines)
+    line = next(known, None)
+    where = [source, f"line {line}" if line else "", f"at {'.'.join(map(str, place))}" if place else ""]
+    return f"{', '.join(filter(None, where))}: {message.rstrip('.')}."
+
+
+def _field_names(model: type[BaseModel]) -> set[str]:
+    names: set[str] = set()
+    seen: set[type] = set()
+    pending: list[Any] = [model]
+    while pending:
+        item = pending.pop()
+        pending += get_args(item)
+        if isinstance(item, type) and issubclass(item, BaseModel) and item not in seen:
+            seen.add(item)
+            names.update(field.alias or name for name, field in item.model_fields.items())
+            pending += [field.annotation for field in item.model_fields.values()] + item.__subclasses__()
+    return names
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    mapping: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in mapping:
+            raise ValueError(f"{key!r} is given twice")
+        mapping[key] = value
+    return mapping
+
+
+def _check_depth(document: Any, allowed: int) -> None:
+    if isinstance(document, str):
+        document.encode()
+    elif isinstance(document, dict | list):
+        if not allowed:
+            raise RecursionError
+        for item in [*document, *document.values()] if isinstance(document, dict) else document:
+            _check_depth(item, allowed - 1)
+
+
+def _malformed(place: str, problem: str) -> Refusal:
+    return Refusal("file.malformed", f"{place}: {problem}.", "Correct this and try again.")
+
+
+def _not_utf8(source: str) -> Refusal:
+    cause = f"{source} is not UTF-8 text, or holds a control character."
+    return Refusal("file.encoding", cause, "Save it as UTF-8 plain text.")
+
+
+def _too_deep(source: str) -> Refusal:
+    return Refusal("file.too_deep", f"{source} nests deeper than {MAX_DEPTH} levels.", "Flatten it.")

@@ -1,0 +1,87 @@
+"""What a capability says that its save will change."""
+
+import re
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal, NamedTuple, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from handfast.contracts.documents import Misplaced
+from handfast.contracts.encoding import Model, ParamName
+from handfast.contracts.reads import FieldPath
+from handfast.contracts.templates import ITEM, ScalarTemplate, references, root, sole_reference
+
+Fields = dict[FieldPath, ScalarTemplate]
+
+
+class Count(NamedTuple):
+    least: int
+    most: int
+
+    def __str__(self) -> str:
+        return str(self.least) if self.least == self.most else f"{self.least} to {self.most}"
+
+
+def _count(given: Any) -> Count:
+    if bounds := re.fullmatch(r"([0-9]{1,6})(?:\.\.([0-9]{1,6}))?", str(given)):
+        count = Count(int(bounds[1]), int(bounds[2] or bounds[1]))
+        if count.most >= max(count.least, 1):
+            return count
+    raise ValueError("it should be a positive number, or a range such as 1..3")
+
+
+class Effect(Model):
+    read: ParamName
+    change: Literal["created", "updated", "deleted"]
+    count: Annotated[Count, BeforeValidator(_count)] = Count(1, 1)
+    for_each: ParamName | None = None
+    match: Annotated[Fields, Field(min_length=1)]
+    expect: Fields = {}
+    add: Fields = {}
+    subtract: Fields = {}
+    facts: dict[ParamName, FieldPath] = {}
+
+    @model_validator(mode="after")
+    def _coherent(self) -> Self:
+        if self.change != "updated" and (self.add or self.subtract):
+            raise ValueError("only an updated record has a field to `add` to or `subtract` from")
+        if self.change == "updated" and not self.changing:
+            raise ValueError("an updated record needs `expect`, `add` or `subtract`")
+        if len(set(self.changing)) < len(self.changing):
+            raise ValueError("a field may be in only one of `expect`, `add` and `subtract`")
+        if self.change == "deleted" and self.expect:
+            raise Misplaced(("expect",), "a deleted record has no fields to expect")
+        if self.change != "created" and not self.exact:
+            raise Misplaced(("count",), "only created records can be counted by a range")
+        if self.facts and not self.single:
+            raise Misplaced(("facts",), "facts come from one record, so not with `count` or `for_each`")
+        return self
+
+    @property
+    def exact(self) -> bool:
+        """False for a range, which suits audit rows: old ones may match, and they prove no save."""
+        return self.count.least == self.count.most
+
+    @property
+    def single(self) -> bool:
+        return self.count == (1, 1) and self.for_each is None
+
+    @property
+    def changing(self) -> list[str]:
+        return [*self.expect, *self.add, *self.subtract]
+
+    @property
+    def confirmed(self) -> Fields:
+        """The fields whose values after the save are known."""
+        return {path: value for path, value in self.match.items() if path not in self.changing} | self.expect
+
+    def references(self) -> Iterator[str]:
+        names = references([self.match, self.expect, self.add, self.subtract])
+        if self.for_each is None:
+            return names
+        return iter([self.for_each, *(name for name in names if root(name) != ITEM)])
+
+    def whole_values(self) -> Iterator[str]:
+        """The names that stand alone in a `match` or `expect` field that is sure to be checked."""
+        if self.count.least and self.for_each is None:
+            yield from filter(None, map(sole_reference, [*self.match.values(), *self.expect.values()]))

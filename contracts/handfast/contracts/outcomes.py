@@ -1,0 +1,39 @@
+"""How steps and runs end."""
+
+from collections.abc import Collection
+from enum import StrEnum
+
+
+class StepOutcome(StrEnum):
+    VERIFIED = "VERIFIED"
+    COMPLETED_UNVERIFIED = "COMPLETED_UNVERIFIED"
+    HALTED_BEFORE_EFFECT = "HALTED_BEFORE_EFFECT"
+    RECONCILIATION_REQUIRED = "RECONCILIATION_REQUIRED"
+    NOT_STARTED = "NOT_STARTED"
+
+
+class Outcome(StrEnum):
+    VERIFIED = "VERIFIED"
+    COMPLETED_UNVERIFIED = "COMPLETED_UNVERIFIED"
+    HALTED = "HALTED"
+    RECONCILIATION_REQUIRED = "RECONCILIATION_REQUIRED"
+
+
+IN_WORDS: dict[str, str] = {
+    "VERIFIED": "Done and checked",
+    "COMPLETED_UNVERIFIED": "Finished, not checked",
+    "HALTED": "Stopped",
+    "HALTED_BEFORE_EFFECT": "Stopped before saving",
+    "RECONCILIATION_REQUIRED": "Check the record",
+    "NOT_STARTED": "Not started",
+}
+
+
+def parent_outcome(steps: Collection[StepOutcome], model_calls: int | None) -> Outcome:
+    if StepOutcome.RECONCILIATION_REQUIRED in steps:
+        return Outcome.RECONCILIATION_REQUIRED
+    if StepOutcome.HALTED_BEFORE_EFFECT in steps or StepOutcome.NOT_STARTED in steps:
+        return Outcome.HALTED
+    if all(step == StepOutcome.VERIFIED for step in steps) and model_calls == 0:  # Unknown is not 0.
+        return Outcome.VERIFIED
+    return Outcome.COMPLETED_UNVERIFIED

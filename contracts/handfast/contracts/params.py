@@ -1,0 +1,100 @@
+"""A capability's parameters: how they are declared, and how a user's text becomes typed values."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, TypeAlias, get_args
+
+from pydantic import BeforeValidator
+
+from handfast.contracts.encoding import Model, ParamName
+from handfast.contracts.records import Cell, cell_of, dump_exact, load_exact
+from handfast.contracts.refusal import Refusal
+from handfast.contracts.values import SPELLING, ScalarType, Value
+
+MAX_INPUT_BYTES = 64 << 10
+
+Bound: TypeAlias = "Value | list[Bound] | dict[str, Bound] | None"
+
+
+class Param(Model):
+    type: ScalarType | Literal["list", "object"]
+    optional: bool = False
+    item: "Param | None" = None
+    fields: dict[ParamName, "Param"] = {}
+    choices: tuple[str, ...] = ()
+
+    def bind(self, name: str, text: str | None) -> Bound:
+        """The typed value of a text. A list travels as JSON."""
+        if self.type != "list" or not text:
+            return self._bind(name, text)
+        try:
+            return self._bind(name, load_exact(text.encode()))
+        except (ValueError, RecursionError):
+            raise _mistyped(name, "a JSON list") from None
+
+    def _bind(self, name: str, cell: Cell) -> Bound:
+        if self.optional and cell in (None, ""):
+            return None
+        if cell is None:
+            remedy = f"Give it, as in `--param {name}=...`." if name.isidentifier() else "Give it."
+            raise Refusal("param.missing", f"The parameter {name} is missing.", remedy)
+        if self.type == "list":
+            if not isinstance(cell, list) or self.item is None:
+                raise _mistyped(name, "a JSON list")
+            return [self.item._bind(f"{name}[{index}]", item) for index, item in enumerate(cell)]
+        if self.type == "object":
+            if not isinstance(cell, dict) or not cell.keys() <= self.fields.keys():
+                raise _mistyped(name, f"an object with only the fields {', '.join(self.fields)}")
+            return {key: param._bind(f"{name}.{key}", cell.get(key)) for key, param in self.fields.items()}
+        given = Value.of(cell)
+        value = given and Value.parse(self.type, given.text)
+        if value is None:
+            raise _mistyped(name, SPELLING[self.type])
+        if self.choices and value.text not in self.choices:
+            raise _mistyped(name, f"one of {', '.join(self.choices)}")
+        return value
+
+
+def _declared(declaration: Any) -> Param:
+    match declaration:
+        case str() if (kind := declaration.removeprefix("optional ")) in get_args(ScalarType):
+            return Param(type=kind, optional=kind != declaration)
+        case [dict() as fields]:
+            item = Param(type="object", fields={name: _declared(kind) for name, kind in fields.items()})
+            return Param(type="list", item=item)
+        case [item]:
+            return Param(type="list", item=_declared(item))
+    raise ValueError(
+        f"a type is one of {', '.join(get_args(ScalarType))}, perhaps after `optional`, "
+        "or a list such as [text] or [{code: text, amount: decimal}]"
+    )
+
+
+DeclaredParam = Annotated[Param, BeforeValidator(_declared)]
+
+
+def as_texts(params: Mapping[str, object]) -> dict[str, str]:
+    """Parameters as a caller gave them, in the form in which they travel. A null is left out."""
+    texts = {}
+    for name, given in params.items():
+        if _holds_float(given):
+            raise _mistyped(name, "text or a Decimal, because a float has already lost digits")
+        cell = cell_of(given)
+        try:
+            if cell is not None:
+                texts[name] = value.text if (value := Value.of(cell)) else dump_exact(cell).decode()
+        except TypeError:
+            raise _mistyped(name, "valid Unicode, and not deeply nested") from None
+    if sum(len(text.encode(errors="replace")) for text in texts.values()) > MAX_INPUT_BYTES:
+        cause = f"The parameters are larger than the limit of {MAX_INPUT_BYTES >> 10} KiB in all."
+        raise Refusal("param.too_large", cause, "Shorten them, or pass a reference to the content.")
+    return texts
+
+
+def _holds_float(given: object) -> bool:
+    if isinstance(given, Mapping | list | tuple):
+        return any(map(_holds_float, given.values() if isinstance(given, Mapping) else given))
+    return isinstance(given, float)
+
+
+def _mistyped(name: str, wanted: str) -> Refusal:
+    return Refusal("param.mistyped", f"The parameter {name} must be {wanted}.", "Correct it and try again.")

@@ -1,0 +1,122 @@
+"""A plan: a parent, with all that the services and an auditor need to know of its children."""
+
+from collections.abc import Container, Mapping
+from datetime import datetime
+from functools import cached_property
+from typing import Annotated, ClassVar, Literal, Self
+
+from pydantic import Field, model_validator
+
+from handfast.contracts.admission import Admission, LiveAdmission, Signers
+from handfast.contracts.capability import Interface
+from handfast.contracts.encoding import Hex, Model, Name, digest_of, openadapt_json, sha256
+from handfast.contracts.graph import Graph
+from handfast.contracts.process import Pointer, ProcessContract
+from handfast.contracts.refusal import Refusal
+
+
+class Trial(Model):
+    """The parent of a qualification trial: one capability, not yet admitted."""
+
+    kind: ClassVar[Literal["trial"]] = "trial"
+
+    schema_version: Literal["handfast.trial/v1"] = "handfast.trial/v1"
+    name: Name
+
+    @cached_property
+    def graph(self) -> Graph:
+        return Graph([self.name], {}, ())
+
+
+Parent = Annotated[ProcessContract | Trial, Field(discriminator="schema_version")]
+
+
+class PlannedStep(Model):
+    interface: Interface
+    bundle_digest: Hex
+    admission: Admission | None = None
+    bundle_path: Pointer | None = None  # Where a site that lists no bundles of its own may look.
+
+
+class Plan(Model):
+    parent: Parent
+    steps: dict[Name, PlannedStep]
+    parent_path: Pointer | None = None  # Where `resume` may look for renewed admissions.
+
+    @model_validator(mode="after")
+    def _covers_parent(self) -> Self:
+        if self.steps.keys() != set(self.graph.names):
+            raise ValueError("the steps are not the parent's children")
+        if any((step.admission is None) == (self.parent.kind == "process") for step in self.steps.values()):
+            raise ValueError("the steps of a process, and no others, have admissions")
+        return self
+
+    @property
+    def graph(self) -> Graph:
+        return self.parent.graph
+
+    @cached_property
+    def digest(self) -> str:
+        return digest_of(self.model_dump(mode="json"))
+
+    @cached_property
+    def parent_digest(self) -> str:
+        return sha256(openadapt_json(self.parent.model_dump(mode="json"), ascii_only=True))
+
+    @cached_property
+    def work_digest(self) -> str:
+        """Names the work that a run's key belongs to. Renewing an admission or moving a folder keeps it."""
+        return digest_of(
+            {
+                "kind": self.parent.kind,
+                "name": self.parent.name,
+                "steps": {name: step.interface.system for name, step in self.steps.items()},
+                "handoffs": sorted(map(str, self.graph.handoffs)),
+            }
+        )
+
+    def does_the_work_of(self, other: "Plan") -> bool:
+        """Whether only admissions and paths differ."""
+        return (self.work_digest, self.graph) == (other.work_digest, other.graph) and all(
+            (step.bundle_digest, step.interface) == (other.steps[name].bundle_digest, other.steps[name].interface)
+            for name, step in self.steps.items()
+        )
+
+    def admit(self, name: str, *, signers: Signers, now: datetime, withdrawn: Container[str]) -> None:
+        """Refuse unless the step's admission holds now, for the pinned child and the planned bundle."""
+        step = self.steps[name]
+        if not isinstance(self.parent, ProcessContract) or step.admission is None:
+            return
+        live = LiveAdmission(
+            step.admission, signers=signers, now=now, withdrawn=withdrawn, expected=self.parent.pins(name)
+        )
+        if live.payload.bundle_content_digest != step.bundle_digest:
+            raise bundle_changed(name)
+
+    def supplied(self, name: str) -> list[str]:
+        """The parameters that a step takes from the submitter. A handoff always wins its target."""
+        handed = {handoff.target for handoff in self.graph.into(name)}
+        return [param for param in self.steps[name].interface.params if param not in handed]
+
+    def check_inputs(self, texts: Mapping[str, str]) -> dict[str, str]:
+        """The inputs that some step takes, once every step is known to accept its own."""
+        declared = {param for step in self.steps.values() for param in step.interface.params}
+        wanted = dict.fromkeys(param for name in self.steps for param in self.supplied(name))
+        if unknown := [name for name in texts if name not in declared]:
+            cause = f"No step takes a parameter named {unknown[0][:128]!r}."
+            raise Refusal("param.unknown", cause, f"The parameters are: {', '.join(wanted) or 'none'}.")
+        for name, step in self.steps.items():
+            for param in self.supplied(name):
+                try:
+                    step.interface.params[param].bind(param, texts.get(param))
+                except Refusal as refusal:
+                    raise refusal.at(f"Step {name}") from None
+        return {name: texts[name] for name in wanted if name in texts}
+
+
+def bundle_changed(step: str) -> Refusal:
+    return Refusal(
+        "admission.digest_mismatch",
+        f"The bundle of step {step} does not have the digest that was admitted.",
+        "Put back the admitted files, or qualify the changed bundle and point the process at its admission.",
+    )

@@ -1,0 +1,59 @@
+"""SQL as a capability writes it. `:name` and `{name}` both become bound parameters."""
+
+import re
+from functools import lru_cache
+from typing import Annotated
+
+from pydantic import AfterValidator
+
+from handfast.contracts.templates import Bindings, Reference, parts
+
+_NAME = r"[A-Za-z_][A-Za-z0-9_]*(?:\.[A-Za-z0-9_]+)*"
+_TOKEN = re.compile(
+    rf"""(?P<quoted>'[^']*'|"[^"]*")|(?P<comment>--[^\n]*|/\*.*?\*/)|::|:(?P<colon>{_NAME})|\{{(?P<brace>{_NAME})\}}|:""",
+    re.DOTALL,
+)
+
+
+@lru_cache(maxsize=1024)
+def compile_sql(query: str) -> tuple[str, tuple[str, ...]]:
+    """The query in SQLAlchemy's spelling, with parameters p0, p1 and so on, and the name behind each."""
+    names: list[str] = []
+
+    def rewrite(token: re.Match[str]) -> str:
+        if name := token["colon"] or token["brace"]:
+            names.append(name)
+            return f"(:p{len(names) - 1})"  # The brackets keep a following `::cast` apart from it.
+        text = token[0]
+        if token["quoted"] and "{" in text:
+            pieces = parts(text)
+            if any(isinstance(piece, Reference) for piece in pieces):
+                raise ValueError("a {name} in SQL is a bound parameter, so it must not be inside quotes")
+            text = "".join(map(str, pieces))
+        return text if text == "::" else text.replace(":", r"\:")
+
+    return _TOKEN.sub(rewrite, query), tuple(names)
+
+
+def bind_sql(query: str, bindings: Bindings) -> tuple[str, dict[str, str | int | bool | None]]:
+    text, names = compile_sql(query)
+    arguments: dict[str, str | int | bool | None] = {}
+    for index, name in enumerate(names):
+        value = bindings.value(name)
+        if value is not None and value.type == "integer":
+            arguments[f"p{index}"] = int(value.text)
+        elif value is not None and value.type == "boolean":
+            arguments[f"p{index}"] = value.text == "true"
+        else:  # The database converts text to the column's type, with no float on the way.
+            arguments[f"p{index}"] = value.text if value else None
+    return text, arguments
+
+
+def _compiles(query: str) -> str:
+    if not query.strip():
+        raise ValueError("it is empty")
+    compile_sql(query)
+    return query
+
+
+Sql = Annotated[str, AfterValidator(_compiles)]

@@ -1,0 +1,176 @@
+"""`{name}` templates. A value is always filled in as data, never as syntax."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Annotated, Any, NamedTuple
+from urllib.parse import quote
+
+from pydantic import AfterValidator
+
+from handfast.contracts import records
+from handfast.contracts.documents import Plain
+from handfast.contracts.params import Bound
+from handfast.contracts.records import NUMBER, Cell, Number, Record
+from handfast.contracts.refusal import Refusal
+from handfast.contracts.values import Value
+
+ITEM = "item"
+STEP_KEY = "step_key"
+FOR_EACH = "for_each"
+
+_TOKEN = re.compile(r"\{\{|\}\}|\{([A-Za-z_][A-Za-z0-9_]*(?:\.[A-Za-z0-9_-]+)*)\}|\{")
+_JSON_WORDS: dict[str, Cell] = {"true": True, "false": False, "null": None}
+
+
+class Reference(NamedTuple):
+    path: str
+
+
+@lru_cache(maxsize=4096)
+def parts(template: str) -> tuple[str | Reference, ...]:
+    found: list[str | Reference] = []
+    end = 0
+    for token in _TOKEN.finditer(template):
+        if token[0] == "{":
+            raise ValueError("a `{` must begin a name, as in {mrn}; write `{{` for a brace")
+        found += [template[end : token.start()], Reference(token[1]) if token[1] else token[0][0]]
+        end = token.end()
+    return tuple(part for part in [*found, template[end:]] if part != "")
+
+
+def sole_reference(template: Any) -> str | None:
+    """The name in a template that is nothing but that name."""
+    match parts(template) if isinstance(template, str) else None:
+        case (Reference(path),):
+            return path
+    return None
+
+
+def references(tree: Any) -> Iterator[str]:
+    """Every name that a template, or a JSON tree of templates, needs from outside itself."""
+    if isinstance(tree, str):
+        yield from (part.path for part in parts(tree) if isinstance(part, Reference))
+    elif isinstance(tree, Mapping) and FOR_EACH in tree:
+        if tree.keys() != {FOR_EACH, ITEM} or not isinstance(tree[FOR_EACH], str):
+            raise ValueError("write a repetition as {for_each: LIST, item: TEMPLATE}")
+        yield tree[FOR_EACH]
+        yield from (path for path in references(tree[ITEM]) if root(path) != ITEM)
+    elif isinstance(tree, Mapping | list | tuple):
+        for item in tree.values() if isinstance(tree, Mapping) else tree:
+            yield from references(item)
+
+
+def root(path: str) -> str:
+    return path.partition(".")[0]
+
+
+def _well_formed(tree: Any) -> Any:
+    list(references(tree))
+    return tree
+
+
+def _scalar(tree: Any) -> Any:
+    if not isinstance(tree, str):
+        raise ValueError('it should be one value; put quotes around a template, as in "{name}"')
+    return _well_formed(tree)
+
+
+Template = Annotated[str, AfterValidator(_well_formed)]
+JsonTemplate = Annotated[Any, AfterValidator(_well_formed)]
+ScalarTemplate = Annotated[Any, AfterValidator(_scalar)]  # Not `str`, which would forget `Plain`.
+
+
+@dataclass(frozen=True, repr=False)
+class Bindings:
+    """What templates can name: a step's inputs, and the records that its reads identified."""
+
+    inputs: Mapping[str, Bound]
+    found: Mapping[str, Record] = field(default_factory=dict)
+
+    def with_record(self, name: str, record: Record) -> "Bindings":
+        return Bindings(self.inputs, {**self.found, name: record})
+
+    def each(self, path: str | None) -> list["Bindings"]:
+        """These bindings once for each item of a list, or just once if none is named."""
+        if path is None:
+            return [self]
+        items = self._lookup(path)
+        if not isinstance(items, list):
+            raise _unusable(path, "is not a list")
+        return [Bindings({**self.inputs, ITEM: item}, self.found) for item in items]
+
+    def value(self, path: str) -> Value | None:
+        """One value. None only for an optional parameter that was left out."""
+        bound = self._lookup(path)
+        if isinstance(bound, list | dict):
+            raise _unusable(path, "holds several values where one is needed")
+        return bound
+
+    def scalar(self, template: str) -> Value | None:
+        """A template as one value: a name alone keeps its type, and anything else is text."""
+        path = sole_reference(template)
+        return self.value(path) if path else Value("text", self.text(template))
+
+    def text(self, template: str, spell: Callable[[Value], str] = lambda value: value.text) -> str:
+        return "".join(
+            part if isinstance(part, str) else spell(value) if (value := self.value(part.path)) else ""
+            for part in parts(template)
+        )
+
+    def url_path(self, template: str) -> str:
+        def segment(value: Value) -> str:
+            # Escaping cannot help these: servers resolve them, and would reach another resource.
+            if value.text in ("", ".", ".."):
+                cause = "A value for a URL's path is empty or only dots."
+                raise Refusal("template.unsafe_value", cause, "Correct the value.")
+            return quote(value.text, safe="")
+
+        return self.text(template, segment)
+
+    def texts(self, templates: Mapping[str, str]) -> dict[str, str]:
+        """Query, form or header fields. One that is only an absent optional parameter is left out."""
+        filled = {name: self.scalar(template) for name, template in templates.items()}
+        return {name: value.text for name, value in filled.items() if value is not None}
+
+    def json(self, tree: Any) -> Cell:
+        """A JSON tree. A member that is only an absent optional parameter is left out."""
+        if isinstance(tree, str):
+            path = sole_reference(tree)
+            return _cell(self._lookup(path)) if path else literal(tree, self.text(tree))
+        if isinstance(tree, list):
+            return [self.json(item) for item in tree]
+        if FOR_EACH in tree:
+            return [each.json(tree[ITEM]) for each in self.each(tree[FOR_EACH])]
+        members = {name: self.json(item) for name, item in tree.items()}
+        return {name: cell for name, cell in members.items() if cell is not None or tree[name] == "null"}
+
+    def _lookup(self, path: str) -> Bound:
+        if path in self.inputs:
+            return self.inputs[path]
+        name, _, rest = path.partition(".")
+        if isinstance(item := self.inputs.get(name), dict) and rest in item:
+            return item[rest]
+        if value := Value.of(records.field(self.found.get(name), rest)):
+            return value
+        raise _unusable(path, "has no single value in the record that was read")
+
+
+def literal(template: str, text: str) -> Cell:
+    """An unquoted 3, true or null means what it does in JSON. All else, such as 007 or NO, is text."""
+    if not isinstance(template, Plain):
+        return text
+    return Number(text) if NUMBER.fullmatch(template) else _JSON_WORDS.get(template, text)
+
+
+def _cell(bound: Bound) -> Cell:
+    if isinstance(bound, list):
+        return [_cell(item) for item in bound]
+    if isinstance(bound, dict):
+        return {name: _cell(item) for name, item in bound.items() if item is not None}
+    return bound.cell if bound else None
+
+
+def _unusable(path: str, problem: str) -> Refusal:
+    return Refusal("template.no_value", f"{{{path}}} {problem}.", "Check that name in capability.yaml.")
