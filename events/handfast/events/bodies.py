@@ -1,0 +1,229 @@
+"""What each kind of event says, and which roles may say it. No field here holds a value in the clear."""
+
+from typing import Annotated, ClassVar, Literal, TypeAlias
+
+from pydantic import AwareDatetime, Field, StringConstraints
+
+from handfast.contracts.encoding import Hex, Model, Name, ParamName, Uuid
+from handfast.contracts.judge import Verdict
+from handfast.contracts.plan import Plan
+from handfast.contracts.policy import Terms
+from handfast.contracts.receipt import Receipt
+from handfast.contracts.refusal import Reason
+from handfast.contracts.trust import Role
+from handfast.events.slots import RUN_ID, Slot
+
+RunId = Annotated[str, StringConstraints(pattern=f"^{RUN_ID.pattern}$")]
+Sequence = Annotated[int, Field(ge=1, lt=2**53)]
+Box: TypeAlias = str  # Base64 of an XSalsa20-Poly1305 secret box.
+
+ActionStatus: TypeAlias = Literal[
+    "replied",  # The acting side saw success.
+    "failed",  # It saw an error. The save may have landed all the same.
+    "unanswered",  # It was sent, and no reply came.
+    "unreachable",  # It never left the machine.
+    "withheld",  # The executor won the claim, and then found a reason not to act.
+    "lost",  # The executor said nothing by its deadline. The verifier writes this.
+]
+Finding: TypeAlias = Literal["saved", "not_saved", "handled_outside"]
+
+
+class Sealed(Model):
+    """A value. Anyone can compare tags; only a key holder can open the box."""
+
+    tag: Hex
+    box: Box
+
+
+class ScopeTag(Model):
+    key_id: str
+    tag: Hex
+
+
+class Body(Model):
+    slot: ClassVar[Slot]
+    roles: ClassVar[tuple[Role, ...]]
+
+    causes: tuple[Hex, ...] = ()
+
+    @property
+    def allowed_roles(self) -> tuple[Role, ...]:
+        return self.roles
+
+
+class PlanLogged(Body):
+    slot = Slot.PLAN
+    roles = (Role.SUBMITTER, Role.PERSON)
+
+    plan: Plan
+
+
+class Requested(Body):
+    slot = Slot.REQUEST
+    roles = (Role.SUBMITTER, Role.PERSON)
+
+    plan_at: Sequence
+    terms: Terms
+    inputs: dict[ParamName, Sealed]
+    inputs_tag: Hex
+    keys_at: Sequence
+    keys_digest: Hex
+    continues: RunId | None = None
+    inherited: dict[Name, dict[ParamName, Sealed]] = {}  # The facts of steps that are not run again.
+
+    @property
+    def allowed_roles(self) -> tuple[Role, ...]:
+        return (Role.PERSON,) if self.continues else self.roles
+
+
+class Asked(Body):
+    slot = Slot.ASK
+    roles = (Role.ADMISSION,)
+
+    inputs: dict[ParamName, Hex]
+    expires_at: AwareDatetime
+
+
+class Answered(Body):
+    slot = Slot.ANSWER
+    roles = (Role.PERSON,)
+
+    approved: bool
+    note: Box | None = None
+
+
+class Permitted(Body):
+    slot = Slot.PERMIT
+    roles = (Role.ADMISSION,)
+
+    inputs: dict[ParamName, Sealed]
+    scope: ScopeTag | None
+
+
+class BaselineTaken(Body):
+    slot = Slot.BASELINE
+    roles = (Role.VERIFIER,)
+
+    identified: Box
+    snapshot: Box | None = None
+    snapshot_digest: Hex | None = None  # Names it in the object store, when it is too large for here.
+
+
+class Claimed(Body):
+    """The one point of no return. With a nonce the step has started; with a reason it never will."""
+
+    slot = Slot.CLAIM
+    roles = (Role.EXECUTOR, Role.ADMISSION, Role.VERIFIER)
+
+    nonce: str | None = None
+    withheld: Reason | None = None
+    unchanged: bool | None = None  # In a trial: whether a second look found the reads as they were.
+
+    @property
+    def allowed_roles(self) -> tuple[Role, ...]:
+        return self.roles if self.withheld else (Role.EXECUTOR,)
+
+
+class Acted(Body):
+    slot = Slot.ACTION
+    roles = (Role.EXECUTOR, Role.VERIFIER)
+
+    status: ActionStatus
+    model_calls: Annotated[int, Field(ge=0, lt=2**31)] | None
+    reason: Reason | None = None
+    screen_rank: Literal[3, 4] | None = None  # Of what the acting screen showed. It verifies nothing.
+    detail: Box | None = None
+
+    @property
+    def allowed_roles(self) -> tuple[Role, ...]:
+        return (Role.VERIFIER,) if self.status == "lost" else (Role.EXECUTOR,)
+
+
+class Checked(Body):
+    slot = Slot.CHECK
+    roles = (Role.VERIFIER,)
+
+    verdict: Verdict
+    rank: int | None
+    unchanged: bool = False
+    traces: bool = True
+    facts: dict[ParamName, Sealed] = {}
+    reason: Reason | None = None
+    differences: Box | None = None
+
+
+class Stopped(Body):
+    slot = Slot.STOP
+    roles = (Role.PERSON, Role.ADMISSION)
+
+    note: Box | None = None
+
+
+class ReceiptSigned(Body):
+    slot = Slot.RECEIPT
+    roles = (Role.RECEIPT,)
+
+    receipt: Receipt
+
+
+class Inquired(Body):
+    slot = Slot.INQUIRY
+    roles = (Role.PERSON,)
+
+
+class Rechecked(Checked):
+    slot = Slot.RECHECK
+
+
+class Resolved(Body):
+    slot = Slot.RESOLUTION
+    roles = (Role.PERSON,)
+
+    finding: Finding
+    executor_stopped: bool = False
+    note: Box | None = None
+
+
+class Erased(Body):
+    slot = Slot.ERASURE
+    roles = (Role.OPERATOR,)
+
+
+class Revoked(Body):
+    slot = Slot.REVOCATION
+    roles = (Role.OPERATOR,)
+
+    admission_id: Uuid
+
+
+class Retired(Body):
+    slot = Slot.RETIREMENT
+    roles = (Role.OPERATOR,)
+
+    key_id: str
+
+
+class Restored(Body):
+    slot = Slot.RESTORE
+    roles = (Role.OPERATOR,)
+
+
+class Checkpoint(Body):
+    slot = Slot.CHECKPOINT
+    roles = (Role.RECEIPT,)
+
+    through: Annotated[int, Field(ge=0, lt=2**53)]
+    chain: Hex
+    live: tuple[RunId, ...] | None  # The runs that a restart must load. None if there are too many.
+
+
+class Alert(Body):
+    slot = Slot.ALERT
+    roles = (Role.RECEIPT, Role.EXECUTOR, Role.ADMISSION, Role.VERIFIER)
+
+    reason: Reason
+    entry: Sequence | None = None
+
+
+BODIES: dict[Slot, type[Body]] = {body.slot: body for body in Body.__subclasses__()}
+BODIES[Slot.RECHECK] = Rechecked

@@ -1,0 +1,190 @@
+"""What each role should do next about a step. Nothing here reads a clock, a key or a socket."""
+
+from collections.abc import Container
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from handfast.contracts.admission import Signers
+from handfast.contracts.refusal import Reason, Refusal
+from handfast.events.scopes import Scopes
+from handfast.events.slots import Slot
+from handfast.events.state import Run, Step
+
+# How long past its deadline an executor has to report, before the verifier gives it up as lost.
+REPORT_GRACE = timedelta(seconds=2)
+# The older a baseline, the likelier that someone has entered the same record by hand since.
+MAX_BASELINE_AGE = timedelta(minutes=15)
+
+DECLINED = Reason(code="approval.declined", cause="A person declined the save.", remedy="Resume to ask again.")
+UNANSWERED = Reason(
+    code="approval.expired",
+    cause="The approval expired before the step began.",
+    remedy="Resume to ask again.",
+)
+STALE_BASELINE = Reason(
+    code="baseline.stale",
+    cause="No executor took the step within 15 minutes of its baseline, by this machine's clock.",
+    remedy="Check the executor and the clocks, then resume the run.",
+)
+TOO_LATE = Reason(
+    code="action.too_late",
+    cause="The step's time ran out between its claim and its action, so the action was not sent.",
+    remedy="Check the executor's link to the log, then resume the run.",
+)
+
+
+@dataclass(frozen=True)
+class Ask:
+    pass
+
+
+@dataclass(frozen=True)
+class Permit:
+    pass
+
+
+@dataclass(frozen=True)
+class TakeBaseline:
+    pass
+
+
+@dataclass(frozen=True)
+class DeclareLost:
+    pass
+
+
+@dataclass(frozen=True)
+class Check:
+    pass
+
+
+@dataclass(frozen=True)
+class Recheck:
+    mark: str
+
+
+@dataclass(frozen=True)
+class Withhold:
+    reason: Reason
+
+
+@dataclass(frozen=True)
+class Wait:
+    until: datetime
+
+
+def for_admission(
+    run: Run, step: Step, *, signers: Signers, withdrawn: Container[str], now: datetime
+) -> Ask | Permit | Withhold | Wait | None:
+    if step.ending is not None or step.claim is not None:
+        return None
+    if run.stopping is not None:
+        return Withhold(run.stopping) if step.in_progress else None
+    if not run.cleared(step):
+        return None
+    if reason := inadmissible(run, step, signers=signers, withdrawn=withdrawn, now=now):
+        return Withhold(reason)
+    if step.permit is not None:
+        return None
+    sources = run.sources(step)
+    for handoff in run.plan.graph.into(step.name):
+        if handoff.target not in sources:
+            cause = f"Step {handoff.from_child} did not confirm a value for {handoff.source}."
+            return Withhold(Reason(code="handoff.missing", cause=cause, remedy="Check that step's record."))
+    if not run.request.body.terms.gated:
+        return Permit()
+    if step.ask is None:
+        return Ask()
+    if step.answer is not None and not step.answer.body.approved:
+        return Withhold(DECLINED)
+    if now >= step.ask.body.expires_at:
+        return Withhold(UNANSWERED)
+    return Permit() if step.answer is not None else Wait(step.ask.body.expires_at)
+
+
+def for_verifier(
+    run: Run, step: Step, *, scopes: Scopes, now: datetime
+) -> TakeBaseline | DeclareLost | Check | Recheck | Withhold | Wait | None:
+    if step.ending is not None:
+        asked = (mark for mark in step.inquiries if step.address(Slot.RECHECK, mark) not in run.taken)
+        mark = next(asked, None)
+        return Recheck(mark) if mark and step.unresolved and step.baseline else None
+    if step.action is not None:
+        return Check()
+    if step.claim is not None:
+        due = step.deadline + REPORT_GRACE
+        return DeclareLost() if now >= due else Wait(due)
+    if step.permit is None or step.baseline is not None or run.stopping is not None:
+        return None
+    ahead = scopes.ahead_of(step)
+    if ahead is None:
+        return TakeBaseline()
+    if not ahead.unresolved:
+        return None
+    return Withhold(
+        Reason(
+            code="scope.unreconciled",
+            cause=f"Run {ahead.run_id} may have saved to the same records, and awaits reconciliation.",
+            remedy=f"Settle it with `handfast reconcile {ahead.run_id} {ahead.name}`, then resume this run.",
+        )
+    )
+
+
+def claimable(run: Run, step: Step) -> bool:
+    return step.baseline is not None and step.claim is None and step.ending is None and run.stopping is None
+
+
+def before_claim(run: Run, step: Step, *, signers: Signers, withdrawn: Container[str], now: datetime) -> Reason | None:
+    """Why the executor must withhold a claimable step, if it must."""
+    assert step.baseline is not None
+    stale = STALE_BASELINE if now - step.baseline.time > MAX_BASELINE_AGE else None
+    return inadmissible(run, step, signers=signers, withdrawn=withdrawn, now=now) or stale
+
+
+def won(step: Step, nonce: str) -> bool:
+    """An append can be stored without its ack, so only the nonce tells whose claim the slot holds."""
+    return step.claim is not None and step.claim.body.nonce == nonce
+
+
+def before_action(run: Run, step: Step, *, signers: Signers, withdrawn: Container[str], now: datetime) -> Reason | None:
+    """Why an executor that has won its claim must not act after all. The ledger has reached that claim."""
+    late = step.action is not None or step.ending is not None or now >= step.deadline
+    refused = step.barred or inadmissible(run, step, signers=signers, withdrawn=withdrawn, now=now)
+    return refused or (TOO_LATE if late else None)
+
+
+def inadmissible(run: Run, step: Step, *, signers: Signers, withdrawn: Container[str], now: datetime) -> Reason | None:
+    try:
+        run.plan.admit(step.name, signers=signers, now=now, withdrawn=withdrawn)
+    except Refusal as refusal:
+        return refusal.reason
+    return None
+
+
+def awaited(run: Run, scopes: Scopes) -> dict[str, str]:
+    """For each step that is under way, in words, what it waits for."""
+    waits = {}
+    for step in run.steps.values():
+        if step.ending is not None or not (step.in_progress or (run.cleared(step) and not run.stopping)):
+            continue
+        if step.claim is not None:
+            waits[step.name] = f"the {'verifier' if step.action else 'executor'} of {step.interface.system}"
+        elif step.awaits_answer and not run.stopping:
+            waits[step.name] = "a person's approval"
+        elif step.permit is None or run.stopping:
+            waits[step.name] = "the admission service"
+        elif step.baseline is None and (ahead := scopes.ahead_of(step)):
+            waits[step.name] = f"its turn, after run {ahead.run_id}"
+        else:
+            waits[step.name] = f"the {'executor' if step.baseline else 'verifier'} of {step.interface.system}"
+    return waits
+
+
+def waits_for_a_person(run: Run, now: datetime) -> bool:
+    """Whether only an answer can move the run on."""
+    active = [step for step in run.steps.values() if step.ending is None and (step.in_progress or run.cleared(step))]
+    return (
+        run.stopping is None
+        and bool(active)
+        and all(step.awaits_answer and step.ask and now < step.ask.body.expires_at for step in active)
+    )

@@ -1,0 +1,172 @@
+"""Keeps a ledger in step with a store: every entry once, in order, whatever the feed does."""
+
+import asyncio
+import heapq
+import itertools
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeVar
+
+from handfast.contracts.refusal import Refusal
+from handfast.contracts.trust import Trust
+from handfast.events import slots
+from handfast.events.ledger import Applied, Ledger, PlanNotLoaded, RunNotLoaded
+from handfast.events.signing import Entry
+from handfast.events.slots import Address, Slot
+from handfast.events.state import Run
+from handfast.events.store import Feed, Store, Unavailable
+
+WATCH_INTERVAL_S = 1.0
+_LOADS_AT_ONCE = 32
+
+T = TypeVar("T")
+logger = logging.getLogger("handfast")
+
+
+class Follower:
+    def __init__(self, store: Store, feed: Feed, trust: Callable[[], Trust]) -> None:
+        self.store = store
+        self.ledger = Ledger(trust())
+        self.listeners: list[Callable[[Applied], None]] = []
+        self.on_rebuild: list[Callable[[], None]] = []
+        self.trouble: Refusal | None = None  # While the store is unsafe, nothing is appended.
+        self.session = 0  # Counts the times that the feed was restarted; the store may have changed.
+        self._feed = feed
+        self._trust = trust
+        self._last: Entry | None = None
+        self._turn = asyncio.Lock()
+        self._broken = asyncio.Event()
+        self._waiting: list[tuple[int, int, asyncio.Future[None]]] = []
+        self._tickets = itertools.count()
+
+    async def start(self) -> None:
+        await self.store.end()
+        async with self._turn:
+            await self._rebuild()
+        await self._resubscribe()
+
+    async def keep_up(self) -> None:
+        """Watch the feed for ever. Silence while the store is ahead means that it has died."""
+        behind_at = None
+        while True:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(WATCH_INTERVAL_S):
+                    await self._broken.wait()
+            try:
+                self.ledger.trust = self._trust()
+                end = await self.store.end()
+                position = self.ledger.position
+                if self._broken.is_set() or self.trouble or (end != position and behind_at == position):
+                    await self._resubscribe()
+                behind_at = position if end != position else None
+                self.trouble = None
+            except Unavailable:
+                await asyncio.sleep(WATCH_INTERVAL_S / 4)
+            except Refusal as refusal:
+                if self.trouble is None:
+                    logger.error("%s", refusal)
+                self.trouble = refusal
+                await asyncio.sleep(WATCH_INTERVAL_S)
+
+    def interrupted(self) -> None:
+        """The connection was lost, so the feed may be gone, and the store may be another."""
+        self._broken.set()
+
+    async def reach(self, seq: int) -> None:
+        """Return once every entry up to `seq` is applied."""
+        if seq > self.ledger.position:
+            reached = asyncio.get_running_loop().create_future()
+            heapq.heappush(self._waiting, (seq, next(self._tickets), reached))
+            await reached
+
+    async def catch_up(self) -> None:
+        await self.reach(await self.store.end())
+
+    async def run(self, run_id: str) -> Run | None:
+        """A run as of the ledger's position, loaded from the store if it is not in memory."""
+        with suppress(RunNotLoaded):
+            return self.ledger.run(run_id)
+        async with self._turn:
+            return await self._loading(self.ledger, lambda: self.ledger.run(run_id))
+
+    async def _receive(self, entry: Entry) -> None:
+        async with self._turn:
+            ledger = self.ledger
+            if self._broken.is_set() or entry.seq <= ledger.position:
+                return
+            if entry.seq > ledger.position + 1:
+                self._broken.set()
+                return
+            if entry.key_id not in ledger.trust.keys:
+                ledger.trust = self._trust()
+            try:
+                applied = await self._loading(ledger, lambda: ledger.apply(entry), new_run=_opens_run(entry))
+            except Unavailable:
+                self._broken.set()
+                return
+            self._last = entry
+            for listener in self.listeners:
+                listener(applied)
+            self._wake()
+
+    def _wake(self) -> None:
+        while self._waiting and self._waiting[0][0] <= self.ledger.position:
+            reached = heapq.heappop(self._waiting)[2]
+            if not reached.done():
+                reached.set_result(None)
+
+    async def _loading(self, ledger: Ledger, attempt: Callable[[], T], new_run: str | None = None) -> T:
+        while True:
+            try:
+                return attempt()
+            except PlanNotLoaded as missing:
+                if (plan := await self.store.at(missing.seq)) is None:
+                    raise Unavailable("a plan cannot be read") from None
+                ledger.load_plan(missing.seq, plan)
+            except RunNotLoaded as missing:
+                await self._load(ledger, missing.run_id, known_new=missing.run_id == new_run)
+
+    async def _load(self, ledger: Ledger, run_id: str, known_new: bool = False) -> None:
+        entries = [] if known_new else await self.store.find(slots.of_run(run_id))
+        await self._loading(ledger, lambda: ledger.load_run(run_id, entries))
+
+    async def _resubscribe(self) -> None:
+        self._broken.set()  # Deliveries are dropped until the store is known to be the same one.
+        async with self._turn:
+            if self._last is not None and await self.store.at(self._last.seq) != self._last:
+                logger.warning("The log no longer holds entry %d as it was. Reading it again.", self._last.seq)
+                await self._rebuild()
+            self.session += 1
+            self._broken.clear()
+        try:
+            await self._feed.restart(self.ledger.position + 1, self._receive)
+        except Unavailable:
+            self._broken.set()
+            raise
+
+    async def _rebuild(self) -> None:
+        """Start from the latest checkpoint and the runs that it lists, not from the start of the log."""
+        ledger, live = Ledger(self._trust()), None
+        if checkpoint := await self.store.last(slots.of_slot(Slot.CHECKPOINT)):
+            kinds = (Slot.REVOCATION, Slot.RETIREMENT, Slot.RESTORE)
+            withdrawals = [entry for kind in kinds for entry in await self.store.find(slots.of_slot(kind))]
+            live = ledger.start_from(checkpoint, sorted(withdrawals))
+        if live is None:
+            ledger, live = Ledger(ledger.trust), ()
+        for start in range(0, len(live), _LOADS_AT_ONCE):
+            await asyncio.gather(*(self._load(ledger, run_id) for run_id in live[start : start + _LOADS_AT_ONCE]))
+        self._last = await self.store.at(ledger.position) if ledger.position else None
+        self.ledger = ledger
+        waiting, self._waiting = self._waiting, []
+        for _, _, reached in waiting:
+            if not reached.done():
+                reached.set_exception(Unavailable("the log was replaced"))
+        for listener in self.on_rebuild:
+            listener()
+
+
+def _opens_run(entry: Entry) -> str | None:
+    """The run that this entry is the first request of. It has no past worth fetching."""
+    address = Address.parse(entry.subject)
+    return address.run if address and address.slot == Slot.REQUEST and entry.signature else None

@@ -1,0 +1,258 @@
+"""Which events may join a run. Services and auditors hold every entry to these same rules.
+
+A rule looks only at an event's causes, never at what else has happened since. Honest services
+race, so an event can be late, and then it is applied to no effect; it is not thereby forged.
+"""
+
+from collections.abc import Mapping
+from datetime import datetime
+
+from handfast.contracts.outcomes import StepOutcome
+from handfast.contracts.plan import Plan
+from handfast.contracts.policy import check_rank
+from handfast.contracts.refusal import Refusal
+from handfast.contracts.trust import Trust
+from handfast.events.bodies import (
+    Acted,
+    Answered,
+    Asked,
+    BaselineTaken,
+    Body,
+    Checked,
+    Claimed,
+    Erased,
+    Inquired,
+    Permitted,
+    PlanLogged,
+    ReceiptSigned,
+    Rechecked,
+    Requested,
+    Resolved,
+    Sealed,
+)
+from handfast.events.signing import Event, broken
+from handfast.events.slots import NONE, Address
+from handfast.events.state import Run, Step
+
+
+def causes(run: Run, address: Address, body: Body) -> tuple[str, ...]:
+    """The digests of the events that this one must name. Refuses if one is not in the log yet."""
+    step = run.steps.get(address.step)
+    needed: list[Event[Body] | None] = [run.request]
+    endings: list[str] = []
+    if step is not None:
+        match body:
+            case Asked() | Permitted():
+                before = (run.steps[name].ending for name in run.plan.graph.predecessors[step.name])
+                endings = [ending.digest for ending in before if ending and ending.digest]
+                if isinstance(body, Permitted) and run.request.body.terms.gated:
+                    needed.append(step.answer)
+            case Answered():
+                needed = [step.ask]
+            case BaselineTaken():
+                needed = [step.permit]
+            case Claimed(withheld=None):
+                needed = [step.baseline]
+            case Acted():
+                needed = [step.claim]
+            case Rechecked():
+                needed = [step.inquiries.get(address.mark), step.baseline]
+            case Checked():
+                needed = [step.action]
+            case Resolved(finding="saved" | "not_saved"):
+                needed = [step.rechecks.get(address.mark)]
+    _require(all(needed), "order", f"The event that a {body.slot} must follow is not in the log before it.")
+    return (*(event.digest for event in needed if event), *endings)
+
+
+def check_request(event: Event[Requested], plan: Event[PlanLogged] | None, earlier: Run | None) -> Plan:
+    """The plan that a sound request runs. `earlier` is the run that it says it continues."""
+    request = event.body
+    if plan is None:
+        raise broken("cause", "The plan that it names is not in the log before it.")
+    _require(request.causes == (plan.digest,), "cause", "It names another plan than the one logged there.")
+    steps = plan.body.plan.steps
+    _require(
+        all(event.signer.serves(step.interface.system) for step in steps.values()),
+        "system",
+        "It is signed by a key that does not serve every system in its plan.",
+    )
+    mode, gated = request.terms.approval_mode, request.terms.gated
+    _require(mode == "problems_only" or gated == (mode == "each_item"), "approval", "Its terms contradict.")
+    if request.continues is None:
+        _require(not request.inherited, "continuation", "It inherits steps, but continues no run.")
+    else:
+        _check_continuation(event, plan.body.plan, earlier)
+    return plan.body.plan
+
+
+def check(run: Run, event: Event[Body], trust: Trust) -> None:
+    """Refuse an event that no honest holder of its key could have written in this run."""
+    address, body = event.address, event.body
+    _require(address not in run.taken, "repeat", "Its slot was already taken.")
+    _require(is_slot_of(run, address), "subject", "The run has no such step on that system.")
+    _require(body.causes == causes(run, address, body), "cause", "It does not name the events that it follows.")
+    if address.step != NONE:
+        _check_step(run, run.steps[address.step], event, trust)
+    elif isinstance(body, ReceiptSigned):
+        try:
+            statement = body.receipt.verify(trust)
+        except Refusal as refusal:
+            raise broken("receipt", refusal.cause) from None
+        _require(statement == run.statement, "receipt", "The receipt is not the one that the events give.")
+    elif isinstance(body, Erased):
+        _require(not run.live, "erasure", "The run was still open, or awaited reconciliation.")
+
+
+def is_slot_of(run: Run, address: Address) -> bool:
+    step = run.steps.get(address.step)
+    return address.step == NONE or (step is not None and step.interface.system == address.system)
+
+
+def check_resolution(step: Step, resolution: Resolved, mark: str) -> None:
+    """Refuse a person's finding that the verifier's own read does not bear out."""
+    if resolution.finding == "handled_outside":
+        return
+    read = step.rechecks[mark].body
+    found = read.reason.cause if read.reason else "The read shows the record as it was to be saved."
+    if resolution.finding == "saved" and read.verdict != "confirmed":
+        remedy = "Correct the record and try again, or answer `--not-saved` or `--handled-outside`."
+        raise Refusal("reconcile.not_confirmed", f"The verifier does not confirm the save. {found}", remedy)
+    if resolution.finding == "not_saved" and (read.verdict != "refuted" or read.traces):
+        remedy = "Answer `--saved`, or remove what was saved and try again, or answer `--handled-outside`."
+        raise Refusal("reconcile.not_absent", f"The verifier cannot see that nothing was saved. {found}", remedy)
+    vanished = step.action is None or step.action.body.status == "lost"
+    could_still_act = resolution.finding == "not_saved" or not step.interface.one_request
+    if vanished and could_still_act and not resolution.executor_stopped:
+        raise Refusal(
+            "reconcile.executor_unaccounted",
+            "The executor never said how its action ended, so it may still be running.",
+            "Make sure that its process is gone, then add `--executor-stopped`.",
+        )
+
+
+def check_resumable(run: Run) -> None:
+    if run.statement is None:
+        raise Refusal("resume.open", "The run has not ended.", "Let it end, or cancel it.")
+    for step in run.steps.values():
+        if step.unresolved:
+            cause = f"Whether step {step.name} saved is not settled."
+            raise Refusal("resume.unresolved", cause, f"Use `handfast reconcile {run.id} {step.name}` first.")
+        if step.resolution and step.resolution.body.finding == "handled_outside":
+            raise Refusal("resume.closed", "The run was dealt with outside Handfast.", "Start a new run.")
+    if all(step.outcome == StepOutcome.VERIFIED for step in run.steps.values()):
+        raise Refusal("resume.finished", "Every step of the run is already done.", "There is nothing to do.")
+
+
+def confirmed_facts(run: Run) -> dict[str, Mapping[str, Sealed]]:
+    """The steps that a continuation inherits, with their facts."""
+    return {name: step.confirmation.body.facts for name, step in run.steps.items() if step.confirmation}
+
+
+def _check_step(run: Run, step: Step, event: Event[Body], trust: Trust) -> None:
+    terms = run.request.body.terms
+    match event.body:
+        case Asked(inputs=tags):
+            _require(terms.gated, "approval", "The run asks for no approvals.")
+            _check_start(run, step, tags, event.time, trust)
+        case Answered():
+            assert step.ask is not None
+            _require(event.time < step.ask.body.expires_at, "approval", "The question had expired.")
+            same_person = event.signer.holder == run.request.signer.holder
+            _require(not (terms.separate_approver and same_person), "approval", "The submitter answered.")
+        case Permitted(inputs=inputs, scope=scope):
+            _check_start(run, step, _tags(inputs), event.time, trust)
+            _require((scope is None) == (step.interface.scope is None), "scope", "It is not scoped as planned.")
+            if step.ask and step.answer:
+                in_time = event.time < step.ask.body.expires_at
+                _require(step.answer.body.approved and in_time, "approval", "The save was not approved.")
+        case BaselineTaken(snapshot=inline, snapshot_digest=stored):
+            _require((inline is None) != (stored is None), "shape", "It must hold one snapshot.")
+        case Claimed(nonce=nonce, withheld=withheld):
+            _require((nonce is None) != (withheld is None), "shape", "It must either start or withhold.")
+            _require(not step.inherited, "order", "The step was done in an earlier run.")
+            if withheld is None:
+                _check_admission(run, step, event.time, trust)
+        case Acted(status=status, model_calls=calls, reason=reason):
+            assert step.claim is not None
+            _require(step.claim.body.withheld is None, "order", "The step was withheld.")
+            _require(status == "lost" or event.key_id == step.claim.key_id, "role", "Another key claimed it.")
+            _require(status != "withheld" or reason is not None, "shape", "It withholds with no reason.")
+            if status == "lost":
+                known = None if step.interface.may_call_models else 0
+                _require(calls == known, "model_calls", "Only the executor can count model calls.")
+            elif step.barred and status != "withheld":
+                raise broken("barred", f"The executor acted, though the log forbade it. {step.barred.cause}")
+        case Checked() as checked:
+            withheld_action = step.action is not None and step.action.body.status == "withheld"
+            _require(not withheld_action, "order", "Nothing was sent, so there is nothing to check.")
+            _check_verdict(run, step, checked)
+        case Inquired():
+            _require(step.outcome == StepOutcome.RECONCILIATION_REQUIRED, "order", "The step is not in doubt.")
+        case Resolved() as resolution:
+            _require(step.outcome == StepOutcome.RECONCILIATION_REQUIRED, "order", "The step is not in doubt.")
+            try:
+                check_resolution(step, resolution, event.address.mark)
+            except Refusal as refusal:
+                raise broken("resolution", refusal.cause) from None
+
+
+def _check_start(run: Run, step: Step, tags: Mapping[str, str], now: datetime, trust: Trust) -> None:
+    _require(not step.inherited, "order", "The step was done in an earlier run.")
+    _require(run.cleared(step), "order", "A predecessor had not ended in a way that lets this step start.")
+    sources = run.sources(step)
+    handed = all(handoff.target in sources for handoff in run.plan.graph.into(step.name))
+    _require(handed, "handoff", "A fact that the step needs was not confirmed.")
+    expected = {name: source.sealed.tag for name, source in sources.items()}
+    _require(tags == expected, "handoff", "The step's inputs are not the values requested and confirmed.")
+    _check_admission(run, step, now, trust)
+
+
+def _check_admission(run: Run, step: Step, now: datetime, trust: Trust) -> None:
+    # A revocation can race a permit or a claim. It takes hold by barring the claim that follows it.
+    try:
+        run.plan.admit(step.name, signers=trust.qualification, now=now, withdrawn=())
+    except Refusal as refusal:
+        raise broken("admission", refusal.cause) from None
+
+
+def _check_verdict(run: Run, step: Step, checked: Checked) -> None:
+    if checked.verdict != "confirmed":
+        _require(not checked.facts and checked.reason is not None, "facts", "It gives facts, or no reason.")
+        return
+    _require(checked.facts.keys() <= set(step.interface.facts), "facts", "It gives a fact that is undeclared.")
+    _require(checked.rank == step.interface.rank, "rank", "It claims another rank than its reads have.")
+    try:
+        check_rank(checked.rank, run.request.body.terms.policy)
+    except Refusal as refusal:
+        raise broken("rank", refusal.cause) from None
+
+
+def _check_continuation(event: Event[Requested], plan: Plan, earlier: Run | None) -> None:
+    def require(holds: bool, cause: str) -> None:
+        _require(holds, "continuation", cause)
+
+    request = event.body
+    if earlier is None:
+        raise broken("continuation", "It is not the continuation of the run that it names.")
+    try:
+        check_resumable(earlier)
+        request.terms.check_at_least(earlier.request.body.terms)
+    except Refusal as refusal:
+        raise broken("continuation", refusal.cause) from None
+    resolved_in_time = all(s.resolution.seq < event.seq for s in earlier.steps.values() if s.resolution)
+    require(resolved_in_time, "A save was still unresolved.")
+    require(plan.does_the_work_of(earlier.plan), "It runs other bundles than the run that it continues.")
+    require(_tags(request.inputs) == _tags(earlier.request.body.inputs), "Its inputs are not the same.")
+    confirmed = {name: _tags(facts) for name, facts in confirmed_facts(earlier).items()}
+    inherited = {name: _tags(facts) for name, facts in request.inherited.items()}
+    require(inherited == confirmed, "It does not inherit exactly the steps and facts that were confirmed.")
+
+
+def _tags(sealed: Mapping[str, Sealed]) -> dict[str, str]:
+    return {name: value.tag for name, value in sealed.items()}
+
+
+def _require(holds: bool, rule: str, cause: str) -> None:
+    if not holds:
+        raise broken(rule, cause)

@@ -1,0 +1,82 @@
+"""Where an event lives. Each decision has one subject, and the first entry there takes it for good."""
+
+import re
+from enum import StrEnum
+from typing import NamedTuple
+
+NONE = "_"  # No name of a system, run or step can be this.
+
+RUN_ID = re.compile(r"[0-9a-f]{32}")
+
+
+class Slot(StrEnum):
+    # Of the log as a whole.
+    PLAN = "plan"
+    REVOCATION = "revocation"
+    RETIREMENT = "retirement"
+    RESTORE = "restore"
+    CHECKPOINT = "checkpoint"
+    ALERT = "alert"
+    # Of a run.
+    REQUEST = "request"
+    STOP = "stop"
+    RECEIPT = "receipt"
+    ERASURE = "erasure"
+    # Of a step.
+    ASK = "ask"
+    ANSWER = "answer"
+    PERMIT = "permit"
+    BASELINE = "baseline"
+    CLAIM = "claim"
+    ACTION = "action"
+    CHECK = "check"
+    # Of a step that awaits reconciliation.
+    INQUIRY = "inquiry"
+    RECHECK = "recheck"
+    RESOLUTION = "resolution"
+
+
+LOG_SLOTS = frozenset({Slot.PLAN, Slot.REVOCATION, Slot.RETIREMENT, Slot.RESTORE, Slot.CHECKPOINT})
+BEFORE_CLAIM = frozenset({Slot.ASK, Slot.ANSWER, Slot.PERMIT, Slot.BASELINE})
+FROM_CLAIM = frozenset({Slot.CLAIM, Slot.ACTION, Slot.CHECK})
+RECONCILING = frozenset({Slot.INQUIRY, Slot.RECHECK, Slot.RESOLUTION})
+STEP_SLOTS = BEFORE_CLAIM | FROM_CLAIM | RECONCILING
+# These can happen more than once, so each carries a mark of its own, and junk cannot block the next.
+MARKED = LOG_SLOTS | RECONCILING | {Slot.ALERT, Slot.ERASURE}
+
+_SUBJECT = re.compile(rf"hf\.([\w-]+)\.({'|'.join(Slot)})\.({NONE}|{RUN_ID.pattern})\.([\w-]+)(?:=([\w-]+))?", re.ASCII)
+
+
+class Address(NamedTuple):
+    slot: Slot
+    run: str = NONE
+    system: str = NONE
+    step: str = NONE
+    mark: str = ""
+
+    @property
+    def subject(self) -> str:
+        return f"hf.{self.system}.{self.slot}.{self.run}.{self.step}" + (f"={self.mark}" if self.mark else "")
+
+    @classmethod
+    def parse(cls, subject: str) -> "Address | None":
+        """None for a subject that is no slot at all."""
+        if not (parts := _SUBJECT.fullmatch(subject)):
+            return None
+        system, name, run, step, mark = parts.groups("")
+        slot = Slot(name)
+        of_step = slot in STEP_SLOTS
+        well_formed = (
+            (system != NONE) == (step != NONE) == of_step
+            and bool(mark) == (slot in MARKED)
+            and (slot == Slot.ALERT or (run == NONE) == (slot in LOG_SLOTS))
+        )
+        return cls(slot, run, system, step, mark) if well_formed else None
+
+
+def of_run(run_id: str) -> str:
+    return f"hf.*.*.{run_id}.*"
+
+
+def of_slot(slot: Slot) -> str:
+    return f"hf.{'*' if slot in STEP_SLOTS else NONE}.{slot}.*.*"
