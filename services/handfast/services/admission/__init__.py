@@ -1,0 +1,1 @@
+"""The admission service: lets a step start, and carries confirmed facts to it."""

@@ -1,0 +1,1 @@
+"""The executor: sends each step's action, at most once."""

@@ -1,0 +1,72 @@
+"""`kind: http`: one request."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import Any
+
+import httpx
+
+from handfast.contracts.actions import HttpAction
+from handfast.contracts.records import dump_exact
+from handfast.contracts.refusal import Refusal
+from handfast.contracts.templates import Bindings
+from handfast.services.executor.sender import MAX_DETAIL_CHARACTERS, Report, Send, Sender
+from handfast.services.runtime.access import Access
+from handfast.services.runtime.bundles import Bundle
+from handfast.services.runtime.http import client_for, read_body
+
+
+class HttpSender(Sender[HttpAction]):
+    spec = HttpAction
+
+    def __init__(self, access: Access) -> None:
+        super().__init__(access)
+        self._client = client_for(access)
+
+    @asynccontextmanager
+    async def prepare(self, action: HttpAction, bindings: Bindings, bundle: Bundle) -> AsyncIterator[Send]:
+        headers = httpx.Headers({} if action.body is None else {"Content-Type": "application/json"})
+        for name, text in bindings.texts(action.headers).items():
+            if not (text.isascii() and text.isprintable()) or text != text.strip():
+                cause = f"The value for the header {name} has a character that a header cannot carry."
+                raise Refusal("template.unsafe_value", cause, "Correct the value, or send it in the body.")
+            headers[name] = text
+        request = self._client.build_request(
+            action.method,
+            bindings.url_path(action.path),
+            params=bindings.texts(action.params) or None,
+            headers=headers,
+            content=None if action.body is None else dump_exact(bindings.json(action.body)),
+            data=None if action.form is None else bindings.texts(action.form),
+        )
+        yield partial(self._send, request)
+
+    async def _send(self, request: httpx.Request, seconds: float) -> Report:
+        left_machine = False
+
+        async def trace(event: str, _: dict[str, Any]) -> None:
+            nonlocal left_machine
+            left_machine |= event.endswith("send_request_headers.started")
+
+        request.extensions["trace"] = trace
+        try:
+            async with asyncio.timeout(seconds):
+                response = await self._client.send(request, stream=True)
+                try:
+                    body, _ = await read_body(response, MAX_DETAIL_CHARACTERS)
+                finally:
+                    await response.aclose()
+        except (httpx.HTTPError, OSError) as error:
+            problem = type(error).__name__
+            if left_machine:
+                return Report("unanswered", f"The request was sent, and no whole reply came ({problem}).")
+            return Report("unreachable", f"The system could not be reached ({problem}).", str(error))
+        summary = f"The system answered HTTP {response.status_code}."
+        if response.is_error:
+            return Report("failed", summary, body.decode(errors="replace"))
+        return Report("replied", summary)
+
+    async def aclose(self) -> None:
+        await self._client.aclose()

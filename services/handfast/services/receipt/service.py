@@ -1,0 +1,96 @@
+import logging
+import secrets
+from collections.abc import Iterator
+from datetime import timedelta
+from functools import partial
+
+from handfast.contracts.receipt import Receipt
+from handfast.contracts.refusal import Reason
+from handfast.contracts.trust import Role
+from handfast.events import decisions
+from handfast.events.bodies import Alert, Checkpoint, ReceiptSigned
+from handfast.events.decisions import Wait
+from handfast.events.slots import Address, Slot
+from handfast.events.state import Rejection, Run
+from handfast.services.runtime.config import Settings
+from handfast.services.runtime.node import Node
+from handfast.services.runtime.worker import Job, Service
+
+ENTRIES_BETWEEN_CHECKPOINTS = 1000
+_MOST_LIVE_RUNS_LISTED = 25_000
+
+logger = logging.getLogger("handfast")
+
+
+class ReceiptService(Service):
+    role = Role.RECEIPT
+
+    def __init__(self, node: Node, settings: Settings) -> None:
+        super().__init__(node)
+        self._patience = timedelta(seconds=settings.overdue_after)
+
+    def due(self, run: Run) -> Iterator[Job | Wait]:
+        if run.ended:
+            return
+        if run.statement is not None:
+            yield Job("receipt", partial(self._sign_receipt, run))
+            return
+        now, latest = self.node.now(), run.events[-1]
+        mark = f"overdue-{latest.seq}"
+        if run.address(Slot.ALERT, mark) in run.taken:
+            return
+        # An action has its own time on top, and a person has until the question expires.
+        busy_until = [
+            step.deadline if step.claim else step.ask.body.expires_at if step.ask else latest.time
+            for step in run.steps.values()
+            if step.ending is None and (step.awaits_answer or (step.claim and not step.action))
+        ]
+        overdue_at = max([latest.time, *busy_until]) + self._patience
+        yield Job(mark, partial(self._report_overdue, run, mark)) if now >= overdue_at else Wait(overdue_at)
+
+    def chores(self) -> Iterator[Job]:
+        ledger = self.node.ledger
+        if rejection := next(iter(ledger.unreported.values()), None):
+            # Before any checkpoint, or a restart from that checkpoint would never report it.
+            yield Job(f"rejected-{rejection.seq}", partial(self._report_rejected, rejection))
+        elif ledger.position - ledger.checkpointed >= ENTRIES_BETWEEN_CHECKPOINTS:
+            yield Job("checkpoint", self.checkpoint)
+
+    async def checkpoint(self) -> int:
+        """Sign the log as far as this service has verified it. Returns where the checkpoint is."""
+        ledger = self.node.ledger
+        live = tuple(ledger.live_ids)
+        body = Checkpoint(
+            through=ledger.position,
+            chain=ledger.chain,
+            live=live if len(live) <= _MOST_LIVE_RUNS_LISTED else None,
+        )
+        return await self.node.append(self.role, Address(Slot.CHECKPOINT, mark=secrets.token_hex(8)), body)
+
+    async def fresh_checkpoint(self) -> int:
+        await self.node.follower.catch_up()
+        return await self.checkpoint()
+
+    async def _sign_receipt(self, run: Run) -> None:
+        assert run.statement is not None
+        receipt = Receipt.sign(run.statement, self.node.signer(self.role))
+        await self.node.record(self.role, run, None, ReceiptSigned(receipt=receipt))
+
+    async def _report_overdue(self, run: Run, mark: str) -> None:
+        waits = decisions.awaited(run, self.node.ledger.scopes)
+        reason = Reason(
+            code="run.overdue",
+            cause=" ".join(f"Step {name} is still waiting for {what}." for name, what in waits.items()),
+            remedy="Check that service and its link. The run goes on by itself once it is back.",
+        )
+        logger.warning("Run %s is overdue. %s", run.id, reason)
+        await self.node.record(self.role, run, None, Alert(reason=reason), mark=mark)
+
+    async def _report_rejected(self, rejection: Rejection) -> None:
+        place = f" on {rejection.address.subject}" if rejection.address else ""
+        cause = f"Entry {rejection.seq}{place} is rejected. {rejection.reason.cause}"
+        reason = Reason(code="log.rejected_entry", cause=cause, remedy=rejection.reason.remedy)
+        logger.error("%s", reason)
+        address = Address(Slot.ALERT, mark=f"rejected-{rejection.seq}")
+        await self.node.append(self.role, address, Alert(reason=reason, entry=rejection.seq))
+        self.node.ledger.unreported.pop(rejection.seq, None)  # Even if junk had taken the alert's slot.

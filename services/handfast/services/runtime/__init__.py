@@ -1,0 +1,1 @@
+"""What all services stand on: files, settings, keys, the bus, and the loop that runs due work."""

@@ -1,0 +1,139 @@
+"""The private keys and the trust file on this machine."""
+
+import logging
+import secrets
+from pathlib import Path
+from typing import Protocol
+
+from cryptography.exceptions import UnsupportedAlgorithm
+
+from handfast.contracts.admission import LOCAL_DEV_KEY, Signers
+from handfast.contracts.keys import PrivateKey
+from handfast.contracts.refusal import Refusal
+from handfast.contracts.trust import Role, Trust, TrustedKey, qualifier_entry
+from handfast.services.runtime.config import KeyName, Settings
+from handfast.services.runtime.files import explained, read_bytes, read_json, write_bytes
+
+RUN_KEYS_SECRET = "run-keys.secret"
+
+_INIT = "Run `handfast init` to make development keys, or copy this host's own there."
+
+logger = logging.getLogger("handfast")
+
+
+class Keys(Protocol):
+    def trust(self) -> Trust: ...
+
+    def signing(self, role: Role) -> PrivateKey: ...
+
+    def opening(self, role: Role) -> list[PrivateKey]: ...
+
+
+class Keyring:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._folder = settings.data_dir / "keys"
+        self._keys: dict[Path, PrivateKey] = {}
+        self._opening: dict[Role, list[PrivateKey]] = {}
+        self._stamp = self._trust_stamp()
+        self._trust = self._read_trust()
+
+    def trust(self) -> Trust:
+        """The trust file as it is now, so that a new key needs no restart. A bad edit changes nothing."""
+        try:
+            if (stamp := self._trust_stamp()) != self._stamp:
+                self._stamp = stamp
+                self._trust = self._read_trust()
+        except Refusal as refusal:
+            logger.error("Keeping the trust file as it was. %s", refusal)
+        return self._trust
+
+    def signing(self, role: Role) -> PrivateKey:
+        return self._load(self.path(role.value))
+
+    def opening(self, role: Role) -> list[PrivateKey]:
+        """The role's key, and those that it replaced, to which older runs were sealed."""
+        if role not in self._opening:
+            current = self.path(role.value)
+            earlier = sorted(current.parent.glob(f"{current.stem}.*.pem"))
+            self._opening[role] = [self._load(path) for path in (current, *earlier)]
+        return self._opening[role]
+
+    def qualifier(self) -> PrivateKey:
+        return self._load(self.path("qualifier"))
+
+    def run_keys_secret(self) -> bytes:
+        """Turns a `--key` into a run id. All submitters share it, and it is never rotated."""
+        secret = read_bytes(self._folder / RUN_KEYS_SECRET, remedy=_INIT).strip()
+        if len(secret) < 32:
+            raise Refusal("key.invalid", f"{self._folder / RUN_KEYS_SECRET} is too short.", "Restore it.")
+        return secret
+
+    def path(self, name: KeyName) -> Path:
+        return self._settings.keys.get(name, self._folder / f"{name}.pem")
+
+    def _load(self, path: Path) -> PrivateKey:
+        if path not in self._keys:
+            self._keys[path] = read_key(path)
+        return self._keys[path]
+
+    def _trust_stamp(self) -> tuple[int, int]:
+        try:
+            stat = self._settings.trust_path.stat()
+        except OSError:
+            return 0, 0
+        return stat.st_mtime_ns, stat.st_size
+
+    def _read_trust(self) -> Trust:
+        path = self._settings.trust_path
+        trust = read_json(Trust, path, _INIT)
+        public = [name for name, key in trust.keys.items() if key.public_key == LOCAL_DEV_KEY.public_key]
+        if self._settings.production and (unfit := trust.development_keys + public):
+            cause = f"{path} lists the development key {unfit[0]}, and deploy.yaml says `production: true`."
+            raise Refusal("site.development_key", cause, "Use keys made for production.")
+        return trust
+
+
+def read_key(path: Path) -> PrivateKey:
+    try:
+        return PrivateKey.from_pem(read_bytes(path, remedy=_INIT))
+    except (ValueError, TypeError, UnsupportedAlgorithm):
+        cause = f"{path} is not an unencrypted Ed25519 private key in PEM form."
+        raise Refusal("key.invalid", cause, "Restore it from a backup.") from None
+
+
+def write_trust(path: Path, trust: Trust) -> None:
+    write_bytes(path, trust.model_dump_json(indent=2).encode() + b"\n")
+
+
+def write_run_keys_secret(folder: Path, secret: bytes | None = None) -> bytes:
+    secret = secret or secrets.token_hex(32).encode()
+    write_bytes(folder / RUN_KEYS_SECRET, secret + b"\n", private=True)
+    return secret
+
+
+def make_development_keys(settings: Settings) -> bool:
+    """One key for each role, all on this machine. Returns False, and changes nothing, if there is trust."""
+    if settings.trust_path.exists():
+        return False
+    if settings.production:
+        cause = f"There is no {settings.trust_path}, and `production: true` refuses development keys."
+        raise Refusal("site.development_key", cause, "Copy this host's keys and trust file there.")
+    folder = settings.data_dir / "keys"
+    with explained(folder, "write"):
+        settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder.mkdir(mode=0o700, exist_ok=True)
+
+    def key(name: str) -> PrivateKey:
+        path = folder / f"{name}.pem"
+        if not path.exists():  # An interrupted `init` left it, or the log already depends on it.
+            write_bytes(path, PrivateKey.generate().to_pem(), private=True)
+        return read_key(path)
+
+    keys = {role: key(role) for role in Role}
+    trusted = {own.id: TrustedKey.of(own, role, "developer", development=True) for role, own in keys.items()}
+    signers = Signers(qualifier_entry(key("qualifier"), development=True))
+    if not (folder / RUN_KEYS_SECRET).exists():
+        write_run_keys_secret(folder)
+    write_trust(settings.trust_path, Trust(keys=trusted, qualification=signers))
+    return True

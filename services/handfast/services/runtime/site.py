@@ -1,0 +1,67 @@
+"""The site has the last word: what it accepts, and its own copy of each bundle."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from handfast.contracts.plan import Plan, bundle_changed
+from handfast.contracts.policy import Terms, check_rank
+from handfast.contracts.refusal import Refusal
+from handfast.events.state import Run, Step
+from handfast.services.runtime.bundles import Bundle
+from handfast.services.runtime.config import Settings
+
+
+def check_accepted(settings: Settings, plan: Plan, terms: Terms) -> None:
+    """Refuse a run that this site's `deploy.yaml` does not allow, whatever its submitter's says."""
+    if settings.production and plan.parent.kind != "process":
+        cause = f"A production site runs only admitted processes, and this is a {plan.parent.kind}."
+        raise Refusal("site.not_admitted", cause, "Run it against a staging site.")
+    if plan.parent.kind == "trial":
+        return
+    if settings.parents is not None and plan.parent_digest not in settings.parents:
+        cause = f"The site serves only the parents that it lists, and {plan.parent_digest} is not one."
+        raise Refusal("site.parent_not_pinned", cause, "Add that digest to `parents` in its deploy.yaml.")
+    terms.check_at_least(settings.least_terms)
+
+
+class Site:
+    def __init__(self, settings: Settings, read: Callable[[Path], Bundle] = Bundle.read) -> None:
+        self._settings = settings
+        self._read = read
+        self._seen: dict[str, Bundle] = {}
+
+    def bundle_to_start(self, run: Run, step: Step) -> Bundle:
+        """The step's bundle, hashed just now, if the site accepts the step."""
+        terms = run.request.body.terms
+        check_accepted(self._settings, run.plan, terms)
+        bundle = self._find(run, step)
+        if bundle.capability.interface != step.interface:
+            cause = f"The plan describes step {step.name} otherwise than its bundle does."
+            raise Refusal("bundle.misdescribed", cause, "Run the same Handfast version everywhere.")
+        check_rank(step.interface.rank, terms.policy)
+        return bundle
+
+    def bundle_to_check(self, run: Run, step: Step) -> Bundle:
+        """The bundle that a started step ran, even if its folder has been edited since."""
+        return self._seen.get(run.plan.steps[step.name].bundle_digest) or self._find(run, step)
+
+    def _find(self, run: Run, step: Step) -> Bundle:
+        planned = run.plan.steps[step.name]
+        folders = list(self._settings.systems[step.interface.system].bundles)
+        if not folders and planned.bundle_path and not self._settings.production:
+            folders = [Path(planned.bundle_path)]
+        if not folders:
+            cause = f"The site has no bundles for the system {step.interface.system}."
+            raise Refusal("bundle.not_found", cause, "List them under that system's `bundles` in deploy.yaml.")
+        known = self._seen.get(planned.bundle_digest)
+        unreadable = None
+        for folder in sorted(folders, key=lambda folder: known is None or folder != known.folder):
+            try:
+                bundle = self._read(folder)
+            except Refusal as refusal:
+                unreadable = refusal
+                continue
+            if bundle.digest == planned.bundle_digest:
+                self._seen[bundle.digest] = bundle
+                return bundle
+        raise unreadable or bundle_changed(step.name)

@@ -1,0 +1,185 @@
+"""Runs a service: whenever the ledger changes, start whatever it shows to be due.
+
+There is no queue to acknowledge. Work stays due until its slot is filled, so a crash, a repeat or a
+rival replica needs no handling of its own.
+"""
+
+import asyncio
+import logging
+import traceback
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Awaitable, Callable, Container, Coroutine, Iterable
+from contextlib import asynccontextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from handfast.contracts.refusal import Refusal
+from handfast.contracts.trust import Role
+from handfast.events.decisions import Wait
+from handfast.events.ledger import Applied
+from handfast.events.slots import NONE
+from handfast.events.state import Run
+from handfast.events.store import Unavailable
+from handfast.services.runtime.node import Node, backoff
+
+# How long a command's own services leave another command's run to that command.
+COURTESY_S = 2.0
+_LONGEST_TIMER_S = 60.0  # Timers do not follow the wall clock through a suspend or a step.
+
+logger = logging.getLogger("handfast")
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str  # Unique within its run.
+    work: Callable[[], Awaitable[object]]
+
+
+class Service(ABC):
+    role: ClassVar[Role]
+
+    def __init__(self, node: Node) -> None:
+        self.node = node
+
+    @abstractmethod
+    def due(self, run: Run) -> Iterable[Job | Wait]:
+        """The work that this run needs now, and when to look again if nothing else happens."""
+
+    def chores(self) -> Iterable[Job]:
+        """Work that belongs to no run."""
+        return ()
+
+    async def aclose(self) -> None:  # noqa: B027
+        """Let go of connections to systems."""
+
+
+@dataclass
+class _Attempt:
+    task: asyncio.Task[None] | None = None
+    finish_within_s: float | None = None
+
+
+_attempt: ContextVar[_Attempt] = ContextVar("attempt")
+
+
+def must_finish(within_s: float) -> None:
+    """From here on, a drain waits for the current job instead of cancelling it."""
+    _attempt.get().finish_within_s = within_s
+
+
+class Worker:
+    def __init__(self, service: Service, own_runs: Container[str] | None = None) -> None:
+        self.service = service
+        self._node = service.node
+        self._own_runs = own_runs
+        self._attempts: dict[tuple[str, str], _Attempt] = {}
+        self._timers: dict[str, asyncio.TimerHandle] = {}
+        self._draining = False
+
+    def start(self) -> None:
+        self._node.follower.listeners.append(self._on_applied)
+        self._node.follower.on_rebuild.append(self._on_rebuild)
+        self._consider_all()
+
+    async def drain(self) -> None:
+        """Start nothing more, and let actions in flight finish and be reported."""
+        self._draining = True
+        for timer in self._timers.values():
+            timer.cancel()
+        tasks, longest_s = [], 0.0
+        for attempt in self._attempts.values():
+            assert attempt.task is not None
+            tasks.append(attempt.task)
+            if attempt.finish_within_s is None:
+                attempt.task.cancel()
+            longest_s = max(longest_s, attempt.finish_within_s or 0)
+        try:
+            if tasks:
+                await asyncio.wait(tasks, timeout=longest_s + 1)
+        finally:
+            for task in tasks:
+                task.cancel()
+            await self.service.aclose()
+
+    def _on_applied(self, applied: Applied) -> None:
+        for run in applied.runs:
+            self._consider(run.id)
+        self._consider(NONE)
+
+    def _on_rebuild(self) -> None:
+        for attempt in self._attempts.values():  # They were decided on a history that is gone.
+            assert attempt.task is not None
+            attempt.task.cancel()
+        self._consider_all()
+
+    def _consider_all(self) -> None:
+        for run_id in [NONE, *self._node.ledger.live_ids]:
+            self._consider(run_id)
+
+    def _due(self, run_id: str) -> list[Job | Wait]:
+        if self._draining:
+            return []
+        if run_id == NONE:
+            return list(self.service.chores())
+        run = self._node.ledger.live_run(run_id)
+        return list(self.service.due(run)) if run else []
+
+    def _consider(self, run_id: str) -> None:
+        if timer := self._timers.pop(run_id, None):
+            timer.cancel()
+        due = self._due(run_id)
+        for job in due:
+            if isinstance(job, Job) and (run_id, job.name) not in self._attempts:
+                self._launch(run_id, job.name)
+        if waits := [item.until for item in due if isinstance(item, Wait)]:
+            delay = min((min(waits) - self._node.now()).total_seconds() + 0.001, _LONGEST_TIMER_S)
+            self._timers[run_id] = asyncio.get_running_loop().call_later(delay, self._consider, run_id)
+
+    def _launch(self, run_id: str, name: str) -> None:
+        def finished(task: asyncio.Task[None]) -> None:
+            del self._attempts[run_id, name]
+            self._consider(run_id)
+
+        attempt = self._attempts[run_id, name] = _Attempt()
+        attempt.task = asyncio.create_task(self._pursue(run_id, name, attempt))
+        attempt.task.add_done_callback(finished)
+
+    async def _pursue(self, run_id: str, name: str, attempt: _Attempt) -> None:
+        """Do a job until it is no longer due."""
+        _attempt.set(attempt)
+        if self._own_runs is not None and run_id != NONE and run_id not in self._own_runs:
+            await asyncio.sleep(COURTESY_S)
+        pauses = backoff(longest_s=10)
+        job = self._job(run_id, name)
+        while job is not None:
+            try:
+                await job.work()
+            except (Unavailable, Refusal) as setback:
+                logger.warning("%s, run %s, %s: %s", self.service.role, run_id, name, setback)
+            except Exception as error:
+                logger.error("%s, run %s, %s failed: %s", self.service.role, run_id, name, without_values(error))
+            attempt.finish_within_s = None
+            if job := self._job(run_id, name):
+                await asyncio.sleep(next(pauses))
+                job = self._job(run_id, name)
+
+    def _job(self, run_id: str, name: str) -> Job | None:
+        return next((job for job in self._due(run_id) if isinstance(job, Job) and job.name == name), None)
+
+
+def without_values(error: BaseException) -> str:
+    """An exception's type and origin. Its message is left out, because it may quote a record."""
+    frames = traceback.extract_tb(error.__traceback__)[-3:]
+    places = " > ".join(f"{frame.filename.rpartition('/')[2]}:{frame.lineno}" for frame in frames)
+    return f"{type(error).__name__} at {places}"
+
+
+@asynccontextmanager
+async def background(work: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
+    task = asyncio.create_task(work)
+    try:
+        yield
+    finally:
+        task.cancel()
+        await asyncio.wait([task])

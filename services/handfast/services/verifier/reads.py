@@ -1,0 +1,56 @@
+"""Takes a capability's reads. Whatever goes wrong, a read that failed is never an empty one."""
+
+import asyncio
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from handfast.contracts.capability import Capability
+from handfast.contracts.records import Snapshot, Table, unreadable
+from handfast.contracts.refusal import Refusal
+from handfast.contracts.templates import Bindings
+from handfast.services.runtime.access import Access
+from handfast.services.runtime.worker import without_values
+from handfast.services.verifier.reader import Reader, reader_for
+
+
+class Reads:
+    def __init__(
+        self,
+        systems: Mapping[str, Access],
+        reader_for: Callable[[str], type[Reader[Any]]] = reader_for,
+    ) -> None:
+        self.systems = systems
+        self._reader_for = reader_for
+        self._readers: dict[tuple[str, str], tuple[Reader[Any], asyncio.Semaphore]] = {}
+
+    async def take(self, capability: Capability, names: Iterable[str], bindings: Bindings) -> Snapshot:
+        return {name: await self._take_one(capability, name, bindings) for name in names}
+
+    async def _take_one(self, capability: Capability, name: str, bindings: Bindings) -> Table:
+        spec, access = capability.reads[name], self.systems[capability.system]
+        access.require(spec.needs, f"systems.{capability.system}.read")
+        table = Table(spec.key, spec.ignore)
+        try:
+            reader, room = self._reader(capability.system, spec.kind)
+            async with room, asyncio.timeout(access.timeout):
+                await reader.read(spec, bindings, table)
+        except Refusal as refusal:
+            failure = refusal
+        except TimeoutError:
+            failure = unreadable("read.timeout", f"it took longer than {access.timeout:g} seconds")
+        except Exception as error:
+            failure = unreadable("read.failed", without_values(error))
+        else:
+            return table
+        raise failure.at(f"The read `{name}` failed")
+
+    def _reader(self, system: str, kind: str) -> tuple[Reader[Any], asyncio.Semaphore]:
+        if (system, kind) not in self._readers:
+            access = self.systems[system]
+            reader = self._reader_for(kind)(access)
+            self._readers[system, kind] = reader, asyncio.Semaphore(access.concurrency or reader.concurrency)
+        return self._readers[system, kind]
+
+    async def aclose(self) -> None:
+        for reader, _ in self._readers.values():
+            await reader.aclose()

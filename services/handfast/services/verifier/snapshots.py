@@ -1,0 +1,31 @@
+"""A baseline's records as bytes: gzip of one line for each, `["read", "key"]`, a tab, and the record."""
+
+import gzip
+import io
+
+import orjson
+
+from handfast.contracts.capability import Capability
+from handfast.contracts.records import Snapshot, Table
+
+
+def empty_snapshot(capability: Capability) -> Snapshot:
+    return {name: Table(read.key, read.ignore) for name, read in capability.reads.items()}
+
+
+def pack(snapshot: Snapshot) -> bytes:
+    packed = io.BytesIO()
+    with gzip.GzipFile(fileobj=packed, mode="wb", compresslevel=1, mtime=0) as file:
+        for name, table in snapshot.items():
+            file.writelines(b"%b\t%b\n" % (orjson.dumps([name, key]), row) for key, row in table.rows.items())
+    return packed.getvalue()
+
+
+def unpack(packed: bytes, capability: Capability) -> Snapshot:
+    snapshot = empty_snapshot(capability)
+    with gzip.GzipFile(fileobj=io.BytesIO(packed)) as file:
+        for line in file:
+            place, _, row = line[:-1].partition(b"\t")
+            name, key = orjson.loads(place)
+            snapshot[name].rows[key] = row
+    return snapshot
