@@ -1,0 +1,29 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test test-all lint simulate
+
+demo: .venv/installed  ## Watch the main job run, and three things go wrong.
+	$(BIN)/handfast demo
+
+test: .venv/tools  ## The everyday suite.
+	$(BIN)/pytest -n 2 -m "not slow"
+
+test-all: .venv/tools  ## Also the tests against slow outside software.
+	$(BIN)/pytest -n 2
+
+lint: .venv/tools
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+	touch $@
+
+.venv/tools: .venv/installed tests/install-programs
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	tests/install-programs
+	touch $@

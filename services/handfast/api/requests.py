@@ -1,0 +1,80 @@
+"""Puts a run's request in the log: its plan once, then its keys, then its sealed inputs."""
+
+from collections.abc import Mapping
+from functools import partial
+
+from handfast.contracts.encoding import sha256
+from handfast.contracts.plan import Plan
+from handfast.contracts.policy import Terms
+from handfast.contracts.refusal import Refusal
+from handfast.contracts.trust import Role
+from handfast.events.bodies import PlanLogged, Requested
+from handfast.events.rules import confirmed_facts
+from handfast.events.sealing import Opened, RunKeys, Secret
+from handfast.events.slots import Address, Slot
+from handfast.events.state import Run, continuation_id
+from handfast.services.runtime.node import Node, persist
+
+
+async def request(node: Node, run_id: str, plan: Plan, terms: Terms, texts: Mapping[str, str], inputs_tag: str) -> None:
+    """Offer the request for its slot. If the run exists by then, the earlier request stands."""
+    types = {name: param.type for step in plan.steps.values() for name, param in step.interface.params.items()}
+    inputs = {name: Opened.new(name, types[name], text) for name, text in texts.items()}
+    await _append(node, Role.SUBMITTER, run_id, plan, terms, inputs, inputs_tag)
+
+
+async def request_continuation(node: Node, earlier: Run, plan: Plan, terms: Terms) -> None:
+    """Carry a run's inputs and confirmed facts over, with their salts, so that their tags show it."""
+    secret = await node.secret(Role.PERSON, earlier)
+    inputs = {name: secret.open(sealed) for name, sealed in earlier.request.body.inputs.items()}
+    facts = {
+        step: {name: secret.for_step(step).open(sealed) for name, sealed in confirmed.items()}
+        for step, confirmed in confirmed_facts(earlier).items()
+    }
+    tag = earlier.request.body.inputs_tag
+    await _append(node, Role.PERSON, continuation_id(earlier.id), plan, terms, inputs, tag, earlier.id, facts)
+
+
+async def _append(
+    node: Node,
+    role: Role,
+    run_id: str,
+    plan: Plan,
+    terms: Terms,
+    inputs: Mapping[str, Opened],
+    inputs_tag: str,
+    continues: str | None = None,
+    facts: Mapping[str, Mapping[str, Opened]] | None = None,
+) -> None:
+    for step in plan.steps.values():
+        node.signer(role, step.interface.system)
+    plan_at, plan_digest = await _logged(node, role, plan)
+    secret = Secret.generate()
+    holders = {name: key for name, key in node.keys.trust().keys.items() if name not in node.ledger.withdrawn}
+    keys = RunKeys.seal(secret, plan, holders).model_dump_json().encode()
+    body = Requested(
+        causes=(plan_digest,),
+        plan_at=plan_at,
+        terms=terms,
+        inputs={name: secret.seal(value) for name, value in inputs.items()},
+        inputs_tag=inputs_tag,
+        keys_at=await persist(lambda: node.store.put_keys(run_id, keys)),
+        keys_digest=sha256(keys),
+        continues=continues,
+        inherited={
+            step: {name: secret.for_step(step).seal(value) for name, value in values.items()}
+            for step, values in (facts or {}).items()
+        },
+    )
+    await node.append(role, Address(Slot.REQUEST, run_id), body)
+
+
+async def _logged(node: Node, role: Role, plan: Plan) -> tuple[int, str]:
+    """Where the plan is in the log, and its event's digest. If junk holds its slot, the next one serves."""
+    for attempt in range(100):
+        if event := node.ledger.logged(plan):
+            return event.seq, event.digest
+        address = Address(Slot.PLAN, mark=f"{plan.digest}-{attempt}")
+        seq = await node.append(role, address, PlanLogged(plan=plan))
+        node.ledger.load_plan(seq, await persist(partial(node.store.at, seq)))
+    raise Refusal("log.rejected_entry", "Junk holds every slot of this plan.", "Find out who writes it.")

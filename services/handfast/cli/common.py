@@ -1,0 +1,100 @@
+"""What all commands share: exit codes, options, signals, and printing text as text."""
+
+import asyncio
+import functools
+import inspect
+import logging
+import signal
+from collections.abc import Callable, Coroutine
+from enum import IntEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from handfast.contracts.refusal import Refusal
+
+
+class Exit(IntEnum):
+    OK = 0
+    NOT_VERIFIED = 1
+    REFUSED = 2
+    WAITING = 3
+    INTERRUPTED = 130
+
+
+DEPLOY = Path("deploy.yaml")
+
+ConfigOption = Annotated[Path, typer.Option("--config", metavar="FILE", help="The deployment's settings.")]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="A run's id.")]
+StepArgument = Annotated[str, typer.Argument(metavar="STEP", help="A step's name.")]
+
+
+def command(group: typer.Typer, name: str | None = None) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Register a function, plain or async, that returns its exit code or None for success."""
+
+    def register(function: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(function)
+        def invoke(**options: Any) -> None:
+            try:
+                code = function(**options)
+                if inspect.iscoroutine(code):
+                    code = asyncio.run(_until_signalled(code))
+            except Refusal as refusal:
+                complain(refusal)
+                code = Exit.REFUSED
+            except (KeyboardInterrupt, asyncio.CancelledError):
+                code = Exit.INTERRUPTED
+            raise typer.Exit(int(code or Exit.OK))
+
+        return group.command(name)(invoke)
+
+    return register
+
+
+async def _until_signalled(work: Coroutine[Any, Any, Any]) -> Any:
+    """SIGTERM cancels as Ctrl-C does, so that both drain."""
+    task = asyncio.current_task()
+    assert task is not None
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
+    return await work
+
+
+def as_text(text: object) -> str:
+    """One line in which a control character is shown, not obeyed."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(text))
+
+
+def say(*lines: object, err: bool = False) -> None:
+    typer.echo("\n".join(map(as_text, lines)), err=err)
+
+
+def say_json(text: str) -> None:
+    typer.echo(text)
+
+
+def complain(refusal: Refusal) -> None:
+    say(*refusal.cause.split("\n"), f"{refusal.remedy} [{refusal.code}]", err=True)
+
+
+def pairs(option: str, given: list[str] | None, form: str) -> list[tuple[str, str]]:
+    """The `NAME=VALUE` arguments of a repeatable option."""
+    split = [item.partition("=") for item in given or []]
+    if not all(name and equals for name, equals, _ in split):
+        raise Refusal("usage", f"An argument of {option} is not of the form {form}.", f"Write {option} {form}.")
+    return [(name, value) for name, _, value in split]
+
+
+def named(option: str, given: list[str] | None, form: str) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for name, value in pairs(option, given, form):
+        if name in found:
+            raise Refusal("usage", f"{option} {name[:128]} is given twice.", "Give it once.")
+        found[name] = value
+    return found
+
+
+class TextFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return as_text(record.getMessage())

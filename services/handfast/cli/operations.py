@@ -1,0 +1,69 @@
+"""`init`, `serve`, `revoke`, `restored` and `erase`."""
+
+import asyncio
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+
+from handfast.cli.common import DEPLOY, ConfigOption, RunArgument, command, say
+
+commands = typer.Typer()
+
+
+@command(commands)
+def init(config: ConfigOption = DEPLOY) -> None:
+    """Make development keys, trust.json and a starter deploy.yaml, where there are none."""
+    from handfast import api
+
+    say(*[f"Wrote {path}" for path in api.init(config)] or ["Everything is there already; nothing was changed."])
+
+
+@command(commands)
+async def serve(
+    services: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[SERVICE...]", help="admission, executor, verifier, receipt"),
+    ] = None,
+    config: ConfigOption = DEPLOY,
+) -> None:
+    """Run the four services, or those named, until SIGTERM or Ctrl-C."""
+    from handfast import api
+
+    names = services or ["admission", "executor", "verifier", "receipt"]
+    with suppress(asyncio.CancelledError):
+        async with api.connect(config) as session:
+            await api.serve(session, names, on_ready=lambda: say(f"ready: {', '.join(names)}"))
+
+
+@command(commands)
+async def revoke(
+    admission_id: Annotated[str, typer.Argument(metavar="ADMISSION_ID")], config: ConfigOption = DEPLOY
+) -> None:
+    """Withdraw an admission, everywhere and for good."""
+    from handfast import api
+
+    async with api.connect(config) as session:
+        await api.revoke(session, admission_id)
+    say(f"Revoked {admission_id}. No step starts under it from now on.")
+
+
+@command(commands)
+async def restored(config: ConfigOption = DEPLOY) -> None:
+    """Sign for a log that was restored from a backup. Its open runs go to reconciliation."""
+    from handfast import api
+
+    async with api.connect(config) as session:
+        run_ids = await api.restored(session)
+    say(f"Signed. Open runs sent to reconciliation: {len(run_ids)}.", *run_ids)
+    say("Revocations and retirements made after the backup are lost with it: make them again.")
+
+
+@command(commands)
+async def erase(run_id: RunArgument, config: ConfigOption = DEPLOY) -> None:
+    """Destroy the values of a run that is closed and reconciled."""
+    from handfast import api
+
+    async with api.connect(config) as session:
+        await api.erase(session, run_id)
+    say(f"Erased the values of run {run_id}. Its events and its receipt still verify.")

@@ -1,0 +1,1 @@
+"""`handfast demo`: two small real apps, and four runs between them."""

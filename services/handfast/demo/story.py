@@ -1,0 +1,135 @@
+"""The demo itself. Every line that it prints about a run is read from the log or from an app's database."""
+
+import asyncio
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from handfast import api
+from handfast.contracts.outcomes import IN_WORDS, Outcome
+from handfast.demo import apps, workspace
+from handfast.services.runtime.config import Config
+from handfast.services.runtime.files import explained
+
+Say = Callable[..., None]
+
+
+def new_folder() -> Path:
+    names = itertools.chain(["handfast-demo"], (f"handfast-demo-{number}" for number in itertools.count(2)))
+    return next(Path(name) for name in names if not Path(name).exists())
+
+
+async def tell(folder: Path, say: Say) -> bool:
+    """Returns whether everything ended as it should."""
+    with explained(folder, "write"):
+        folder.mkdir(parents=True, exist_ok=True)
+        if any(folder.iterdir()):
+            raise api.Refusal("demo.not_empty", f"{folder} is not empty.", "Name a new folder with --out.")
+    with apps.emr(folder) as emr, apps.billing(folder) as billing:
+        say(f"Started an EMR at {emr.url} and a billing app at {billing.url}.")
+        async with api.connect(workspace.lay_out(folder, emr, billing)) as session:
+            held = await _Story(folder, session, emr, billing, say).tell()
+    say(
+        "",
+        f"The bundles, config, receipts and log are in {folder}. Edit them, and run your own:",
+        f"  cd {folder}",
+        "  handfast demo --apps &",
+        "  handfast run referral --param mrn=00123 --param referral_no=R-2001 --param reason=knee --param amount=80.00",
+    )
+    return held
+
+
+async def keep_apps_running(folder: Path, say: Say) -> None:
+    systems = Config.load(folder / "deploy.yaml").access("act")
+    try:
+        emr_port, billing_port = (urlsplit(systems[name].url or "").port or 0 for name in ("emr", "billing"))
+        emr, billing = apps.emr(folder, emr_port), apps.billing(folder, billing_port)
+    except (KeyError, OSError):
+        cause = "The ports that deploy.yaml gives for `emr` and `billing` are missing, or in use."
+        raise api.Refusal("demo.no_ports", cause, "Run this once, in a folder that `handfast demo` made.") from None
+    with emr, billing:
+        say(f"ready: the EMR is at {emr.url} and the billing app at {billing.url}. Ctrl-C stops them.")
+        await asyncio.Event().wait()
+
+
+@dataclass
+class _Story:
+    folder: Path
+    session: api.Session
+    emr: apps.App
+    billing: apps.App
+    say: Say
+
+    async def tell(self) -> bool:
+        self.say("Qualifying each step against its app, on a real NATS server, with the four services:")
+        admissions = {step: await self._qualify(step) for step in workspace.STEPS}
+        workspace.write_process(self.folder)
+
+        held = [await self._run(1, "A healthy run", Outcome.VERIFIED, (1, 1))]
+        self.emr.behaviour = apps.lies
+        title = 'The EMR says "Saved" and stores nothing'
+        held.append(await self._run(2, title, Outcome.RECONCILIATION_REQUIRED, (0, 0)))
+        self.emr.behaviour, self.billing.behaviour = apps.behaves, apps.loses_its_reply
+        held.append(await self._run(3, "Billing stores the charge, and its reply is lost", Outcome.VERIFIED, (1, 1)))
+        self.billing.behaviour = apps.behaves
+        await api.revoke(self.session, admissions["posting"])
+        held.append(await self._run(4, "The admission of posting is revoked", Outcome.HALTED, (1, 0)))
+
+        self.say("", "Qualifying posting again, so that the folder is ready for you:")
+        await self._qualify("posting")
+        workspace.write_process(self.folder)
+        return await self._audit() and all(held)
+
+    async def _qualify(self, step: str) -> str:
+        result = await workspace.qualify(self.session, self.folder, step)
+        if result.admission_id is None:
+            raise api.Refusal("demo.not_admitted", f"{step}: {result.trials[-1].failure}", "Run the demo again.")
+        self.say(f"  {step}: {len(result.trials)} trials passed; admission {result.admission_id}")
+        return result.admission_id
+
+    async def _run(self, number: int, title: str, expected: Outcome, records: tuple[int, int]) -> bool:
+        self.say("", f"{number}. {title}")
+        referral_no, sent_before = f"R-100{number}", len(self.billing.saves_received)
+        params = {
+            "mrn": apps.PATIENTS[number - 1][0],
+            "referral_no": referral_no,
+            "reason": "knee",
+            "amount": "125.10",
+        }
+        run_dir = self.folder / f"runs/{number}"
+        status = await api.run(self.session, self.folder / workspace.PROCESS, params, run_dir=run_dir)
+        for step in status.steps:
+            await self._narrate(status.run_id, step)
+        stored = len(self.emr.records(number=referral_no)), len(self.billing.records(reference=referral_no))
+        sent = len(self.billing.saves_received) - sent_before
+        receipt = api.verify(run_dir / "receipt.json", self.folder / ".handfast/trust.json").predicate
+        self.say(f"   In the databases: referrals {stored[0]}, charges {stored[1]}. Requests sent to billing: {sent}.")
+        self.say(f"   Signed receipt: {IN_WORDS[receipt.outcome]} ({receipt.outcome}), in {run_dir / 'receipt.json'}")
+        return (receipt.outcome, stored, sent) == (expected, records, records[1])
+
+    async def _narrate(self, run_id: str, step: api.StepStatus) -> None:
+        lines = []
+        if step.action:
+            inputs = (await api.evidence(self.session, run_id, step.name)).inputs
+            lines += [
+                f"Takes {i.name} {i.value}, as the read of {i.confirmed_by} confirmed it."
+                for i in inputs
+                if i.confirmed_by
+            ]
+            lines.append(f"The executor sends the save. {step.action}")
+            lines.append(f"The verifier reads the record back. {step.cause or 'It is there once, and right.'}")
+        elif step.cause:
+            lines.append(step.cause)
+        lines.append(f"{IN_WORDS[step.outcome or 'NOT_STARTED']}.")
+        self.say(*(f"   {step.name if index == 0 else '':9}{line}" for index, line in enumerate(lines)))
+
+    async def _audit(self) -> bool:
+        log = self.folder / "log.jsonl"
+        await api.export(self.session, log)
+        audit = await api.replay(log, self.folder / ".handfast/trust.json")
+        self.say("", "Replaying the exported log as an auditor would, with public keys only:", *audit.findings)
+        verdict = "It verifies" if audit.holds else "It does not verify"
+        self.say(f"  {verdict}: {audit.entries} signed events, and {audit.receipts.total()} receipts derived again.")
+        return audit.holds
