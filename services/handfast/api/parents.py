@@ -7,9 +7,15 @@ from handfast.contracts.plan import Plan, PlannedStep
 from handfast.contracts.process import ProcessContract
 from handfast.contracts.refusal import Refusal
 from handfast.services.runtime.bundles import CAPABILITY_FILE, Bundle
+from handfast.services.runtime.config import Settings
 from handfast.services.runtime.files import read_json
 
 PROCESS_FILE = "process-contract.json"
+
+
+def plan_for(settings: Settings, folder: Path) -> Plan:
+    """The plan that this deployment would run."""
+    return load_plan(folder, with_paths=not settings.production)
 
 
 def load_plan(folder: Path, *, with_paths: bool) -> Plan:

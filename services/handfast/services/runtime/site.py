@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from handfast.contracts.plan import Plan, bundle_changed
+from handfast.contracts.plan import Plan, PlannedStep, bundle_changed
 from handfast.contracts.policy import Terms, check_rank
 from handfast.contracts.refusal import Refusal
 from handfast.events.state import Run, Step
 from handfast.services.runtime.bundles import Bundle
-from handfast.services.runtime.config import Settings
+from handfast.services.runtime.config import Config, Settings
 
 
 def check_accepted(settings: Settings, plan: Plan, terms: Terms) -> None:
@@ -22,6 +22,12 @@ def check_accepted(settings: Settings, plan: Plan, terms: Terms) -> None:
         cause = f"The site serves only the parents that it lists, and {plan.parent_digest} is not one."
         raise Refusal("site.parent_not_pinned", cause, "Add that digest to `parents` in its deploy.yaml.")
     terms.check_at_least(settings.least_terms)
+
+
+def check_reached(config: Config, step: PlannedStep) -> None:
+    """Refuse a step whose system this `deploy.yaml` does not say how to act on and read."""
+    capability = Bundle.read(Path(step.bundle_path)).capability if step.bundle_path else None
+    config.check_reaches(step.interface.system, capability)
 
 
 class Site:
