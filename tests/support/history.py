@@ -1,0 +1,219 @@
+"""Signed histories built by hand, with no broker, for given/when/then tests of the rules."""
+
+import secrets
+from datetime import UTC, datetime, timedelta
+from functools import cache
+
+from handfast.contracts.admission import Signers
+from handfast.contracts.capability import Interface
+from handfast.contracts.encoding import sha256
+from handfast.contracts.keys import PrivateKey
+from handfast.contracts.plan import Plan, PlannedStep
+from handfast.contracts.policy import Terms
+from handfast.contracts.process import ProcessContract
+from handfast.contracts.receipt import Receipt
+from handfast.contracts.refusal import Reason
+from handfast.contracts.trust import Role, Trust, TrustedKey, qualifier_entry
+from handfast.events import bodies, rules
+from handfast.events.ledger import Ledger, RunNotLoaded
+from handfast.events.sealing import Opened, Secret
+from handfast.events.signing import Entry, sign
+from handfast.events.slots import Address, Slot
+from handfast.events.state import Rejection
+from tests.support.admissions import sign_admission
+
+START = datetime(2026, 9, 1, 12, tzinfo=UTC)
+UNGATED = Terms(approval_mode="not_gated", gated=False)
+HANDOFF = {"from_child": "intake", "source": "patient_id", "to_child": "posting", "target": "patient_id"}
+
+
+@cache
+def key(name: str) -> PrivateKey:
+    return PrivateKey(bytes.fromhex(sha256(f"test-only {name}".encode())))
+
+
+def trust(**others: TrustedKey) -> Trust:
+    """One key for each role, named after it, plus any others."""
+    keys = {key(role).id: TrustedKey.of(key(role), role, role.value) for role in Role}
+    keys |= {key(name).id: trusted for name, trusted in others.items()}
+    return Trust(keys=keys, qualification=Signers(qualifier_entry(key("qualifier"), development=True)))
+
+
+def reason(code: str) -> Reason:
+    return Reason(code=code, cause="A cause.", remedy="A remedy.")
+
+
+def interface(system, param, **changes) -> Interface:
+    fields = {
+        "system": system,
+        "params": {param: {"type": "text"}},
+        "facts": ["patient_id"],
+        "scope": f"{{{param}}}",
+        "rank": 1,
+        "timeout_ms": 30_000,
+        "settle_ms": 0,
+        "one_request": True,
+        "may_call_models": False,
+    }
+    return Interface.model_validate(fields | changes)
+
+
+def plan_of(steps: dict[str, Interface], digests=None, lasts=timedelta(days=1), **parent) -> Plan:
+    digests = digests or {name: sha256(name.encode()) for name in steps}
+    admissions = {name: sign_admission(digests[name], key("qualifier"), starts=START, lasts=lasts) for name in steps}
+    pinned = {"admission_id", "workflow_version_id", "bundle_content_digest"}
+    children = [
+        {"name": name, "envelope": name, "bundle": name, **admission.payload.model_dump(include=pinned)}
+        for name, admission in admissions.items()
+    ]
+    return Plan(
+        parent=ProcessContract.model_validate({"name": "referral", "children": children} | parent),
+        steps={
+            name: PlannedStep(interface=steps[name], bundle_digest=digests[name], admission=admissions[name])
+            for name in steps
+        },
+    )
+
+
+def referral(intake=None, **parent) -> Plan:
+    """Intake on `emr` hands patient_id to posting on `billing`. `intake` changes its interface."""
+    steps = {"intake": interface("emr", "mrn", **intake or {}), "posting": interface("billing", "patient_id")}
+    return plan_of(steps, **{"handoffs": [HANDOFF]} | parent)
+
+
+class History:
+    """A log and its ledger. Each method appends what an honest role would, unless told otherwise."""
+
+    def __init__(self, keys: Trust | None = None):
+        self.trust = keys or trust()
+        self.ledger = Ledger(self.trust)
+        self.entries: list[Entry] = []
+        self.rejections: list[Rejection] = []
+        self.now = START
+        self.run = None  # The latest one requested, which the other methods write to.
+        self._secret = Secret.generate()
+
+    def store(self, entry: Entry):
+        """Append any entry at all. Returns the event or the rejection."""
+        entry = entry._replace(seq=len(self.entries) + 1)
+        while True:
+            try:
+                result = self.ledger.apply(entry).result
+                break
+            except RunNotLoaded as missing:
+                self.ledger.load_run(missing.run_id, self.entries_of(missing.run_id))
+        self.entries.append(entry)
+        if isinstance(result, Rejection):
+            self.rejections.append(result)
+        return result
+
+    def entries_of(self, run_id):
+        return [entry for entry in self.entries if f".{run_id}." in entry.subject]
+
+    def append(self, address, body, by=None):
+        """Sign with the key named `by`, or else with that of the first role that may."""
+        return self.store(sign(body, address, key(by or body.allowed_roles[0]), self.now))
+
+    def record(self, step, body, by=None, mark=""):
+        address = (self.run.steps[step] if step else self.run).address(body.slot, mark)
+        if not body.causes:
+            body = body.model_copy(update={"causes": rules.causes(self.run, address, body)})
+        return self.append(address, body, by)
+
+    def junk(self, step, slot):
+        return self.store(Entry(0, (self.run.steps[step] if step else self.run).address(slot).subject, "", "", b"junk"))
+
+    def value(self, name, text="some value"):
+        return self._secret.seal(Opened.new(name, "text", text))
+
+    def request(self, plan=None, terms=UNGATED, run_id=None, by=None, **fields):
+        plan = plan or referral()
+        logged = self.ledger.logged(plan) or self.append(
+            Address(Slot.PLAN, mark=f"{plan.digest}-0"), bodies.PlanLogged(plan=plan)
+        )
+        inputs = {param: self.value(param) for name in plan.steps for param in plan.supplied(name)}
+        honest = {"inputs": inputs, "inputs_tag": "0" * 64, "keys_at": 1, "keys_digest": "0" * 64}
+        body = bodies.Requested(causes=(logged.digest,), plan_at=logged.seq, terms=terms, **honest | fields)
+        run_id = run_id or secrets.token_hex(16)
+        self.append(Address(Slot.REQUEST, run_id), body, by)
+        self.run = self.ledger.run(run_id)
+        return self.run
+
+    def inputs(self, step):
+        return {name: source.sealed for name, source in self.run.sources(self.run.steps[step]).items()}
+
+    def ask(self, step):
+        tags = {name: sealed.tag for name, sealed in self.inputs(step).items()}
+        return self.record(step, bodies.Asked(inputs=tags, expires_at=self.now + timedelta(hours=1)))
+
+    def answer(self, step, approved=True, by=None):
+        return self.record(step, bodies.Answered(approved=approved), by)
+
+    def permit(self, step, scope="a patient", inputs=None, maker="admission", by=None):
+        scoped = self.run.steps[step].interface.scope is not None
+        tag = bodies.ScopeTag(key_id=maker, tag=sha256(scope.encode())) if scoped else None
+        return self.record(step, bodies.Permitted(inputs=inputs or self.inputs(step), scope=tag), by)
+
+    def baseline(self, step, by=None):
+        return self.record(step, bodies.BaselineTaken(identified="", snapshot=""), by)
+
+    def claim(self, step, nonce="first", by=None):
+        return self.record(step, bodies.Claimed(nonce=nonce), by)
+
+    def withhold(self, step, code="identity.not_found"):
+        return self.record(step, bodies.Claimed(withheld=reason(code)), "verifier")
+
+    def act(self, step, status="replied", model_calls=0, by=None):
+        return self.record(step, bodies.Acted(status=status, model_calls=model_calls, reason=reason(status)), by)
+
+    def check(self, step, verdict="confirmed", by=None, mark="", **fields):
+        found = {"facts": {"patient_id": self.value("patient_id")}} if verdict == "confirmed" else {}
+        honest = {"rank": self.run.steps[step].interface.rank} | (found or {"reason": reason(f"check.{verdict}")})
+        body = bodies.Rechecked if mark else bodies.Checked
+        return self.record(step, body(verdict=verdict, **honest | fields), by, mark)
+
+    def start(self, step):
+        self.permit(step)
+        self.baseline(step)
+        return self.claim(step)
+
+    def save(self, step, status="replied", verdict="confirmed", **fields):
+        self.start(step)
+        self.act(step, status)
+        return self.check(step, verdict, **fields)
+
+    def reconcile(self, step, finding, verdict="confirmed", executor_stopped=False, **fields):
+        mark = secrets.token_hex(4)
+        self.record(step, bodies.Inquired(), mark=mark)
+        self.check(step, verdict, mark=mark, **fields)
+        return self.record(step, bodies.Resolved(finding=finding, executor_stopped=executor_stopped), mark=mark)
+
+    def receipt(self, statement=None, by="receipt"):
+        return self.record(
+            None, bodies.ReceiptSigned(receipt=Receipt.sign(statement or self.run.statement, key(by))), by
+        )
+
+    def announce(self, body, by=None):
+        """An event of the log as a whole."""
+        return self.append(Address(body.slot, mark=secrets.token_hex(4)), body, by)
+
+    def revoke(self, step):
+        return self.announce(bodies.Revoked(admission_id=self.run.plan.steps[step].admission.payload.admission_id))
+
+    def checkpoint(self):
+        ledger = self.ledger
+        return self.announce(
+            bodies.Checkpoint(through=ledger.position, chain=ledger.chain, live=tuple(ledger.live_ids))
+        )
+
+    @property
+    def outcomes(self):
+        return [step.outcome for step in self.run.steps.values()]
+
+    @property
+    def outcome(self):
+        return self.run.statement.predicate.outcome if self.run.statement else None
+
+    @property
+    def broken_rules(self):
+        return [rejection.reason.code for rejection in self.rejections]
