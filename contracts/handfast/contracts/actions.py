@@ -5,6 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from handfast.contracts.documents import Misplaced
 from handfast.contracts.encoding import Model, ParamName
 from handfast.contracts.reads import UrlPath, one_or_more
 from handfast.contracts.sql import Sql, compile_sql
@@ -71,4 +72,19 @@ class SqlAction(ActionSpec):
             yield from names
 
 
-ACTIONS: dict[str, type[ActionSpec]] = {"http": HttpAction, "sql": SqlAction}
+class CommandAction(ActionSpec):
+    argv: Annotated[tuple[Template, ...], Field(min_length=1)]
+    body: JsonTemplate = Field(None, alias="json")  # Its standard input. By default, every parameter.
+
+    @model_validator(mode="after")
+    def _program_is_fixed(self) -> Self:
+        if any(references(self.argv[0])):
+            raise Misplaced(("argv", 0), "a value cannot choose the program")
+        return self
+
+
+ACTIONS: dict[str, type[ActionSpec]] = {
+    "command": CommandAction,
+    "http": HttpAction,
+    "sql": SqlAction,
+}

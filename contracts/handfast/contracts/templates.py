@@ -1,7 +1,7 @@
 """`{name}` templates. A value is always filled in as data, never as syntax."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Annotated, Any, NamedTuple
@@ -120,14 +120,25 @@ class Bindings:
         )
 
     def url_path(self, template: str) -> str:
-        def segment(value: Value) -> str:
-            # Escaping cannot help these: servers resolve them, and would reach another resource.
-            if value.text in ("", ".", ".."):
-                cause = "A value for a URL's path is empty or only dots."
-                raise Refusal("template.unsafe_value", cause, "Correct the value.")
-            return quote(value.text, safe="")
+        return self.path(template, lambda text: quote(text, safe=""))
 
-        return self.text(template, segment)
+    def path(self, template: str, escape: Callable[[str], str]) -> str:
+        """A path in which each value stays within one segment."""
+        # Escaping cannot help these: they are resolved, and would reach another resource.
+        if any(self.text(f"{{{name}}}") in ("", ".", "..") for name in references(template)):
+            raise unsafe("A value for a path is absent, empty or only dots.")
+        return self.text(template, lambda value: escape(value.text))
+
+    def arguments(self, templates: Sequence[str]) -> list[str]:
+        """A program's arguments, one for each template. A value must not turn into an option."""
+        filled = [self.text(template) for template in templates]
+        for template, text in zip(templates, filled, strict=True):
+            if template == "--":
+                break
+            if text.startswith("-") and not template.startswith("-") and not NUMBER.fullmatch(text):
+                cause = "A value for an argument starts with `-`, so the program could take it for an option."
+                raise unsafe(cause, "Correct the value, or put `--` before it in `argv`.")
+        return filled
 
     def texts(self, templates: Mapping[str, str]) -> dict[str, str]:
         """Query, form or header fields. One that is only an absent optional parameter is left out."""
@@ -170,6 +181,10 @@ def _cell(bound: Bound) -> Cell:
     if isinstance(bound, dict):
         return {name: _cell(item) for name, item in bound.items() if item is not None}
     return bound.cell if bound else None
+
+
+def unsafe(cause: str, remedy: str = "Correct the value.") -> Refusal:
+    return Refusal("template.unsafe_value", cause, remedy)
 
 
 def _unusable(path: str, problem: str) -> Refusal:

@@ -10,12 +10,11 @@ import httpx
 
 from handfast.contracts.actions import HttpAction
 from handfast.contracts.records import dump_exact
-from handfast.contracts.refusal import Refusal
-from handfast.contracts.templates import Bindings
+from handfast.contracts.templates import Bindings, unsafe
 from handfast.services.executor.sender import MAX_DETAIL_CHARACTERS, Report, Send, Sender
 from handfast.services.runtime.access import Access
 from handfast.services.runtime.bundles import Bundle
-from handfast.services.runtime.http import client_for, read_body
+from handfast.services.runtime.http import NO_REPLY, Endpoint
 
 
 class HttpSender(Sender[HttpAction]):
@@ -23,7 +22,7 @@ class HttpSender(Sender[HttpAction]):
 
     def __init__(self, access: Access) -> None:
         super().__init__(access)
-        self._client = client_for(access)
+        self._endpoint = Endpoint(access)
 
     @asynccontextmanager
     async def prepare(self, action: HttpAction, bindings: Bindings, bundle: Bundle) -> AsyncIterator[Send]:
@@ -31,13 +30,12 @@ class HttpSender(Sender[HttpAction]):
         for name, text in bindings.texts(action.headers).items():
             if not (text.isascii() and text.isprintable()) or text != text.strip():
                 cause = f"The value for the header {name} has a character that a header cannot carry."
-                raise Refusal("template.unsafe_value", cause, "Correct the value, or send it in the body.")
+                raise unsafe(cause, "Correct the value, or send it in the body.")
             headers[name] = text
-        request = self._client.build_request(
+        request = await self._endpoint.request(
             action.method,
-            bindings.url_path(action.path),
-            params=bindings.texts(action.params) or None,
-            headers=headers,
+            self._endpoint.url(bindings.url_path(action.path), bindings.texts(action.params)),
+            headers,
             content=None if action.body is None else dump_exact(bindings.json(action.body)),
             data=None if action.form is None else bindings.texts(action.form),
         )
@@ -53,20 +51,16 @@ class HttpSender(Sender[HttpAction]):
         request.extensions["trace"] = trace
         try:
             async with asyncio.timeout(seconds):
-                response = await self._client.send(request, stream=True)
-                try:
-                    body, _ = await read_body(response, MAX_DETAIL_CHARACTERS)
-                finally:
-                    await response.aclose()
-        except (httpx.HTTPError, OSError) as error:
+                reply = await self._endpoint.send(request, MAX_DETAIL_CHARACTERS)
+        except NO_REPLY as error:
             problem = type(error).__name__
             if left_machine:
                 return Report("unanswered", f"The request was sent, and no whole reply came ({problem}).")
             return Report("unreachable", f"The system could not be reached ({problem}).", str(error))
-        summary = f"The system answered HTTP {response.status_code}."
-        if response.is_error:
-            return Report("failed", summary, body.decode(errors="replace"))
+        summary = f"The system answered HTTP {reply.response.status_code}."
+        if reply.response.is_error:
+            return Report("failed", summary, reply.body.decode(errors="replace"))
         return Report("replied", summary)
 
     async def aclose(self) -> None:
-        await self._client.aclose()
+        await self._endpoint.aclose()

@@ -15,6 +15,7 @@ from handfast.services.runtime.kinds import ACTIONS_GROUP, implementation
 MAX_DETAIL_CHARACTERS = 4096
 
 SENDERS = {
+    "command": "handfast.services.executor.command:CommandSender",
     "http": "handfast.services.executor.http:HttpSender",
     "sql": "handfast.services.executor.sql:SqlSender",
 }

@@ -15,7 +15,7 @@ from handfast.contracts.records import (
 from handfast.contracts.templates import Bindings
 from handfast.contracts.values import number
 from handfast.services.runtime.access import Access
-from handfast.services.runtime.http import client_for, read_body
+from handfast.services.runtime.http import NO_REPLY, Endpoint
 from handfast.services.verifier.reader import Reader
 
 MAX_PAGES = 10_000
@@ -28,11 +28,11 @@ class RestReader(Reader[RestRead]):
 
     def __init__(self, access: Access) -> None:
         super().__init__(access)
-        self._client = client_for(access)
+        self._endpoint = Endpoint(access)
 
     async def read(self, spec: RestRead, bindings: Bindings, table: Table) -> None:
         path, params = bindings.url_path(spec.path), bindings.texts(spec.params)
-        url = self._client.build_request("GET", path, params=params or None).url
+        url = self._endpoint.url(path, params)
         for _ in range(MAX_PAGES):
             response, page = await self._get(url)
             records = page if spec.records is None else field(page, spec.records)
@@ -53,16 +53,15 @@ class RestReader(Reader[RestRead]):
 
     async def _get(self, url: httpx.URL) -> tuple[httpx.Response, Cell]:
         try:
-            async with self._client.stream("GET", url, headers=_FRESH_JSON) as response:
-                if response.status_code != httpx.codes.OK:
-                    raise unreadable("read.failed", f"the system answered HTTP {response.status_code}")
-                body, whole = await read_body(response, MAX_READ_BYTES)
-        except httpx.HTTPError as error:
+            reply = await self._endpoint.fetch("GET", url, _FRESH_JSON, MAX_READ_BYTES)
+        except NO_REPLY as error:
             raise unreadable("read.failed", f"the system gave no whole reply ({type(error).__name__})") from None
-        if not whole:
+        if reply.response.status_code != httpx.codes.OK:
+            raise unreadable("read.failed", f"the system answered HTTP {reply.response.status_code}")
+        if not reply.whole:
             raise read_too_large()
         try:
-            return response, load_exact(body)
+            return reply.response, load_exact(reply.body)
         except (ValueError, RecursionError):
             raise unreadable("read.malformed", "the reply is not JSON") from None
 
@@ -74,4 +73,4 @@ class RestReader(Reader[RestRead]):
         return target
 
     async def aclose(self) -> None:
-        await self._client.aclose()
+        await self._endpoint.aclose()
