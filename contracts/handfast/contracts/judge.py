@@ -1,5 +1,6 @@
 """The record check. From what the reads held before and after a save, say what that save did."""
 
+from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
@@ -53,6 +54,16 @@ class Judgement:
     facts: dict[str, Value] = field(default_factory=dict)
 
 
+class SelfJudging(Capability):
+    """A capability whose effects are written in another product's terms, and come with their own rules."""
+
+    @abstractmethod
+    def check_baseline(self, bindings: Bindings, before: Snapshot) -> None: ...
+
+    @abstractmethod
+    def judge(self, bindings: Bindings, before: Snapshot, after: Snapshot) -> Judgement: ...
+
+
 def identify(name: str, match: Fields, table: Table, bindings: Bindings) -> Bindings:
     """Bindings that also hold the one record that an `identity` matches."""
     keys = _matching(name, table, match, bindings)
@@ -65,6 +76,9 @@ def identify(name: str, match: Fields, table: Table, bindings: Bindings) -> Bind
 
 def check_baseline(capability: Capability, bindings: Bindings, before: Snapshot) -> None:
     """Refuse a save that has no record to act on, or that no later read could tell from no save."""
+    if isinstance(capability, SelfJudging):
+        capability.check_baseline(bindings, before)
+        return
     visible = False
     picked: set[tuple[str, str]] = set()
     for name, effect in capability.effects.items():
@@ -88,6 +102,8 @@ def check_baseline(capability: Capability, bindings: Bindings, before: Snapshot)
 
 
 def judge(capability: Capability, bindings: Bindings, before: Snapshot, after: Snapshot) -> Judgement:
+    if isinstance(capability, SelfJudging):
+        return capability.judge(bindings, before, after)
     case = _Case(capability, bindings, before, after)
     for name, effect in capability.effects.items():
         case.examine(name, effect)

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, Field, StringConstraints, ValidationInfo, m
 
 from handfast.contracts.encoding import Model
 from handfast.contracts.refusal import Refusal
+from handfast.services.runtime.flow_settings import LocalFlow, RemoteFlow
 
 
 def beside_config(path: Path, info: ValidationInfo) -> Path:
@@ -98,6 +99,10 @@ class Access(Model):
     database: Annotated[str, AfterValidator(_database_url)] | None = Field(None, repr=False)
     timeout: float = Field(10, gt=0, le=3600)  # Of one read. An action's is in its capability.
     concurrency: int | None = Field(None, ge=1, le=10_000)
+    # For OpenAdapt Flow's bundles: how `act` runs them, and the read by which `read` judges them.
+    flow: LocalFlow | None = None
+    execute: RemoteFlow | None = None
+    records: dict[str, Any] | None = None
     options: dict[str, Any] = Field({}, repr=False)  # For the kinds that plug-ins add.
 
     @model_validator(mode="before")
