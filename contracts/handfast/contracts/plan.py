@@ -9,8 +9,10 @@ from pydantic import Field, model_validator
 
 from handfast.contracts.admission import Admission, LiveAdmission, Signers
 from handfast.contracts.capability import Interface
+from handfast.contracts.composition import Composition
 from handfast.contracts.encoding import Hex, Model, Name, digest_of, openadapt_json, sha256
 from handfast.contracts.graph import Graph
+from handfast.contracts.injection import Injection
 from handfast.contracts.process import Pointer, ProcessContract
 from handfast.contracts.refusal import Refusal
 
@@ -22,13 +24,14 @@ class Trial(Model):
 
     schema_version: Literal["handfast.trial/v1"] = "handfast.trial/v1"
     name: Name
+    injection: Injection | None = None
 
     @cached_property
     def graph(self) -> Graph:
         return Graph([self.name], {}, ())
 
 
-Parent = Annotated[ProcessContract | Trial, Field(discriminator="schema_version")]
+Parent = Annotated[ProcessContract | Composition | Trial, Field(discriminator="schema_version")]
 
 
 class PlannedStep(Model):

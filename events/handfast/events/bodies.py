@@ -21,6 +21,7 @@ ActionStatus: TypeAlias = Literal[
     "replied",  # The acting side saw success.
     "failed",  # It saw an error. The save may have landed all the same.
     "unanswered",  # It was sent, and no reply came.
+    "unfinished",  # Another machine took the work on, and had not ended it by the deadline.
     "unreachable",  # It never left the machine.
     "withheld",  # The executor won the claim, and then found a reason not to act.
     "lost",  # The executor said nothing by its deadline. The verifier writes this.

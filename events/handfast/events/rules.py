@@ -121,7 +121,7 @@ def check_resolution(step: Step, resolution: Resolved, mark: str) -> None:
     if resolution.finding == "not_saved" and (read.verdict != "refuted" or read.traces):
         remedy = "Answer `--saved`, or remove what was saved and try again, or answer `--handled-outside`."
         raise Refusal("reconcile.not_absent", f"The verifier cannot see that nothing was saved. {found}", remedy)
-    vanished = step.action is None or step.action.body.status == "lost"
+    vanished = step.action is None or step.action.body.status in ("lost", "unfinished")
     could_still_act = resolution.finding == "not_saved" or not step.interface.one_request
     if vanished and could_still_act and not resolution.executor_stopped:
         raise Refusal(

@@ -43,6 +43,11 @@ EXECUTOR_VANISHED = Reason(
     cause="The executor vanished during an action of several requests, which may still be running.",
     remedy=f"Make sure that it has stopped. {CHECK_THE_RECORD}",
 )
+STILL_RUNNING = Reason(
+    code="action.unfinished",
+    cause="The machine that took the action on had not ended it in time, so it may still be running.",
+    remedy=f"Make sure that it has stopped. {CHECK_THE_RECORD}",
+)
 SOMEONE_ELSES_RECORD = Reason(
     code="check.not_ours",
     cause="The record is there, although this step's action was not sent.",
@@ -160,6 +165,8 @@ def _checked_outcome(step: Step) -> tuple[StepOutcome, Reason | None]:
     never_sent = action.status == "unreachable" and step.interface.one_request
     if action.status == "lost" and not step.interface.one_request:
         return StepOutcome.RECONCILIATION_REQUIRED, EXECUTOR_VANISHED
+    if action.status == "unfinished":
+        return StepOutcome.RECONCILIATION_REQUIRED, STILL_RUNNING
     if check.verdict == "confirmed":
         if never_sent or step.barred:
             return StepOutcome.RECONCILIATION_REQUIRED, SOMEONE_ELSES_RECORD

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from handfast.contracts.encoding import sha256
+from handfast.contracts.plan import Trial
 from handfast.contracts.records import load_exact
 from handfast.contracts.refusal import Reason, Refusal
 from handfast.contracts.templates import Bindings
@@ -16,6 +17,7 @@ from handfast.events.sealing import Secret
 from handfast.events.signing import spell_time
 from handfast.events.slots import Slot
 from handfast.events.state import Run, Step
+from handfast.services.executor.injection import injected
 from handfast.services.executor.journal import Claim, Journal
 from handfast.services.executor.sender import MAX_DETAIL_CHARACTERS, Report, Send, Sender, sender_for
 from handfast.services.runtime.access import Access
@@ -93,8 +95,11 @@ class Executor(Service):
         try:
             sender, room = self._sender(capability.system, capability.action.kind)
             await held.enter_async_context(room)  # Before the claim, whose deadline waiting would use up.
-            prepared = sender.prepare(capability.action, Bindings(inputs, identified), bundle)
-            return await held.enter_async_context(prepared)
+            prepare = partial(sender.prepare, capability.action, bundle=bundle)
+            bindings = Bindings(inputs, identified)
+            if isinstance(run.plan.parent, Trial) and (fault := run.plan.parent.injection):
+                return await held.enter_async_context(injected(self.node, run, fault, capability, bindings, prepare))
+            return await held.enter_async_context(prepare(bindings))
         except Refusal:
             raise
         except Exception as error:
