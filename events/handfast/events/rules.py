@@ -158,7 +158,7 @@ def _check_step(run: Run, step: Step, event: Event[Body], trust: Trust) -> None:
         case Answered():
             assert step.ask is not None
             _require(event.time < step.ask.body.expires_at, "approval", "The question had expired.")
-            same_person = event.signer.holder == run.request.signer.holder
+            same_person = event.signer.holder == run.submitter
             _require(not (terms.separate_approver and same_person), "approval", "The submitter answered.")
         case Permitted(inputs=inputs, scope=scope):
             _check_start(run, step, _tags(inputs), event.time, trust)
@@ -189,6 +189,8 @@ def _check_step(run: Run, step: Step, event: Event[Body], trust: Trust) -> None:
             _check_verdict(run, step, checked)
         case Inquired():
             _require(step.outcome == StepOutcome.RECONCILIATION_REQUIRED, "order", "The step is not in doubt.")
+        case Resolved(finding="handled_outside"):
+            _require(step.outcome not in (None, StepOutcome.VERIFIED), "order", "The step has not stopped.")
         case Resolved() as resolution:
             _require(step.outcome == StepOutcome.RECONCILIATION_REQUIRED, "order", "The step is not in doubt.")
             try:

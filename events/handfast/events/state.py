@@ -133,6 +133,7 @@ class Run:
     plan: Plan
     steps: dict[str, Step]
     origin: str  # The first run of a line of continuations.
+    submitter: str  # Who submitted that first run, and so chose the inputs.
     events: list[Event[Body]] = field(default_factory=list)
     taken: set[Address] = field(default_factory=set)
     rejections: list[Rejection] = field(default_factory=list)
@@ -140,6 +141,7 @@ class Run:
     stopping: Reason | None = None  # Why nothing more may start.
     statement: Statement | None = None  # Projected at the moment that the last step ends.
     receipt: Event[ReceiptSigned] | None = None
+    closure: Event[Resolved] | None = None  # A person dealt with it outside Handfast, so it never goes on.
     erased: bool = False
 
     @property

@@ -33,6 +33,7 @@ from handfast.events.slots import FROM_CLAIM, MARKED, NONE
 from handfast.events.state import Ending, Rejection, Run, Step
 
 CANCELLED = Reason(code="run.cancelled", cause="A person cancelled the run.", remedy="Resume it to go on.")
+CLOSED = Reason(code="run.closed", cause="The run was dealt with outside Handfast.", remedy="Start a new run.")
 RESTORED = Reason(
     code="log.restored",
     cause="The log was restored from an older copy, which may lack what this step did.",
@@ -58,7 +59,10 @@ SOMEONE_ELSES_RECORD = Reason(
 def begin(request: Event[Requested], plan: Plan, earlier: Run | None) -> Run:
     run_id = request.address.run
     steps = {name: Step(run_id, name, plan.steps[name].interface) for name in plan.graph.order}
-    run = Run(request, plan, steps, earlier.origin if earlier else run_id, [request], {request.address})
+    origin, submitter = (earlier.origin, earlier.submitter) if earlier else (run_id, request.signer.holder)
+    run = Run(request, plan, steps, origin, submitter, [request], {request.address})
+    if earlier and earlier.closure and earlier.closure.seq < request.seq:  # Two people raced, and this one lost.
+        run.closure, run.stopping = earlier.closure, CLOSED
     for name, facts in request.body.inherited.items():
         assert earlier is not None
         step, done = steps[name], earlier.steps[name]
@@ -147,8 +151,11 @@ def _evolve_step(run: Run, step: Step, event: Event[Any], trust: Trust, withdraw
                 step.facts = facts
         case Inquired():
             step.inquiries[event.address.mark] = event
-        case Resolved():
-            step.resolution = step.resolution or event
+        case Resolved(finding=finding):
+            if step.unresolved:
+                step.resolution = event
+            if finding == "handled_outside":
+                run.closure = run.closure or event
 
 
 def _bar(run: Run, step: Step, claim: Event[Claimed], trust: Trust, withdrawn: Container[str]) -> Reason | None:
