@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from handfast.api import requests
-from handfast.api.parents import load_plan
+from handfast.api.parents import plan_for
 from handfast.api.reports import write_run_folder
 from handfast.api.session import Session, StrPath
 from handfast.api.statuses import RunStatus, status_of, with_continuation
@@ -19,10 +19,9 @@ from handfast.contracts.policy import APPROVAL_STRENGTH, ApprovalMode, Terms, ch
 from handfast.contracts.refusal import Refusal
 from handfast.events.rules import check_resumable
 from handfast.events.state import Run, continuation_id
-from handfast.services.runtime.bundles import Bundle
 from handfast.services.runtime.config import SERVICES
 from handfast.services.runtime.files import check_writable
-from handfast.services.runtime.site import check_accepted
+from handfast.services.runtime.site import check_accepted, check_reached
 
 MAX_KEY_CHARACTERS = 256
 
@@ -181,8 +180,7 @@ def check_runnable(session: Session, plan: Plan, terms: Terms) -> None:
     session._keys.trust()
     if session._to_start(SERVICES):  # Otherwise the systems are known only where they are served.
         for step in plan.steps.values():
-            capability = Bundle.read(Path(step.bundle_path)).capability if step.bundle_path else None
-            session._config.check_reaches(step.interface.system, capability)
+            check_reached(session._config, step)
 
 
 def _prepare(
@@ -190,7 +188,7 @@ def _prepare(
 ) -> tuple[Plan, dict[str, str], Terms]:
     if mode is not None and mode not in APPROVAL_STRENGTH:
         raise Refusal("run.bad_mode", "There is no such approval mode.", f"Use {', '.join(APPROVAL_STRENGTH)}.")
-    plan = load_plan(Path(parent), with_paths=not session._settings.production)
+    plan = plan_for(session._settings, Path(parent))
     texts = plan.check_inputs(as_texts(params))
     terms = session._settings.terms(mode)
     check_runnable(session, plan, terms)
@@ -200,7 +198,7 @@ def _prepare(
 def _renewed(session: Session, earlier: Run, parent: StrPath | None) -> Plan:
     folder = parent or earlier.plan.parent_path
     try:
-        plan = load_plan(Path(folder), with_paths=not session._settings.production) if folder else earlier.plan
+        plan = plan_for(session._settings, Path(folder)) if folder else earlier.plan
         if not plan.does_the_work_of(earlier.plan):
             cause = f"{folder} has other steps or bundles than run {earlier.id}."
             raise Refusal("resume.other_parent", cause, "Only its admissions may differ. Start a new run.")
