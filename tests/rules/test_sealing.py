@@ -16,7 +16,7 @@ def test_equal_values_get_unrelated_tags_and_short_ones_equal_lengths():
 def test_a_box_that_holds_another_value_than_its_tag_says_is_refused():
     secret = Secret.generate()
     right, wrong = (secret.seal(Opened.new("mrn", "text", text)) for text in ("00123", "123"))
-    with pytest.raises(Refusal, match="values.unreadable"):
+    with pytest.raises(Refusal, match="unreadable"):
         secret.open(right.model_copy(update={"box": wrong.box}))
 
 
@@ -26,5 +26,5 @@ def test_a_site_gets_the_keys_of_its_own_steps_and_no_others():
     keys = RunKeys.seal(secret, referral(), holders)
     assert keys.open([key("site")], "posting").key == secret.for_step("posting").key
     for holder, step in [("site", "intake"), ("site", None), ("receipt", None), ("submitter", None)]:
-        with pytest.raises(Refusal, match="values.not_sealed_to_us"):
+        with pytest.raises(Refusal, match="not_sealed_to_us"):
             keys.open([key(holder)], step)
