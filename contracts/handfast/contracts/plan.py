@@ -60,11 +60,14 @@ class Plan(Model):
 
     @cached_property
     def digest(self) -> str:
-        return digest_of(self.model_dump(mode="json"))
+        """Tells a submitter whether the plan is logged already. Nothing that is stored depends on it."""
+        return sha256(self.model_dump_json().encode())
 
     @cached_property
     def parent_digest(self) -> str:
-        return sha256(openadapt_json(self.parent.model_dump(mode="json"), ascii_only=True))
+        # OpenAdapt's schemas are fixed. Ours leave defaults out, so that a new field keeps old receipts whole.
+        ours = self.parent.schema_version.startswith("handfast.")
+        return sha256(openadapt_json(self.parent.model_dump(mode="json", exclude_defaults=ours), ascii_only=True))
 
     @cached_property
     def work_digest(self) -> str:

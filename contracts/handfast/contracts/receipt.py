@@ -2,9 +2,8 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, ValidationError
 
-from handfast.contracts.documents import parse_json
 from handfast.contracts.encoding import Hex, Model, b64, unb64
 from handfast.contracts.keys import PrivateKey, dsse_message, is_signed
 from handfast.contracts.outcomes import Outcome, StepOutcome
@@ -49,7 +48,7 @@ class Predicate(Model):
     continues: str | None
     parent_schema: str
     parent_digest: Hex
-    plan_digest: Hex
+    plan_digest: Hex  # Of the event that logs the plan.
     outcome: Outcome
     seal: bool
     policy: Policy
@@ -108,7 +107,10 @@ class Receipt(Model):
         message = dsse_message(self.payload_type, payload)
         if self.payload_type != PAYLOAD_TYPE or not any(is_signed(key, message, sig) for key, sig in signed):
             raise _unproven("It does not match its signature.")
-        return parse_json(Statement, payload, "The receipt's statement")
+        try:
+            return Statement.model_validate_json(payload)
+        except ValidationError:
+            raise _unproven("What it signs is not a receipt that this version of Handfast knows.") from None
 
 
 def _unproven(cause: str) -> Refusal:

@@ -27,7 +27,7 @@ def project(run: Run) -> Statement:
         continues=request.body.continues,
         parent_schema=plan.parent.schema_version,
         parent_digest=plan.parent_digest,
-        plan_digest=plan.digest,
+        plan_digest=request.body.causes[0],
         outcome=outcome,
         seal=plan.parent.kind == "process"
         and outcome == Outcome.VERIFIED

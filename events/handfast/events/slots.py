@@ -2,6 +2,7 @@
 
 import re
 from enum import StrEnum
+from functools import lru_cache
 from typing import NamedTuple
 
 NONE = "_"  # No name of a system, run or step can be this.
@@ -58,8 +59,9 @@ class Address(NamedTuple):
     def subject(self) -> str:
         return f"hf.{self.system}.{self.slot}.{self.run}.{self.step}" + (f"={self.mark}" if self.mark else "")
 
-    @classmethod
-    def parse(cls, subject: str) -> "Address | None":
+    @staticmethod
+    @lru_cache(maxsize=1024)
+    def parse(subject: str) -> "Address | None":
         """None for a subject that is no slot at all."""
         if not (parts := _SUBJECT.fullmatch(subject)):
             return None
@@ -71,7 +73,7 @@ class Address(NamedTuple):
             and bool(mark) == (slot in MARKED)
             and (slot == Slot.ALERT or (run == NONE) == (slot in LOG_SLOTS))
         )
-        return cls(slot, run, system, step, mark) if well_formed else None
+        return Address(slot, run, system, step, mark) if well_formed else None
 
 
 def of_run(run_id: str) -> str:

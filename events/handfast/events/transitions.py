@@ -202,8 +202,9 @@ def _settle(run: Run) -> None:
     if run.statement is not None:
         return
     waiting = [step for step in run.steps.values() if step.ending is None]
-    if any(step.in_progress or (run.stopping is None and run.cleared(step)) for step in waiting):
-        return
+    for step in waiting:
+        if step.in_progress or (run.stopping is None and run.cleared(step)):
+            return
     for step in waiting:
         step.ending = Ending(StepOutcome.NOT_STARTED)
     run.statement = project(run)

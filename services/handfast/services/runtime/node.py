@@ -25,6 +25,7 @@ from handfast.services.runtime.keyring import Keys
 
 _SECRETS_KEPT = 4096
 _PATIENCE_S = 15
+_WHILE_DOWN = "Check the NATS server, the link to it, and its disk. Work goes on once it is back."
 
 T = TypeVar("T")
 logger = logging.getLogger("handfast")
@@ -44,7 +45,7 @@ async def persist(attempt: Callable[[], Awaitable[T]]) -> T:
             return await attempt()
         except Unavailable as outage:
             if count % 30 == 4:
-                logger.warning("The log is not answering (%s). Still trying; nothing is lost.", outage)
+                logger.warning("The log is not answering (%s). %s", outage, _WHILE_DOWN)
             await asyncio.sleep(pause)
     raise AssertionError("backoff never ends")
 
