@@ -12,6 +12,9 @@ test: .venv/tools  ## The everyday suite.
 test-all: .venv/tools  ## Also the tests against slow outside software.
 	$(BIN)/pytest -n 2
 
+simulate: .venv/tools  ## The simulator, at length.
+	$(BIN)/python -m tests.simulation 100000
+
 lint: .venv/tools
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
