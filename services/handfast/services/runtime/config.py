@@ -16,6 +16,7 @@ from handfast.contracts.policy import ApprovalMode, Policy, Terms
 from handfast.contracts.reads import one_or_more
 from handfast.contracts.refusal import Refusal
 from handfast.services.runtime.access import Access, LocalPath
+from handfast.services.runtime.code_settings import CodeSettings
 from handfast.services.runtime.files import read_bytes
 
 Side: TypeAlias = Literal["act", "read"]
@@ -84,6 +85,7 @@ class Settings(Model):
     problems_to: Annotated[tuple[str, ...], BeforeValidator(one_or_more)] = ()
     parents: tuple[Hex, ...] | None = None
     overdue_after: float = Field(300, gt=0, le=30 * 86_400)
+    code: CodeSettings = CodeSettings()
     systems: dict[Name, System]
 
     @property
