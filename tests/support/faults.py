@@ -52,7 +52,7 @@ async def status_when(session, run_id, condition):
 @asynccontextmanager
 async def jetstream(deployment):
     endpoint = json.loads((deployment.data_dir / "nats/endpoint.json").read_text())
-    connection = await nats.connect(f"nats://127.0.0.1:{endpoint['port']}", token=endpoint["token"])
+    connection = await nats.connect(f"nats://127.0.0.1:{endpoint['port']}", user="handfast", password=endpoint["token"])
     try:
         yield connection.jetstream()
     finally:

@@ -187,7 +187,7 @@ class Resolved(Body):
 
 class Erased(Body):
     slot = Slot.ERASURE
-    roles = (Role.OPERATOR,)
+    roles = (Role.OPERATOR, Role.RECEIPT)  # The receipt service keeps the retention period.
 
 
 class Revoked(Body):

@@ -85,7 +85,7 @@ class Session:
                 urls, used = self._settings.nats, login
                 if self._server is not None:
                     endpoint = await self._server.attach()
-                    urls, used = (endpoint.url,), Login(token=endpoint.token)
+                    urls, used = (endpoint.url,), endpoint.login
                     await self._stack.enter_async_context(background(self._server.keep_alive()))
                 host = await self._stack.enter_async_context(Host.open(self._config, self._keys, urls, used))
                 host.node.follower.listeners.append(self._on_applied)

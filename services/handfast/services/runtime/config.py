@@ -86,6 +86,8 @@ class Settings(Model):
     parents: tuple[Hex, ...] | None = None
     overdue_after: float = Field(300, gt=0, le=30 * 86_400)
     code: CodeSettings = CodeSettings()
+    expiry_warning_days: float = Field(7, ge=0, le=365)
+    erase_after_days: float | None = Field(None, gt=0, le=36_500)
     systems: dict[Name, System]
 
     @property

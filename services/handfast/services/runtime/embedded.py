@@ -11,10 +11,10 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, Literal
 
-from handfast.contracts.encoding import Model
+from handfast.contracts.encoding import Model, sha256
 from handfast.contracts.refusal import Refusal
-from handfast.services.runtime import locks
-from handfast.services.runtime.config import Settings
+from handfast.services.runtime import locks, monitor_rights
+from handfast.services.runtime.config import Login, Settings
 from handfast.services.runtime.files import explained, read_json, write_bytes
 from handfast.services.runtime.server_binary import find_server
 
@@ -35,6 +35,15 @@ class Endpoint(Model):
     @property
     def url(self) -> str:
         return f"nats://127.0.0.1:{self.port}"
+
+    @property
+    def login(self) -> Login:
+        return Login(user="handfast", password=self.token)
+
+    @property
+    def monitor(self) -> dict[str, str]:
+        """A login that reads notices and nothing else."""
+        return {"user": "monitor", "password": "m" + sha256(f"monitor\0{self.token}".encode())[:48]}
 
 
 class EmbeddedServer:
@@ -138,11 +147,23 @@ class EmbeddedServer:
         endpoint = Endpoint(port=_free_port(last.port if last else 0), token=last.token if last else _token())
         config = {
             "listen": f"127.0.0.1:{endpoint.port}",
-            "authorization": {"token": endpoint.token},
+            "accounts": {
+                "HANDFAST": {
+                    "jetstream": "enabled",
+                    "users": [endpoint.login.model_dump(exclude_none=True)],
+                    "exports": monitor_rights.exports_to_monitors("MONITORS"),
+                },
+                "MONITORS": {
+                    "users": [endpoint.monitor | {"permissions": monitor_rights.monitor_permissions()}],
+                    "imports": monitor_rights.monitor_imports("HANDFAST"),
+                },
+            },
             "jetstream": {"store_dir": ".", "sync_interval": "always"},
         }
         write_bytes(self._folder / "server.conf", json.dumps(config, indent=2).encode(), private=True)
         if endpoint != last:
+            monitor = {"schema_version": "handfast.monitor-login/v1", "url": endpoint.url, **endpoint.monitor}
+            write_bytes(self._folder / "monitor.json", json.dumps(monitor, indent=2).encode(), private=True)
             write_bytes(self._folder / "endpoint.json", endpoint.model_dump_json().encode(), private=True)
         return self._folder / "server.conf"
 

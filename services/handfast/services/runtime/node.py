@@ -13,11 +13,11 @@ from handfast.contracts.keys import PrivateKey
 from handfast.contracts.refusal import Reason, Refusal
 from handfast.contracts.trust import Role
 from handfast.events import rules
-from handfast.events.bodies import Body, Claimed
+from handfast.events.bodies import Body, Claimed, Erased
 from handfast.events.follower import Follower
-from handfast.events.ledger import Ledger
+from handfast.events.ledger import Applied, Ledger
 from handfast.events.sealing import RunKeys, Secret
-from handfast.events.signing import sign
+from handfast.events.signing import Event, sign
 from handfast.events.slots import NONE, Address
 from handfast.events.state import Run, Step
 from handfast.events.store import Unavailable
@@ -75,6 +75,7 @@ class Node:
         self.keys = keys
         self.now = clock
         self._secrets: OrderedDict[tuple[str, Role, str | None], Secret] = OrderedDict()
+        follower.listeners.append(self._forget_erased)
 
     @property
     def ledger(self) -> Ledger:
@@ -135,3 +136,9 @@ class Node:
             if len(self._secrets) > _SECRETS_KEPT:
                 self._secrets.popitem(last=False)
         return self._secrets[name]
+
+    def _forget_erased(self, applied: Applied) -> None:
+        if isinstance(applied.result, Event) and isinstance(applied.result.body, Erased):
+            digest = applied.runs[0].request.body.keys_digest
+            for name in [name for name in self._secrets if name[0] == digest]:
+                del self._secrets[name]
