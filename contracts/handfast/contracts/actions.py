@@ -7,9 +7,9 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from handfast.contracts.documents import Misplaced
 from handfast.contracts.encoding import Model, ParamName
-from handfast.contracts.reads import UrlPath, one_or_more
+from handfast.contracts.reads import PagePath, Selector, UrlPath, one_or_more
 from handfast.contracts.sql import Sql, compile_sql
-from handfast.contracts.templates import ITEM, JsonTemplate, Template, references, root
+from handfast.contracts.templates import JsonTemplate, Template, references, within
 
 
 class ActionSpec(Model):
@@ -35,7 +35,7 @@ class HttpAction(ActionSpec):
     method: Literal["POST", "PUT", "PATCH", "DELETE"] = "POST"
     path: UrlPath
     params: dict[str, Template] = {}
-    headers: dict[str, Template] = {}
+    headers: dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")], Template] = {}
     body: JsonTemplate = Field(None, alias="json")
     form: dict[str, Template] | None = None
 
@@ -66,10 +66,7 @@ class SqlAction(ActionSpec):
 
     def references(self) -> Iterator[str]:
         for statement in self.query:
-            names = compile_sql(statement.query)[1]
-            if statement.for_each:
-                names = (statement.for_each, *(name for name in names if root(name) != ITEM))
-            yield from names
+            yield from within(statement.for_each, compile_sql(statement.query)[1])
 
 
 class CommandAction(ActionSpec):
@@ -83,7 +80,53 @@ class CommandAction(ActionSpec):
         return self
 
 
+class BrowserStep(Model):
+    open: PagePath | None = None
+    fill: dict[Selector, Template] | None = None
+    select: dict[Selector, Template] | None = None
+    click: Selector | None = None
+    check: dict[Selector, Template] | None = None
+
+    @model_validator(mode="after")
+    def _one_thing(self) -> Self:
+        if sum(map(bool, (self.open, self.fill, self.select, self.click, self.check))) != 1:
+            raise ValueError("a step is one of `open`, `fill`, `select`, `click` and `check`")
+        return self
+
+    def references(self) -> Iterator[str]:
+        return references([self.open, self.fill, self.select, self.check])
+
+
+def _clicks(given: Any) -> Any:
+    return [{"click": given}] if isinstance(given, str) else given
+
+
+class BrowserAction(ActionSpec):
+    may_call_models = False
+    needs = ("url",)
+
+    steps: Annotated[tuple[BrowserStep, ...], Field(min_length=2)]  # Before the claim, with writes blocked.
+    save: Annotated[tuple[BrowserStep, ...], BeforeValidator(_clicks), Field(min_length=1)]
+    reopen: PagePath | None = None
+    shown: Selector = "body"
+
+    @model_validator(mode="after")
+    def _checks_the_record(self) -> Self:
+        if not self.steps[0].open:
+            raise Misplaced(("steps", 0), "the first step must `open` a page")
+        if not any(references(self.steps[-1].check)):
+            problem = 'the last step must `check` which record is on screen, as in {check: {"#mrn": "{mrn}"}}'
+            raise Misplaced(("steps", len(self.steps) - 1), problem)
+        return self
+
+    def references(self) -> Iterator[str]:
+        yield from references(self.reopen)
+        for step in (*self.steps, *self.save):
+            yield from step.references()
+
+
 ACTIONS: dict[str, type[ActionSpec]] = {
+    "browser": BrowserAction,
     "command": CommandAction,
     "http": HttpAction,
     "sql": SqlAction,

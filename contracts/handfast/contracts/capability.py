@@ -13,7 +13,17 @@ from handfast.contracts.effects import Effect, Fields
 from handfast.contracts.encoding import Model, Name, ParamName
 from handfast.contracts.params import Bound, DeclaredParam, Param
 from handfast.contracts.reads import READS, ReadSpec
-from handfast.contracts.templates import ITEM, STEP_KEY, Bindings, ScalarTemplate, Template, references, root
+from handfast.contracts.templates import (
+    EACH,
+    ITEM,
+    STEP_KEY,
+    Bindings,
+    ScalarTemplate,
+    Template,
+    references,
+    root,
+    within,
+)
 from handfast.contracts.templates import literal as literal_cell
 from handfast.contracts.values import Value
 
@@ -116,6 +126,7 @@ class Capability(Model):
                 raise Misplaced(("identity", name), "there is no read of this name")
             self._check_names(("reads", name), self.reads[name].references(), identified)
             self._check_names(("identity", name), references(match), identified)
+            self._check_scalar(("identity", name), None, match)
             self._check_not_ignored(("identity", name), self.reads[name], match)
             identified.append(name)
         for name, read in self.reads.items():
@@ -135,8 +146,9 @@ class Capability(Model):
             if effect.for_each and getattr(self.params.get(effect.for_each), "type", None) != "list":
                 raise Misplaced((*place, "for_each"), "it must name a list parameter")
             self._check_names(place, effect.references(), records)
+            self._check_scalar(place, effect.for_each, effect.templates)
             if effect.change != "created":  # Its record is picked before the save.
-                self._check_names((*place, "match"), _outside_items(effect.match), identified)
+                self._check_names((*place, "match"), within(effect.for_each, references(effect.match)), identified)
             self._check_not_ignored(place, read, [*effect.match, *effect.changing])
             for fact, path in effect.facts.items():
                 if path not in (*effect.confirmed, *effect.changing, *read.key):
@@ -153,16 +165,29 @@ class Capability(Model):
     def _check_names(self, place: Place, names: Iterable[str], records: Container[str]) -> None:
         known = {*self.params, *(f"{name}.code" for name in self.codes), STEP_KEY}
         for name in names:
-            if name not in known and not ("." in name and root(name) in records):
+            if EACH in name:
+                if self._declared(name) is None:
+                    repeated, _, rest = name.rpartition(f".{EACH}")
+                    problem = f"has no {{{ITEM}{rest}}}" if rest else "is not a list parameter"
+                    raise Misplaced(place, f"`for_each` names {repeated.replace(f'.{EACH}', '')}, which {problem}")
+            elif name not in known and not ("." in name and root(name) in records):
                 problem = f"{{{name}}} is neither a parameter nor a field of a record identified before it"
                 raise Misplaced(place, problem)
+
+    def _check_scalar(self, place: Place, repeated: str | None, templates: object) -> None:
+        for name in references(templates):
+            param = self._declared([*within(repeated, [name])][-1])
+            if param and param.type in ("list", "object"):
+                raise Misplaced(place, f"{{{name}}} holds several values, and a field is compared with one")
+
+    def _declared(self, name: str) -> Param | None:
+        param: Param | None = Param(type="object", fields=self.params)
+        for part in name.split("."):
+            param = param and (param.item if part == EACH else param.fields.get(part))
+        return param
 
     @staticmethod
     def _check_not_ignored(place: Place, read: ReadSpec, paths: Iterable[str]) -> None:
         for path in (*paths, *read.key):
-            if any(f"{path}.".startswith(f"{ignored}.") for ignored in read.ignore):
+            if any(f"{path}.".startswith(f"{ignored}.") for ignored in read.ignored):
                 raise Misplaced(place, f"the read ignores {path}, so it cannot be checked")
-
-
-def _outside_items(match: Fields) -> list[str]:
-    return [name for name in references(match) if root(name) != ITEM]

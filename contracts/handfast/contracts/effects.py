@@ -9,9 +9,45 @@ from pydantic import BeforeValidator, Field, model_validator
 from handfast.contracts.documents import Misplaced
 from handfast.contracts.encoding import Model, ParamName
 from handfast.contracts.reads import FieldPath
-from handfast.contracts.templates import ITEM, ScalarTemplate, references, root, sole_reference
+from handfast.contracts.records import Number, Record, field, single
+from handfast.contracts.templates import Bindings, ScalarTemplate, literal, references, sole_reference, within
+from handfast.contracts.values import Value, compare
 
 Fields = dict[FieldPath, ScalarTemplate]
+
+
+class Pattern:
+    """Fields with their values filled in, to hold against any number of records."""
+
+    def __init__(self, fields: Fields, bindings: Bindings) -> None:
+        self._values: dict[str, Value | None] = {}
+        self._unquoted_numbers: set[str] = set()
+        for path, template in fields.items():
+            if any(references(template)):
+                self._values[path] = bindings.scalar(template)
+            else:
+                self._values[path] = Value.of(written := literal(template, bindings.text(template)))
+                if isinstance(written, Number):
+                    self._unquoted_numbers.add(path)
+
+    def answers(self, record: Record) -> Iterator[tuple[str, bool | None]]:
+        for path, value in self._values.items():
+            found = single(field(record, path))
+            if value and path in self._unquoted_numbers and not isinstance(found, Number):
+                value = Value("text", value.text)  # Beside text, an unquoted 1.10 is text too.
+            yield path, compare(value, found)
+
+    def holds(self, record: Record) -> bool | None:
+        """Three-valued "and": one plain difference outweighs any doubt."""
+        doubt = False
+        for _, same in self.answers(record):
+            if same is False:
+                return False
+            doubt |= same is None
+        return None if doubt else True
+
+    def shown(self) -> Record:
+        return {path: value.cell if value else None for path, value in self._values.items()}
 
 
 class Count(NamedTuple):
@@ -75,11 +111,12 @@ class Effect(Model):
         """The fields whose values after the save are known."""
         return {path: value for path, value in self.match.items() if path not in self.changing} | self.expect
 
+    @property
+    def templates(self) -> list[str]:
+        return [*self.match.values(), *self.expect.values(), *self.add.values(), *self.subtract.values()]
+
     def references(self) -> Iterator[str]:
-        names = references([self.match, self.expect, self.add, self.subtract])
-        if self.for_each is None:
-            return names
-        return iter([self.for_each, *(name for name in names if root(name) != ITEM)])
+        return within(self.for_each, references(self.templates))
 
     def whole_values(self) -> Iterator[str]:
         """The names that stand alone in a `match` or `expect` field that is sure to be checked."""

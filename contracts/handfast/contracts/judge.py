@@ -3,15 +3,16 @@
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import islice, product
 from typing import Literal, TypeAlias
 
 from handfast.contracts import records
 from handfast.contracts.capability import Capability
-from handfast.contracts.effects import Effect, Fields
+from handfast.contracts.effects import Effect, Fields, Pattern
 from handfast.contracts.encoding import Model
-from handfast.contracts.records import Cell, Record, Snapshot, Table, dump_exact, leaves, without
+from handfast.contracts.records import Cell, Record, Snapshot, Table, dump_exact, leaves, single, without
 from handfast.contracts.refusal import Reason, Refusal
-from handfast.contracts.templates import Bindings, literal, references, root
+from handfast.contracts.templates import Bindings, references, root, sole_reference
 from handfast.contracts.values import EXACT, Value, compare, number
 
 Verdict: TypeAlias = Literal["confirmed", "refuted", "indeterminate"]
@@ -28,7 +29,7 @@ _IN_WORDS: dict[Problem, str] = {
     "added": "a record was added that no effect declares",
     "changed": "something changed that no effect declares",
     "lost": "a record is gone that should have stayed",
-    "unclear": "a field cannot be read as its declared type",
+    "unclear": "a field is not one value of its declared type",
 }
 CHECK_THE_RECORD = "Look at the record in the system, then settle the step with `handfast reconcile`."
 
@@ -42,6 +43,13 @@ class Difference(Model):
     field: str | None = None
     expected: str | None = None
     found: str | None = None
+
+    @classmethod
+    def of(
+        cls, problem: Problem, read: str, key: str | None, path: str | None, expected: Cell, found: Cell
+    ) -> "Difference":
+        shown = {"record": key, "field": path, "expected": expected, "found": found}
+        return cls(problem=problem, read=read, **{name: _shown(cell) for name, cell in shown.items()})
 
 
 @dataclass(frozen=True)
@@ -66,7 +74,7 @@ class SelfJudging(Capability):
 
 def identify(name: str, match: Fields, table: Table, bindings: Bindings) -> Bindings:
     """Bindings that also hold the one record that an `identity` matches."""
-    keys = _matching(name, table, match, bindings)
+    (keys,) = _matching(name, table, [Pattern(match, bindings)])
     if len(keys) != 1:
         cause = f"The identity check needs one matching record in the read `{name}`, and found {len(keys)}."
         code = "identity.several" if keys else "identity.not_found"
@@ -82,21 +90,26 @@ def check_baseline(capability: Capability, bindings: Bindings, before: Snapshot)
     visible = False
     picked: set[tuple[str, str]] = set()
     for name, effect in capability.effects.items():
-        table = before[effect.read]
-        if effect.change == "created":
-            if effect.exact and _fillable(effect.match, capability, bindings):
-                for each in bindings.each(effect.for_each):
-                    if _matching(effect.read, table, effect.match, each):
-                        raise _already_there(f"The record that the effect `{name}` would create")
-                    visible = True
+        table, items = before[effect.read], bindings.each(effect.for_each)
+        _check_fillable(effect, capability, items)
+        if effect.change == "created" and not (effect.exact and _fillable(effect.match, capability, bindings)):
             continue
-        for each in bindings.each(effect.for_each):
-            keys = _matching(effect.read, table, effect.match, each)
-            if len(keys) != effect.count.least or not picked.isdisjoint((effect.read, key) for key in keys):
-                cause = f"The effect `{name}` needs {effect.count} record of its own, and matches {len(keys)}."
+        matches = _matching(effect.read, table, [Pattern(effect.match, each) for each in items])
+        if effect.change == "created":
+            if any(matches):
+                raise _already_there(f"The record that the effect `{name}` would create")
+            visible |= bool(items)
+            continue
+        for each, keys in zip(items, matches, strict=True):
+            if len(keys) != effect.count.least:
+                cause = f"The effect `{name}` must match {effect.count} before the save, and matches {len(keys)}."
                 raise Refusal("baseline.no_target", cause, "Check the parameters against the system.")
+            if not picked.isdisjoint((effect.read, key) for key in keys):
+                cause = f"The effect `{name}` matches a record that another effect or item also changes."
+                raise Refusal("baseline.no_target", cause, "Put all of a record's changes in one effect, once.")
             picked.update((effect.read, key) for key in keys)
-            visible |= any(_would_change(effect, table[key], capability, each) for key in keys)
+            for key in keys:
+                visible |= _would_change(effect, table[key], capability, each)
     if not visible:
         raise _already_there("Everything that this save would change")
 
@@ -105,13 +118,19 @@ def judge(capability: Capability, bindings: Bindings, before: Snapshot, after: S
     if isinstance(capability, SelfJudging):
         return capability.judge(bindings, before, after)
     case = _Case(capability, bindings, before, after)
-    for name, effect in capability.effects.items():
+    # Ranges last, or a loose one could take the record that an exact effect is looking for.
+    for name, effect in sorted(capability.effects.items(), key=lambda named: not named[1].exact):
         case.examine(name, effect)
     case.examine_the_rest()
-    if not case.differences:
-        return Judgement("confirmed", facts=case.facts)
-    certain = [difference for difference in case.differences if difference.problem != "unclear"]
-    first = (certain or case.differences)[0]
+    unchanged = bool(case.differences) and is_unchanged(before, after)
+    return judgement_of(case.differences, case.facts, unchanged=unchanged, traces=case.traces)
+
+
+def judgement_of(differences: list[Difference], facts: dict[str, Value], *, unchanged: bool, traces: bool) -> Judgement:
+    if not differences:
+        return Judgement("confirmed", facts=facts)
+    certain = [difference for difference in differences if difference.problem != "unclear"]
+    first = (certain or differences)[0]
     return Judgement(
         "refuted" if certain else "indeterminate",
         Reason(
@@ -119,9 +138,9 @@ def judge(capability: Capability, bindings: Bindings, before: Snapshot, after: S
             cause=f"In the read `{first.read}`, {_IN_WORDS[first.problem]}.",
             remedy=CHECK_THE_RECORD,
         ),
-        unchanged=is_unchanged(before, after),
-        traces=case.traces,
-        differences=tuple(case.differences[:MAX_DIFFERENCES]),
+        unchanged=unchanged,
+        traces=traces,
+        differences=tuple(differences[:MAX_DIFFERENCES]),
     )
 
 
@@ -141,28 +160,36 @@ class _Case:
         self.facts: dict[str, Value] = {}
         self.traces = False
         self.unexplained = {read: _touched(before[read], after[read]) for read in capability.reads}
-        self.created: list[tuple[Effect, Bindings]] = []
+        self.created: list[tuple[str, Pattern]] = []
 
     def examine(self, name: str, effect: Effect) -> None:
-        if not _fillable([effect.match, effect.expect, effect.add, effect.subtract], self.capability, self.bindings):
-            self.unexplained[effect.read].clear()  # It names an earlier effect's record, already faulted.
-            return
         faults, unexplained = len(self.differences), len(self.unexplained[effect.read])
-        examine = {"created": self._created, "updated": self._updated, "deleted": self._deleted}[effect.change]
-        found = [record for each in self.bindings.each(effect.for_each) for record in examine(effect, each)]
+        found: list[Record] = []
+        if _fillable(effect.templates, self.capability, self.bindings):
+            examine = {"created": self._created, "updated": self._updated, "deleted": self._deleted}[effect.change]
+            found = list(examine(effect, self.bindings.each(effect.for_each)))
+        else:  # It names an earlier effect's record, which is already faulted.
+            assert self.differences
+            self.unexplained[effect.read].clear()
         self.traces |= effect.exact and len(self.unexplained[effect.read]) < unexplained
-        if len(self.differences) > faults:
-            return
+        if found and len(self.differences) == faults:
+            self._keep_facts(effect, found[0])
+            if effect.single and name not in self.bindings.found:
+                self.bindings = self.bindings.with_record(name, found[0])
+
+    def _keep_facts(self, effect: Effect, record: Record) -> None:
         for param in self.capability.echoed(effect):
             if (value := self.bindings.value(param)) and value.text.strip():
                 self.facts.setdefault(param, value)
-        if effect.single:
-            if name not in self.bindings.found:
-                self.bindings = self.bindings.with_record(name, found[0])
-            for fact, path in effect.facts.items():
-                self.facts.pop(fact, None)
-                if (value := Value.of(records.field(found[0], path))) and value.text.strip():
-                    self.facts[fact] = value
+        for fact, path in effect.facts.items():
+            self.facts.pop(fact, None)
+            value = Value.of(single(records.field(record, path)))
+            if path in effect.confirmed and sole_reference(effect.confirmed[path]):
+                declared = self.bindings.scalar(effect.confirmed[path])
+                if declared is None or declared.type == "boolean":  # SQLite's 1 would suit no boolean parameter.
+                    value = declared
+            if value and value.text.strip():
+                self.facts[fact] = value
 
     def examine_the_rest(self) -> None:
         for read, keys in self.unexplained.items():
@@ -174,75 +201,78 @@ class _Case:
                     if not self._note_changes(read, key, before[key], after[key]):
                         self._note("changed", read, key, expected=before[key], found=after[key])
                 else:
-                    twin = any(
-                        effect.read == read and _holds(effect.match, after[key], each) for effect, each in self.created
-                    )
-                    self._note("duplicate" if twin else "added", read, key, found=after[key])
+                    record = after[key]
+                    twin = any(where == read and match.holds(record) for where, match in self.created)
+                    self._note("duplicate" if twin else "added", read, key, found=record)
 
-    def _created(self, effect: Effect, each: Bindings) -> list[Record]:
-        read = effect.read
-        self.created.append((effect, each))
-        new = {key: self.after[read][key] for key in self.unexplained[read] if key not in self.before[read].rows}
-        near = [key for key, record in new.items() if _holds(effect.match, record, each) is not False]
-        right = [key for key in near if _holds(effect.match, new[key], each) and _holds(effect.expect, new[key], each)][
-            : effect.count.most
-        ]
-        wanting = max(effect.count.least - len(right), 0)
-        wrong = [key for key in near if key not in right][:wanting]
-        for key in wrong:
-            self._note_fields(read, key, effect.match, new[key], each)
-            self._note_fields(read, key, effect.expect, new[key], each)
-        if len(wrong) < wanting:
-            self._note("missing", read, None, expected=each.json(effect.match | effect.expect))
-        for key in (*right, *wrong):
-            del self.unexplained[read][key]
-        return [new[key] for key in right]
+    def _created(self, effect: Effect, items: list[Bindings]) -> Iterator[Record]:
+        read, unexplained = effect.read, self.unexplained[effect.read]
+        new = {key: self.after[read][key] for key in unexplained if key not in self.before[read].rows}
+        wanting: list[tuple[Pattern, Pattern]] = []
+        for each in items:
+            match, expect = Pattern(effect.match, each), Pattern(effect.expect, each)
+            self.created.append((read, match))
+            fitting = (key for key, record in new.items() if match.holds(record) and expect.holds(record))
+            right = list(islice(fitting, effect.count.most))
+            wanting += [(match, expect)] * min(effect.count.least - len(right), MAX_DIFFERENCES)
+            for key in right:
+                del unexplained[key]
+                yield new.pop(key)
+        # Only now, so that one wrong line cannot be blamed on its neighbour's right record.
+        for match, expect in wanting[:MAX_DIFFERENCES]:
+            near = next((key for key, record in new.items() if match.holds(record) is not False), None)
+            if near is None:
+                self._note("missing", read, None, expected=match.shown() | expect.shown())
+            else:
+                del unexplained[near]
+                self._note_fields(read, near, new.pop(near), match, expect)
 
-    def _updated(self, effect: Effect, each: Bindings) -> Iterator[Record]:
+    def _updated(self, effect: Effect, items: list[Bindings]) -> Iterator[Record]:
         read = effect.read
-        for key, old in self._targets(effect, each):
+        for each, key, old in self._targets(effect, items):
             if key not in self.after[read].rows:
                 self._note("lost", read, key, expected=old)
                 continue
-            new = self.after[read][key]
-            self._note_fields(read, key, effect.expect, new, each)
+            new, expect = self.after[read][key], _updates(effect, each)
+            self._note_fields(read, key, new, Pattern(expect, each))
             for path in (*effect.add, *effect.subtract):
                 moved, found = _moved(effect, path, old, each), records.field(new, path)
                 if not (same := moved and compare(moved, found)):
                     problem: Problem = "unclear" if same is None else "wrong"
                     self._note(problem, read, key, path, moved.cell if moved else None, found)
-            self._note_changes(read, key, old, new, allowed=effect.changing)
+            self._note_changes(read, key, old, new, allowed=[*expect, *effect.add, *effect.subtract])
             yield new
 
-    def _deleted(self, effect: Effect, each: Bindings) -> Iterator[Record]:
-        for key, old in self._targets(effect, each):
+    def _deleted(self, effect: Effect, items: list[Bindings]) -> Iterator[Record]:
+        for _, key, old in self._targets(effect, items):
             if key in self.after[effect.read].rows:
                 self._note("remains", effect.read, key, found=self.after[effect.read][key])
             yield old
 
-    def _targets(self, effect: Effect, each: Bindings) -> Iterator[tuple[str, Record]]:
-        table = self.before[effect.read]
-        keys = _matching(effect.read, table, effect.match, each)
-        if len(keys) != effect.count.least:
-            self._note("missing", effect.read, None, expected=each.json(effect.match))
-        for key in keys:
-            self.unexplained[effect.read].pop(key, None)
-            yield key, table[key]
+    def _targets(self, effect: Effect, items: list[Bindings]) -> Iterator[tuple[Bindings, str, Record]]:
+        table, patterns = self.before[effect.read], [Pattern(effect.match, each) for each in items]
+        for each, match, keys in zip(items, patterns, _matching(effect.read, table, patterns), strict=True):
+            if len(keys) != effect.count.least:
+                self._note("missing", effect.read, None, expected=match.shown())
+            for key in keys:
+                self.unexplained[effect.read].pop(key, None)
+                yield each, key, table[key]
 
-    def _note_fields(self, read: str, key: str, fields: Fields, record: Record, each: Bindings) -> None:
-        for path, template in fields.items():
-            found = records.field(record, path)
-            if not (same := _agrees(template, found, each)):
-                self._note("unclear" if same is None else "wrong", read, key, path, each.json(template), found)
+    def _note_fields(self, read: str, key: str, record: Record, *patterns: Pattern) -> None:
+        for pattern in patterns:
+            for path, same in pattern.answers(record):
+                if not same:
+                    problem: Problem = "unclear" if same is None else "wrong"
+                    self._note(problem, read, key, path, pattern.shown()[path], records.field(record, path))
 
     def _note_changes(self, read: str, key: str, old: Cell, new: Cell, allowed: Iterable[str] = ()) -> bool:
         for path in allowed:
             old, new = without(old, path), without(new, path)
         was, now = dict(leaves(old)), dict(leaves(new))
-        paths = [path for path in was | now if dump_exact(was.get(path)) != dump_exact(now.get(path))]
-        for path in paths:
-            self._note("changed", read, key, path, was.get(path), now.get(path))
-        return bool(paths)
+        places = [place for place in was | now if dump_exact(was.get(place)) != dump_exact(now.get(place))]
+        for place in places:
+            self._note("changed", read, key, ".".join(place), was.get(place), now.get(place))
+        return bool(places)
 
     def _note(
         self,
@@ -253,16 +283,7 @@ class _Case:
         expected: Cell = None,
         found: Cell = None,
     ) -> None:
-        self.differences.append(
-            Difference(
-                problem=problem,
-                read=read,
-                record=_shown(key),
-                field=_shown(path),
-                expected=_shown(expected),
-                found=_shown(found),
-            )
-        )
+        self.differences.append(Difference.of(problem, read, key, path, expected, found))
 
 
 def _shown(cell: Cell) -> str | None:
@@ -277,37 +298,38 @@ def _touched(before: Table, after: Table) -> dict[str, None]:
     return dict.fromkeys(differing + [key for key in before.rows if key not in after.rows])
 
 
-def _agrees(template: str, cell: Cell, bindings: Bindings) -> bool | None:
-    if any(references(template)):
-        return compare(bindings.scalar(template), cell)
-    text = bindings.text(template)
-    written = literal(template, text)
-    if isinstance(written, records.Number) and not isinstance(cell, records.Number):
-        written = text  # Beside text, an unquoted 1.10 is text too.
-    return compare(Value.of(written), cell)
-
-
-def _holds(fields: Fields, record: Record, bindings: Bindings) -> bool | None:
-    """Three-valued "and": one plain difference outweighs any doubt."""
-    answers = [_agrees(template, records.field(record, path), bindings) for path, template in fields.items()]
-    return False if False in answers else None if None in answers else True
-
-
-def _matching(read: str, table: Table, match: Fields, bindings: Bindings) -> list[str]:
-    keys = []
+def _matching(read: str, table: Table, patterns: list[Pattern]) -> list[list[str]]:
+    """For each pattern, the keys of the records that match it."""
+    matches: list[list[str]] = [[] for _ in patterns]
     for key in table.rows:
-        if (holds := _holds(match, table[key], bindings)) is None:
-            cause = f"In the read `{read}`, {_IN_WORDS['unclear']}, so a record may or may not match."
-            raise Refusal("baseline.unclear", cause, f"Check the types of {', '.join(match)}.")
-        if holds:
-            keys.append(key)
-    return keys
+        record = table[key]
+        for pattern, keys in zip(patterns, matches, strict=True):
+            if (holds := pattern.holds(record)) is None:
+                unclear = ", ".join(path for path, same in pattern.answers(record) if same is None)
+                cause = f"In the read `{read}`, {_IN_WORDS['unclear']}, so a record may or may not match."
+                remedy = f"Check the type of {unclear}. Pick from a list as in `identifier[system=urn:mrn].value`."
+                raise Refusal("baseline.unclear", cause, remedy)
+            if holds:
+                keys.append(key)
+    return matches
 
 
 def _fillable(templates: object, capability: Capability, bindings: Bindings) -> bool:
     """False while the templates name the record of an effect that is not confirmed."""
-    needed = {root(name) for name in references(templates) if "." in name}
-    return all(name in bindings.found for name in needed & capability.effects.keys() - bindings.inputs.keys())
+    needed = {root(name) for name in references(templates) if name not in bindings.inputs}
+    return all(name in bindings.found for name in needed & capability.effects.keys())
+
+
+def _check_fillable(effect: Effect, capability: Capability, items: list[Bindings]) -> None:
+    """A name with no value must stop the step now. After the save it would leave the step in doubt."""
+    for each, template in product(items, effect.templates):
+        if _fillable(template, capability, each):
+            each.text(template)
+
+
+def _updates(effect: Effect, bindings: Bindings) -> Fields:
+    """The fields that an update sets. One whose optional parameter is absent must stay as it was."""
+    return {path: template for path, template in effect.expect.items() if not bindings.left_out(template)}
 
 
 def _moved(effect: Effect, path: str, old: Record, bindings: Bindings) -> Value | None:
@@ -322,7 +344,7 @@ def _moved(effect: Effect, path: str, old: Record, bindings: Bindings) -> Value 
 def _would_change(effect: Effect, old: Record, capability: Capability, bindings: Bindings) -> bool:
     if effect.change == "deleted":
         return True
-    if not _fillable([effect.expect, effect.add, effect.subtract], capability, bindings):
+    if not _fillable(effect.templates, capability, bindings):
         return False  # The effect that it waits for speaks for both.
     moves = False
     for path in (*effect.add, *effect.subtract):
@@ -330,7 +352,7 @@ def _would_change(effect: Effect, old: Record, capability: Capability, bindings:
             cause = f"In the read `{effect.read}`, {path} or the amount that moves it is not a number."
             raise Refusal("baseline.unclear", cause, "Check that field in the system.")
         moves |= not compare(moved, records.field(old, path))
-    return moves or _holds(effect.expect, old, bindings) is False
+    return moves or Pattern(_updates(effect, bindings), bindings).holds(old) is False
 
 
 def _already_there(what: str) -> Refusal:

@@ -6,7 +6,8 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import date, time
 from decimal import Decimal
-from typing import Any, TypeAlias
+from functools import lru_cache
+from typing import Any, NamedTuple, TypeAlias
 
 import orjson
 
@@ -16,6 +17,7 @@ MAX_RECORDS = 200_000
 MAX_READ_BYTES = 64 << 20
 
 NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]{1,4})?")
+_STEP = re.compile(r"([^.\[]*)(?:\[([^=\]]+)=([^\]]*)\])?(?:\.(.*))?", re.DOTALL)
 
 Cell: TypeAlias = "str | bool | list[Cell] | dict[str, Cell] | None"
 Record: TypeAlias = dict[str, Cell]
@@ -27,7 +29,13 @@ class Number(str):
     __slots__ = ()
 
 
-_DECODER = json.JSONDecoder(parse_int=Number, parse_float=Number, parse_constant=str)
+def _one_of_each(members: list[tuple[str, Cell]]) -> Record:
+    if len(record := dict(members)) < len(members):
+        raise ValueError("a name is given twice, and parsers differ on which one counts")
+    return record
+
+
+_DECODER = json.JSONDecoder(parse_int=Number, parse_float=Number, parse_constant=str, object_pairs_hook=_one_of_each)
 
 
 def load_exact(data: bytes) -> Cell:
@@ -51,6 +59,8 @@ def cell_of(native: object) -> Cell:
             return native
         case int():
             return Number(native)
+        case Decimal() if native.is_finite() and abs(native.adjusted()) < 1000:
+            return Number(format(native, "f"))
         case float() | Decimal():
             return Number(native) if math.isfinite(native) else str(native)
         case bytes() | memoryview():
@@ -65,44 +75,90 @@ def cell_of(native: object) -> Cell:
             return str(native)
 
 
+class _Step(NamedTuple):
+    name: str
+    where: str | None  # With `equals`, it picks items of a list, as in `identifier[system=urn:mrn]`.
+    equals: str | None
+    rest: str | None
+
+    def picks(self, item: Cell) -> bool:
+        found = field(item, self.where or "")
+        return (str(found).lower() if isinstance(found, bool) else found) == self.equals
+
+
+@lru_cache(maxsize=4096)
+def _first_step(path: str) -> _Step:
+    step = _STEP.fullmatch(path)
+    return _Step(*step.groups()) if step else _Step(path, None, None, None)
+
+
 def field(cell: Cell, path: str) -> Cell:
     """The cell at a dotted path, or None. A list of one is looked through; a number picks an item."""
     if isinstance(cell, dict) and path in cell:
         return cell[path]
-    head, _, rest = path.partition(".")
+    step = _first_step(path)
     if isinstance(cell, list):
-        if not head.isdecimal():
-            found: list[Cell] = [item for item in (field(item, path) for item in cell) if item is not None]
-            return found[0] if len(found) == 1 else found or None
-        cell = cell[int(head)] if int(head) < len(cell) else None
+        if not step.name.isdecimal():
+            return _one_or_all([field(item, path) for item in cell])
+        cell = cell[int(step.name)] if int(step.name) < len(cell) else None
     else:
-        cell = cell.get(head) if isinstance(cell, dict) else None
-    return field(cell, rest) if rest and cell is not None else cell
+        cell = cell.get(step.name) if isinstance(cell, dict) else None
+    if step.where:
+        cell = _one_or_all([item for item in (cell if isinstance(cell, list) else [cell]) if step.picks(item)])
+    return field(cell, step.rest) if step.rest and cell is not None else cell
+
+
+def single(cell: Cell) -> Cell:
+    return single(cell[0]) if isinstance(cell, list) and len(cell) == 1 else cell
+
+
+def _one_or_all(cells: list[Cell]) -> Cell:
+    found: list[Cell] = [cell for cell in cells if cell is not None]
+    return found[0] if len(found) == 1 else found or None
 
 
 def without(cell: Cell, path: str) -> Cell:
     """A copy that lacks whatever `field` finds at the path."""
-    head, _, rest = path.partition(".")
+    step = _first_step(path)
+
+    def emptied(item: Cell) -> Cell:
+        if step.where and isinstance(item, list):
+            return [emptied(each) for each in item]
+        if step.where and not step.picks(item):
+            return item
+        return without(item, step.rest) if step.rest else None
+
     if isinstance(cell, list):
-        if not head.isdecimal():
+        if not step.name.isdecimal():
             return [without(item, path) for item in cell]
-        return [
-            item if index != int(head) else without(item, rest) if rest else None for index, item in enumerate(cell)
-        ]
+        return [emptied(item) if index == int(step.name) else item for index, item in enumerate(cell)]
     if not isinstance(cell, dict):
         return cell
     if path in cell:
         return {name: item for name, item in cell.items() if name != path}
-    return {**cell, head: without(cell[head], rest)} if head in cell else cell
+    return {**cell, step.name: emptied(cell[step.name])} if step.name in cell else cell
 
 
-def leaves(cell: Cell, path: str = "") -> Iterator[tuple[str, Cell]]:
+def leaves(cell: Cell, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Cell]]:
     """Every scalar that is not null, with its path."""
     if isinstance(cell, dict | list):
         for name, item in cell.items() if isinstance(cell, dict) else enumerate(cell):
-            yield from leaves(item, f"{path}.{name}" if path else str(name))
+            yield from leaves(item, (*path, str(name)))
     elif cell is not None:
         yield path, cell
+
+
+def records_at(document: Cell, path: str | None) -> list[Cell]:
+    """The list at a dotted path, joined across any lists on the way. Unlike a field, it must be there."""
+    if path is None:
+        if isinstance(document, list):
+            return document
+    elif isinstance(document, list):
+        return [record for item in document for record in records_at(item, path)]
+    elif isinstance(document, dict):
+        name, _, rest = (path, "", "") if path in document else path.partition(".")
+        return records_at(document.get(name), rest or None)
+    raise unreadable("read.malformed", "there is no list of records where `records` says")
 
 
 class Table:
@@ -119,10 +175,10 @@ class Table:
             raise unreadable("read.malformed", "a record is not an object with fields")
         parts = [field(record, path) for path in self._key]
         if not all(isinstance(part, str | bool) for part in parts):
-            raise unreadable("read.no_key", f"a record has no single value for its key, {list(self._key)}")
+            raise unreadable("read.no_key", f"a record has no single value for its key, {', '.join(self._key)}")
         key = str(parts[0]) if len(parts) == 1 else orjson.dumps(parts).decode()
         if key in self.rows:
-            raise unreadable("read.repeated_record", f"two records have the same key, {list(self._key)}")
+            raise unreadable("read.repeated_record", f"two records have the same key, {', '.join(self._key)}")
         for path in self._ignore:
             record = without(record, path)
         # The copy drops the spare kilobyte that orjson leaves in each result.
@@ -130,6 +186,10 @@ class Table:
         self._size += len(row)
         if len(self.rows) > MAX_RECORDS or self._size > MAX_READ_BYTES:
             raise read_too_large()
+
+    def clear(self) -> None:
+        self.rows.clear()
+        self._size = 0
 
     def __getitem__(self, key: str) -> Record:
         record = load_exact(self.rows[key])

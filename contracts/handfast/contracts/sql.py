@@ -10,9 +10,11 @@ from handfast.contracts.templates import Bindings, Reference, parts
 
 _NAME = r"[A-Za-z_][A-Za-z0-9_]*(?:\.[A-Za-z0-9_]+)*"
 _TOKEN = re.compile(
-    rf"""(?P<quoted>'[^']*'|"[^"]*")|(?P<comment>--[^\n]*|/\*.*?\*/)|::|:(?P<colon>{_NAME})|\{{(?P<brace>{_NAME})\}}|:""",
+    r"""(?P<quoted>'[^']*'|"[^"]*"|\$\$.*?\$\$)|(?P<comment>--[^\n]*|/\*.*?\*/)"""
+    rf"|::|:(?P<colon>{_NAME})|\{{(?P<brace>{_NAME})\}}|:",
     re.DOTALL,
 )
+_TRANSACTION_CONTROL = re.compile(r"(abort|begin|commit|end|rollback|start)\b", re.IGNORECASE)
 
 
 @lru_cache(maxsize=1024)
@@ -40,7 +42,7 @@ def bind_sql(query: str, bindings: Bindings) -> tuple[str, dict[str, str | int |
     arguments: dict[str, str | int | bool | None] = {}
     for index, name in enumerate(names):
         value = bindings.value(name)
-        if value is not None and value.type == "integer":
+        if value is not None and value.type == "integer" and abs(int(value.text)) < 2**63:
             arguments[f"p{index}"] = int(value.text)
         elif value is not None and value.type == "boolean":
             arguments[f"p{index}"] = value.text == "true"
@@ -50,8 +52,13 @@ def bind_sql(query: str, bindings: Bindings) -> tuple[str, dict[str, str | int |
 
 
 def _compiles(query: str) -> str:
-    if not query.strip():
+    bare = _TOKEN.sub(lambda token: " " if token["comment"] else "?", query).strip().removesuffix(";")
+    if not bare:
         raise ValueError("it is empty")
+    if ";" in bare:
+        raise ValueError("it should be one statement; an action takes several as a list")
+    if _TRANSACTION_CONTROL.match(bare):
+        raise ValueError("Handfast begins and ends the transaction itself")
     compile_sql(query)
     return query
 

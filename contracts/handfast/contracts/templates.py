@@ -1,10 +1,10 @@
 """`{name}` templates. A value is always filled in as data, never as syntax."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, TypeAlias
 from urllib.parse import quote
 
 from pydantic import AfterValidator
@@ -19,9 +19,12 @@ from handfast.contracts.values import Value
 ITEM = "item"
 STEP_KEY = "step_key"
 FOR_EACH = "for_each"
+EACH = "[]"
 
 _TOKEN = re.compile(r"\{\{|\}\}|\{([A-Za-z_][A-Za-z0-9_]*(?:\.[A-Za-z0-9_-]+)*)\}|\{")
 _JSON_WORDS: dict[str, Cell] = {"true": True, "false": False, "null": None}
+
+Spell: TypeAlias = Callable[[Value], str]
 
 
 class Reference(NamedTuple):
@@ -55,11 +58,18 @@ def references(tree: Any) -> Iterator[str]:
     elif isinstance(tree, Mapping) and FOR_EACH in tree:
         if tree.keys() != {FOR_EACH, ITEM} or not isinstance(tree[FOR_EACH], str):
             raise ValueError("write a repetition as {for_each: LIST, item: TEMPLATE}")
-        yield tree[FOR_EACH]
-        yield from (path for path in references(tree[ITEM]) if root(path) != ITEM)
+        yield from within(tree[FOR_EACH], references(tree[ITEM]))
     elif isinstance(tree, Mapping | list | tuple):
         for item in tree.values() if isinstance(tree, Mapping) else tree:
             yield from references(item)
+
+
+def within(repeated: str | None, names: Iterable[str]) -> Iterator[str]:
+    """Names as seen from outside a repetition: under `for_each: lines`, `item.code` is `lines.[].code`."""
+    if repeated:
+        yield f"{repeated}.{EACH}"
+    for name in names:
+        yield f"{repeated}.{EACH}{name.removeprefix(ITEM)}" if repeated and root(name) == ITEM else name
 
 
 def root(path: str) -> str:
@@ -113,7 +123,7 @@ class Bindings:
         path = sole_reference(template)
         return self.value(path) if path else Value("text", self.text(template))
 
-    def text(self, template: str, spell: Callable[[Value], str] = lambda value: value.text) -> str:
+    def text(self, template: str, spell: Spell = lambda value: value.text) -> str:
         return "".join(
             part if isinstance(part, str) else spell(value) if (value := self.value(part.path)) else ""
             for part in parts(template)
@@ -140,10 +150,14 @@ class Bindings:
                 raise unsafe(cause, "Correct the value, or put `--` before it in `argv`.")
         return filled
 
-    def texts(self, templates: Mapping[str, str]) -> dict[str, str]:
+    def left_out(self, template: str) -> bool:
+        """Whether a template is only an optional parameter that was not given."""
+        path = sole_reference(template)
+        return path is not None and self._lookup(path) is None
+
+    def texts(self, templates: Mapping[str, str], spell: Spell = lambda value: value.text) -> dict[str, str]:
         """Query, form or header fields. One that is only an absent optional parameter is left out."""
-        filled = {name: self.scalar(template) for name, template in templates.items()}
-        return {name: value.text for name, value in filled.items() if value is not None}
+        return {name: self.text(template, spell) for name, template in templates.items() if not self.left_out(template)}
 
     def json(self, tree: Any) -> Cell:
         """A JSON tree. A member that is only an absent optional parameter is left out."""
@@ -163,7 +177,7 @@ class Bindings:
         name, _, rest = path.partition(".")
         if isinstance(item := self.inputs.get(name), dict) and rest in item:
             return item[rest]
-        if value := Value.of(records.field(self.found.get(name), rest)):
+        if value := Value.of(records.single(records.field(self.found.get(name), rest))):
             return value
         raise _unusable(path, "has no single value in the record that was read")
 

@@ -85,12 +85,17 @@ class Value:
 
 def compare(expected: Value | None, cell: Cell) -> bool | None:
     """Whether the cell holds the expected value. None when that cannot be told."""
-    if expected is None or cell is None:
-        return expected is None and cell is None
-    if isinstance(cell, list) and len(cell) == 1:
-        return compare(expected, cell[0])
+    if expected is None:
+        return cell in (None, "", [])  # A form or a CSV file has no other way to say null.
+    if cell is None:
+        return False
+    if isinstance(cell, list):  # Of several values, we cannot tell which one was meant.
+        answers = [compare(expected, item) for item in cell]
+        return answers[0] if len(answers) == 1 else False if all(answer is False for answer in answers) else None
     if (found := Value.of(cell)) is None:
         return None
+    if found.text == "" != expected.text:
+        return False
     match expected.type:
         case "text":
             return found.text == expected.text

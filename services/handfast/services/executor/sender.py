@@ -15,7 +15,10 @@ from handfast.services.runtime.kinds import ACTIONS_GROUP, implementation
 MAX_DETAIL_CHARACTERS = 4096
 
 SENDERS = {
+    "browser": "handfast.services.executor.browser:BrowserSender",
     "command": "handfast.services.executor.command:CommandSender",
+    "execute": "handfast.services.executor.execute:ExecuteSender",
+    "flow": "handfast.services.executor.flow:FlowSender",
     "http": "handfast.services.executor.http:HttpSender",
     "sql": "handfast.services.executor.sql:SqlSender",
 }
@@ -27,7 +30,7 @@ S = TypeVar("S", bound=ActionSpec)
 class Report:
     """What the acting side saw. It is recorded, and never believed."""
 
-    status: Literal["replied", "failed", "unanswered", "unreachable"]
+    status: Literal["replied", "failed", "unanswered", "unfinished", "unreachable"]
     summary: str = ""  # Goes into the log in the clear, so it must hold no value.
     detail: str = field(default="", repr=False)  # Encrypted: an error body, say.
     model_calls: int | None = None  # Ignored for a kind that cannot call a model.

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from sqlalchemy import Connection, Engine, QueuePool, create_engine
 from sqlalchemy.exc import ArgumentError
 
-from handfast.contracts.records import load_exact
+from handfast.contracts.records import MAX_READ_BYTES, load_exact
 from handfast.contracts.refusal import Refusal
 
 CONNECTIONS = 8
@@ -60,6 +60,8 @@ def _sqlite(url: str, read_only: bool) -> Engine:
         # Neither mode creates a missing file, which would then read as an empty database.
         uri = f"{Path(url.removeprefix('sqlite:///')).as_uri()}?mode={'ro' if read_only else 'rw'}"
         connection = sqlite3.connect(uri, uri=True, isolation_level=None, check_same_thread=False)
+        connection.execute(f"pragma query_only = {int(read_only)}")  # The mode allows temporary tables.
+        connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_READ_BYTES if read_only else -1)
         # An attached file would be writable, whatever the mode of this one.
         connection.set_authorizer(lambda action, *_: int(action == sqlite3.SQLITE_ATTACH))
         return connection

@@ -10,8 +10,13 @@ from handfast.services.runtime.access import Access
 from handfast.services.runtime.kinds import READS_GROUP, implementation
 
 READERS = {
+    "fhir": "handfast.services.verifier.fhir:FhirReader",
+    "file": "handfast.services.verifier.files:FileReader",
+    "graphql": "handfast.services.verifier.graphql:GraphqlReader",
+    "mail": "handfast.services.verifier.mail:MailReader",
     "rest": "handfast.services.verifier.rest:RestReader",
     "sql": "handfast.services.verifier.sql:SqlReader",
+    "ui_readback": "handfast.services.verifier.screen:ScreenReader",
 }
 
 S = TypeVar("S", bound=ReadSpec)
@@ -25,6 +30,9 @@ class Reader(ABC, Generic[S]):
 
     def __init__(self, access: Access) -> None:
         self.access = access
+
+    async def start(self) -> None:
+        """Get ready, outside a read's time limit. It is called before every read."""
 
     @abstractmethod
     async def read(self, spec: S, bindings: Bindings, table: Table) -> None:

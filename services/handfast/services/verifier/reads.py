@@ -26,12 +26,25 @@ class Reads:
     async def take(self, capability: Capability, names: Iterable[str], bindings: Bindings) -> Snapshot:
         return {name: await self._take_one(capability, name, bindings) for name in names}
 
+    async def take_after(self, capability: Capability, bindings: Bindings, before: Snapshot) -> Snapshot:
+        """Every read, none of them older than the first that shows a change.
+
+        Reads are taken in turn, so a save can land between two. The earlier one would then miss
+        what that save did to its records, and the later one would confirm it.
+        """
+        written = [effect.read for effect in capability.effects.values()]
+        names = list(dict.fromkeys([*written, *capability.reads]))
+        after = await self.take(capability, names, bindings)
+        first_changed = next((at for at, name in enumerate(names) if after[name].rows != before[name].rows), 0)
+        return after | await self.take(capability, names[:first_changed], bindings)
+
     async def _take_one(self, capability: Capability, name: str, bindings: Bindings) -> Table:
         spec, access = capability.reads[name], self.systems[capability.system]
         access.require(spec.needs, f"systems.{capability.system}.read")
-        table = Table(spec.key, spec.ignore)
+        table = spec.table()
         try:
             reader, room = self._reader(capability.system, spec.kind)
+            await reader.start()
             async with room, asyncio.timeout(access.timeout):
                 await reader.read(spec, bindings, table)
         except Refusal as refusal:

@@ -143,7 +143,7 @@ class Verifier(Service):
         while True:
             last_look = self.node.now() >= give_up_at
             try:
-                after = await self._reads.take(capability, capability.reads, bindings)
+                after = await self._reads.take_after(capability, bindings, before)
                 found = await _computed(after, partial(judge, capability, bindings, before, after))
                 del after  # Or two large reads would be in memory at once.
             except Refusal as refusal:

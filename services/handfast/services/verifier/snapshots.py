@@ -6,11 +6,11 @@ import io
 import orjson
 
 from handfast.contracts.capability import Capability
-from handfast.contracts.records import Snapshot, Table
+from handfast.contracts.records import Snapshot
 
 
 def empty_snapshot(capability: Capability) -> Snapshot:
-    return {name: Table(read.key, read.ignore) for name, read in capability.reads.items()}
+    return {name: read.table() for name, read in capability.reads.items()}
 
 
 def pack(snapshot: Snapshot) -> bytes:

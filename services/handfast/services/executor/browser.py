@@ -1,0 +1,127 @@
+"""`kind: browser`: a form, filled in before the claim with writes blocked, and saved after it."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from typing import TypeAlias
+
+from playwright.async_api import Error
+
+from handfast.contracts.actions import BrowserAction, BrowserStep
+from handfast.contracts.refusal import Refusal
+from handfast.contracts.templates import Bindings
+from handfast.services.executor.sender import Report, Send, Sender
+from handfast.services.runtime.access import Access
+from handfast.services.runtime.bundles import Bundle
+from handfast.services.runtime.chromium import SHOWN, Chromium, Tab
+
+_LOOK_AT_THE_APP = "Open the page yourself, and compare it with the action's steps."
+_GLANCE_S = 2
+
+Move: TypeAlias = Callable[[Tab], Awaitable[object]]
+
+
+class BrowserSender(Sender[BrowserAction]):
+    spec = BrowserAction
+    concurrency = 4
+
+    def __init__(self, access: Access) -> None:
+        super().__init__(access)
+        self._chromium = Chromium(access)
+
+    @asynccontextmanager
+    async def prepare(self, action: BrowserAction, bindings: Bindings, bundle: Bundle) -> AsyncIterator[Send]:
+        # Every value is filled in now, so that one that cannot be used stops the step before effect.
+        steps = [_move(step, bindings) for step in action.steps]
+        save = [_move(step, bindings) for step in action.save]
+        reopen = action.reopen and bindings.url_path(action.reopen)
+        await self._chromium.running()
+        async with AsyncExitStack() as held:
+            try:
+                async with asyncio.timeout(bundle.capability.timeout):
+                    tab = await held.enter_async_context(self._chromium.tab())
+                    await _perform(tab, "steps", steps)
+            except TimeoutError:
+                cause = "The steps before the save took longer than the capability's `timeout`."
+                raise Refusal("browser.step_failed", cause, _LOOK_AT_THE_APP) from None
+            yield partial(_save, tab, steps[-1], save, reopen, action.shown)
+
+    async def aclose(self) -> None:
+        await self._chromium.aclose()
+
+
+def _move(step: BrowserStep, bindings: Bindings) -> Move:
+    path = step.open and bindings.url_path(step.open)
+    fill, select = bindings.texts(step.fill or {}), bindings.texts(step.select or {})
+    check = {selector: bindings.text(template) for selector, template in (step.check or {}).items()}
+
+    async def move(tab: Tab) -> None:
+        if path:
+            await tab.open(path)
+        for selector, text in fill.items():
+            await tab.page.locator(selector).fill(text)
+        for selector, text in select.items():
+            await tab.page.locator(selector).select_option(text)
+        if step.click:
+            await tab.page.locator(step.click).click()
+        if check and (wrong := await tab.mismatch(check)):
+            cause = f"The screen does not show the expected record: {wrong} is absent, repeated or different."
+            raise Refusal("browser.wrong_record", cause, _LOOK_AT_THE_APP)
+
+    return move
+
+
+async def _perform(tab: Tab, part: str, moves: Sequence[Move]) -> None:
+    for number, move in enumerate(moves, 1):
+        try:
+            await move(tab)
+            if number == len(moves):
+                await tab.settle()
+        except Error as error:  # Its message quotes the page.
+            cause = f"Step {number} of `{part}` failed ({type(error).__name__})."
+            raise Refusal("browser.step_failed", cause, _LOOK_AT_THE_APP) from None
+        finally:
+            _check_conduct(tab)
+
+
+def _check_conduct(tab: Tab) -> None:
+    for kind, words in tab.mishaps:
+        if kind in ("popup", "foreign", "write"):
+            raise Refusal(f"browser.{kind}", f"The browser stopped, because {words}.", _LOOK_AT_THE_APP)
+
+
+async def _save(tab: Tab, check: Move, moves: Sequence[Move], reopen: str | None, shown: str, seconds: float) -> Report:
+    report = Report("unanswered", "The page was still busy when its time ran out, and was cut off.")
+    try:
+        async with asyncio.timeout(seconds):
+            try:
+                await check(tab)  # The page has been live while the claim was made.
+                _check_conduct(tab)
+                tab.mishaps.clear()
+                tab.may_write = True
+                await _perform(tab, "save", moves)
+            except Refusal as refusal:
+                report = Report("failed", refusal.cause)
+            else:
+                report = _outcome(tab)
+            tab.may_write = False
+            with suppress(Error):
+                if reopen:
+                    await tab.open(reopen)
+                    await tab.settle()
+                text = await tab.page.locator(shown).first.evaluate(SHOWN, timeout=_GLANCE_S * 1000)
+                report = replace(report, detail=text, screen_rank=3 if reopen else 4)
+    except TimeoutError:
+        pass
+    finally:
+        tab.cut_off()
+    return report
+
+
+def _outcome(tab: Tab) -> Report:
+    if not tab.mishaps:
+        return Report("replied", "The page took the save.")
+    kind, words = tab.mishaps[0]
+    return Report("unanswered" if kind == "unanswered" else "failed", f"During the save, {words}.")
