@@ -4,7 +4,7 @@ import asyncio
 import heapq
 import itertools
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import TypeVar
 
@@ -19,6 +19,7 @@ from handfast.events.store import Feed, Store, Unavailable
 
 WATCH_INTERVAL_S = 1.0
 _LOADS_AT_ONCE = 32
+_STRANGERS_KEPT = 1000
 
 T = TypeVar("T")
 logger = logging.getLogger("handfast")
@@ -35,6 +36,8 @@ class Follower:
         self._feed = feed
         self._trust = trust
         self._last: Entry | None = None
+        self._strangers: set[str] = set()  # Signers of entries that the trust file did not list at the time.
+        self._misjudged = False
         self._turn = asyncio.Lock()
         self._broken = asyncio.Event()
         self._waiting: list[tuple[int, int, asyncio.Future[None]]] = []
@@ -54,7 +57,7 @@ class Follower:
                 async with asyncio.timeout(WATCH_INTERVAL_S):
                     await self._broken.wait()
             try:
-                self.ledger.trust = self._trust()
+                self._refresh_trust()
                 end = await self.store.end()
                 position = self.ledger.position
                 if self._broken.is_set() or self.trouble or (end != position and behind_at == position):
@@ -62,6 +65,7 @@ class Follower:
                 behind_at = position if end != position else None
                 self.trouble = None
             except Unavailable:
+                self.interrupted()  # Behind a leaf node, this is the only sign that the hub was lost.
                 await asyncio.sleep(WATCH_INTERVAL_S / 4)
             except Refusal as refusal:
                 if self.trouble is None:
@@ -93,22 +97,42 @@ class Follower:
     async def _receive(self, entry: Entry) -> None:
         async with self._turn:
             ledger = self.ledger
+            if entry.key_id not in ledger.trust.keys:
+                self._refresh_trust()
             if self._broken.is_set() or entry.seq <= ledger.position:
                 return
             if entry.seq > ledger.position + 1:
                 self._broken.set()
                 return
-            if entry.key_id not in ledger.trust.keys:
-                ledger.trust = self._trust()
+            self._note_signers(ledger, [entry])
             try:
                 applied = await self._loading(ledger, lambda: ledger.apply(entry), new_run=_opens_run(entry))
-            except Unavailable:
+            except (Unavailable, Refusal):
                 self._broken.set()
                 return
             self._last = entry
             for listener in self.listeners:
                 listener(applied)
             self._wake()
+
+    def _refresh_trust(self) -> None:
+        """If the trust file came late, what it rejected meanwhile must be judged again, as other hosts judged it."""
+        old, new = self.ledger.trust, self._trust()
+        if new is old:
+            return
+        self.ledger.trust = new
+        rejections = (rejection for run in self.ledger.live_runs for rejection in run.rejections)
+        unadmitted = new.qualification != old.qualification and any(
+            rejection.reason.code == "rule.admission" for rejection in rejections
+        )
+        if unadmitted or self._strangers & new.keys.keys():
+            self._misjudged = True
+            self._broken.set()
+
+    def _note_signers(self, ledger: Ledger, entries: Iterable[Entry]) -> None:
+        for entry in entries:
+            if entry.key_id not in ledger.trust.keys and len(self._strangers) < _STRANGERS_KEPT:
+                self._strangers.add(entry.key_id[:64])
 
     def _wake(self) -> None:
         while self._waiting and self._waiting[0][0] <= self.ledger.position:
@@ -128,13 +152,21 @@ class Follower:
                 await self._load(ledger, missing.run_id, known_new=missing.run_id == new_run)
 
     async def _load(self, ledger: Ledger, run_id: str, known_new: bool = False) -> None:
-        entries = [] if known_new else await self.store.find(slots.of_run(run_id))
+        entries: list[Entry] = []
+        if not known_new:
+            if await self.store.end() < ledger.position:  # A lagging node would list only part of the run.
+                raise Unavailable("the server is behind what it has delivered")
+            entries = await self.store.find(slots.of_run(run_id))
+            self._note_signers(ledger, entries)
         await self._loading(ledger, lambda: ledger.load_run(run_id, entries))
 
     async def _resubscribe(self) -> None:
         self._broken.set()  # Deliveries are dropped until the store is known to be the same one.
         async with self._turn:
-            if self._last is not None and await self.store.at(self._last.seq) != self._last:
+            if self._misjudged:
+                logger.warning("The trust file now vouches for entries that were rejected. Reading the log again.")
+                await self._rebuild()
+            elif self._last is not None and await self.store.at(self._last.seq) != self._last:
                 logger.warning("The log no longer holds entry %d as it was. Reading it again.", self._last.seq)
                 await self._rebuild()
             self.session += 1
@@ -151,6 +183,7 @@ class Follower:
         if checkpoint := await self.store.last(slots.of_slot(Slot.CHECKPOINT)):
             kinds = (Slot.REVOCATION, Slot.RETIREMENT, Slot.RESTORE)
             withdrawals = [entry for kind in kinds for entry in await self.store.find(slots.of_slot(kind))]
+            self._note_signers(ledger, withdrawals)
             live = ledger.start_from(checkpoint, sorted(withdrawals))
         if live is None:
             ledger, live = Ledger(ledger.trust), ()
@@ -158,6 +191,8 @@ class Follower:
             await asyncio.gather(*(self._load(ledger, run_id) for run_id in live[start : start + _LOADS_AT_ONCE]))
         self._last = await self.store.at(ledger.position) if ledger.position else None
         self.ledger = ledger
+        self._strangers -= ledger.trust.keys.keys()
+        self._misjudged = False
         waiting, self._waiting = self._waiting, []
         for _, _, reached in waiting:
             if not reached.done():

@@ -4,6 +4,7 @@ import asyncio
 import secrets
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from typing import Any
 
 import nats.errors
 import orjson
@@ -20,6 +21,9 @@ from handfast.events.store import Unavailable
 LOG_STREAM = "HANDFAST"
 KEYS_STREAM = "HANDFAST_KEYS"
 BLOBS_BUCKET = "HANDFAST_BLOBS"
+BLOBS_STREAM = f"OBJ_{BLOBS_BUCKET}"
+# One for each slot: a leaf whose user may publish only some slots finds no stream on a wider subject.
+LOG_SUBJECTS = tuple(f"hf.*.{slot}.*.*" for slot in Slot)
 KEY_HEADER = "Handfast-Key-Id"
 SIGNATURE_HEADER = "Handfast-Signature"
 OLDEST_SERVER = (2, 10)
@@ -28,7 +32,9 @@ _ONLY_IF_EMPTY = "Nats-Expected-Last-Subject-Sequence"
 _SLOT_TAKEN = 10071
 _STREAM_NOT_FOUND = 10059
 _REQUEST_TIMEOUT_S = 3.0
+_NEW_LEADER_LAG_S = 1.0
 _RESTORE = "Restore the store from a backup, then sign for that with `handfast restored`."
+_CREATE = f"On a new server, run `handfast streams` with an operator's login. Otherwise: {_RESTORE}"
 
 
 def entry_of(seq: int, subject: str, headers: Mapping[str, str] | None, data: bytes | None) -> Entry:
@@ -62,33 +68,35 @@ class JetStreamStore:
     def __init__(self, connection: Client) -> None:
         self._connection = connection
         self._js = connection.jetstream(timeout=_REQUEST_TIMEOUT_S)
+        self._replicated = False
 
     async def create(self, replicas: int = 1) -> None:
         """Make whichever streams are missing. Existing ones are never changed."""
-        log = api.StreamConfig(
-            name=LOG_STREAM,
-            # One subject for each slot: a leaf whose user may publish only some slots finds no other.
-            subjects=[f"hf.*.{slot}.*.*" for slot in Slot],
-            deny_delete=True,
-            deny_purge=True,
-        )
+        log = api.StreamConfig(name=LOG_STREAM, subjects=list(LOG_SUBJECTS), deny_delete=True, deny_purge=True)
         # Not a key-value bucket, where a secure delete would leave the bytes on disk.
         keys = api.StreamConfig(name=KEYS_STREAM, subjects=["hfkeys.*.*"], deny_purge=True)
-        with outages():
-            for config in (log, keys):
-                try:
-                    await self._js.stream_info(str(config.name))
-                except NotFoundError:
+        for config in (log, keys):
+            if await self.describe(str(config.name)) is None:
+                with self._creating(str(config.name)):
                     await self._js.add_stream(config.evolve(storage=api.StorageType.FILE, num_replicas=replicas))
-            try:
-                await self._js.object_store(BLOBS_BUCKET)
-            except NotFoundError:
+        if await self.describe(BLOBS_STREAM) is None:
+            with self._creating(BLOBS_STREAM):
                 await self._js.create_object_store(BLOBS_BUCKET, replicas=replicas)
+
+    async def describe(self, stream: str, **query: object) -> dict[str, Any] | None:
+        """The server's own account of a stream, with the fields that nats-py leaves out. None if it is missing."""
+        subject = f"STREAM.INFO.{stream}"
+        with self._asking(subject):
+            reply = await self._connection.request(f"$JS.API.{subject}", orjson.dumps(query), _REQUEST_TIMEOUT_S)
+        info: dict[str, Any] = orjson.loads(reply.data)
+        if (error := info.get("error")) and error.get("err_code") != _STREAM_NOT_FOUND:
+            raise Unavailable(error.get("description"))
+        return None if error else info
 
     async def append(self, entry: Entry) -> int:
         # Never Nats-Msg-Id: a rival with the same id would be told that it had won.
         headers = {_ONLY_IF_EMPTY: "0", KEY_HEADER: entry.key_id, SIGNATURE_HEADER: entry.signature}
-        with outages():
+        with self._asking(entry.subject):
             try:
                 return (await self._js.publish(entry.subject, entry.data, headers=headers)).seq
             except APIError as error:
@@ -99,7 +107,7 @@ class JetStreamStore:
         raise Unavailable("the slot's winner is not stored yet")
 
     async def at(self, seq: int) -> Entry | None:
-        return await self._get(LOG_STREAM, seq=seq)
+        return await self._known_to_exist(LOG_STREAM, seq)
 
     async def first(self, subject: str, start: int = 1) -> Entry | None:
         return await self._get(LOG_STREAM, seq=start, subject=subject, next=True)
@@ -149,12 +157,12 @@ class JetStreamStore:
                     await pull.unsubscribe()
 
     async def end(self) -> int:
-        with outages():
+        with self._asking(f"STREAM.INFO.{LOG_STREAM}"):
             try:
                 info = await self._js.stream_info(LOG_STREAM)
             except NotFoundError:
-                remedy = f"On a new server, run `handfast init`. Otherwise: {_RESTORE}"
-                raise Refusal("log.missing", f"The server has no stream {LOG_STREAM}.", remedy) from None
+                raise missing_stream(LOG_STREAM) from None
+        self._replicated = (info.config.num_replicas or 1) > 1
         if unsafe := _unsafe_settings(info.config):
             raise Refusal(
                 "log.unsafe_config",
@@ -166,16 +174,16 @@ class JetStreamStore:
         return info.state.last_seq
 
     async def put_keys(self, run_id: str, keys: bytes) -> int:
-        with outages():
+        with self._asking(f"hfkeys.{run_id}"):
             return (await self._js.publish(f"hfkeys.{run_id}.{secrets.token_hex(4)}", keys)).seq
 
     async def get_keys(self, seq: int) -> bytes | None:
-        entry = await self._get(KEYS_STREAM, seq=seq)
+        entry = await self._known_to_exist(KEYS_STREAM, seq)
         return entry.data if entry else None
 
     async def erase_keys(self, run_id: str) -> None:
         while entry := await self._get(KEYS_STREAM, subject=f"hfkeys.{run_id}.*"):
-            with outages():  # Unless told `no_erase`, the server overwrites the bytes.
+            with self._asking("STREAM.MSG.DELETE"):  # Unless told `no_erase`, the server overwrites the bytes.
                 await self._js.delete_msg(KEYS_STREAM, entry.seq)
 
     async def put_blob(self, digest: str, data: bytes) -> None:
@@ -186,29 +194,63 @@ class JetStreamStore:
         with outages():
             bucket = await self._js.object_store(BLOBS_BUCKET)
             try:
-                async with asyncio.timeout(120):  # The client waits for a missing chunk without end.
-                    return (await bucket.get(digest)).data
+                info = await bucket.get_info(digest)
             except NotFoundError:
                 return None
+        # Not the client's own `get`, which stalls on a large object behind a leaf node, and never times out.
+        chunks: list[bytes] = []
+        seq = 0
+        for _ in range(info.chunks or 0):
+            if not (chunk := await self._get(BLOBS_STREAM, seq + 1, f"$O.{BLOBS_BUCKET}.C.{info.nuid}", next=True)):
+                return None
+            chunks.append(chunk.data)
+            seq = chunk.seq
+        return b"".join(chunks)
 
     async def _subjects(self, stream: str, pattern: str) -> dict[str, int]:
         # One page holds 100,000 subjects, and nats-py does not say whether more follow.
         counts: dict[str, int] = {}
-        with outages():
-            while True:
-                query = orjson.dumps({"subjects_filter": pattern, "offset": len(counts)})
-                reply = await self._connection.request(f"$JS.API.STREAM.INFO.{stream}", query, _REQUEST_TIMEOUT_S)
-                page = orjson.loads(reply.data)
-                if "error" in page:
-                    raise Unavailable(page["error"].get("description"))
-                counts |= page["state"].get("subjects") or {}
-                if len(counts) >= page.get("total", 0):
-                    return counts
+        while page := await self.describe(stream, subjects_filter=pattern, offset=len(counts)):
+            counts |= page["state"].get("subjects") or {}
+            if len(counts) >= page.get("total", 0):
+                return counts
+        raise Unavailable("stream not found")
+
+    async def _known_to_exist(self, stream: str, seq: int) -> Entry | None:
+        """Callers take None for a loss, and a leader that is just elected may not have applied the entry yet."""
+        entry = await self._get(stream, seq=seq)
+        if entry is None and self._replicated:
+            await asyncio.sleep(_NEW_LEADER_LAG_S)
+            entry = await self._get(stream, seq=seq)
+        return entry
+
+    @contextmanager
+    def _asking(self, subject: str) -> Iterator[None]:
+        """A request that the login may not make gets no reply, like an outage, but no retry will help it."""
+        earlier = self._connection.last_error
+        try:
+            with outages():
+                yield
+        except Unavailable:
+            error = self._connection.last_error
+            complaint = str(error) if error is not earlier else ""
+            if "permissions violation" in complaint and (subject.lower() in complaint or "_inbox" in complaint):
+                cause = f"NATS does not let this login do that: {complaint.removeprefix('nats: ')}."
+                raise Refusal("nats.denied", cause, "Use the deploy.yaml of a role that may.") from None
+            raise
+
+    @contextmanager
+    def _creating(self, stream: str) -> Iterator[None]:
+        try:
+            with self._asking(f"STREAM.CREATE.{stream}"):
+                yield
+        except Refusal:
+            raise missing_stream(stream) from None
 
     async def _get(
         self, stream: str, seq: int | None = None, subject: str | None = None, next: bool = False
     ) -> Entry | None:
-        with outages():
+        with self._asking(f"STREAM.MSG.GET.{stream}"):
             try:
                 message = await self._js.get_msg(stream, seq=seq, subject=subject, next=next)
             except NotFoundError as error:
@@ -216,6 +258,10 @@ class JetStreamStore:
                     raise
                 return None
         return entry_of(message.seq or 0, message.subject or "", message.headers, message.data)
+
+
+def missing_stream(name: str) -> Refusal:
+    return Refusal("log.missing", f"The server has no stream {name}.", _CREATE)
 
 
 def _unsafe_settings(config: api.StreamConfig) -> list[str]:

@@ -1,6 +1,7 @@
 """The FastStream application that connects a process to NATS, and feeds it the log."""
 
 import asyncio
+import re
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
@@ -8,6 +9,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import nats.errors
+import orjson
 from faststream import AckPolicy, FastStream
 from faststream.message import StreamMessage
 from faststream.nats import JStream, NatsBroker
@@ -22,6 +24,7 @@ from handfast.events.store import Deliver
 from handfast.services.runtime.config import Login, Tls
 
 CHECKPOINT_SUBJECT = "handfast.checkpoint"
+SERVERS_SUBJECT = "handfast.servers"  # A generated hub's servers each answer here with their settings.
 
 _CONNECT_WITHIN_S = 6
 _UNACKNOWLEDGED = 512
@@ -42,7 +45,7 @@ class Bus:
             list(urls),
             name="handfast",
             security=_security(login, tls),
-            inbox_prefix=f"_INBOX.{login.user}" if login and login.user else "_INBOX",
+            inbox_prefix=inbox_of(login.user if login else None),
             max_reconnect_attempts=-1,  # The default gives up after 60 tries.
             reconnect_time_wait=0.25,  # type: ignore[arg-type]
             ping_interval=5,
@@ -120,6 +123,17 @@ class Bus:
         subscriber(on_request)
         await subscriber.start()
 
+    async def server_reports(self, expected: int) -> list[dict[str, Any]]:
+        """What the hub's servers say of themselves. It is empty where nothing offers that."""
+        connection, reports = self.broker.connection, []
+        replies = await connection.subscribe(connection.new_inbox())
+        with suppress(nats.errors.Error, TimeoutError, orjson.JSONDecodeError):
+            await connection.publish(SERVERS_SUBJECT, reply=replies.subject)
+            for _ in range(expected):
+                reports.append(orjson.loads((await replies.next_msg(timeout=2)).data))
+        await replies.unsubscribe()
+        return reports
+
     async def _unsubscribe(self) -> None:
         subscriber, self._subscriber = self._subscriber, None
         if subscriber is not None:
@@ -152,6 +166,11 @@ class Bus:
 
     async def _on_closed(self) -> None:
         self.closed.set()
+
+
+def inbox_of(user: str | None) -> str:
+    """Where a user's replies arrive, so that its rights can keep it from hearing anyone else's."""
+    return f"_INBOX.{user}" if user and re.fullmatch(r"[^\s.*>]+(\.[^\s.*>]+)*", user) else "_INBOX"
 
 
 async def _undecoded(message: StreamMessage[Msg]) -> Any:

@@ -1,5 +1,6 @@
 """The private keys and the trust file on this machine."""
 
+import glob
 import logging
 import secrets
 from pathlib import Path
@@ -7,7 +8,7 @@ from typing import Protocol
 
 from cryptography.exceptions import UnsupportedAlgorithm
 
-from handfast.contracts.admission import LOCAL_DEV_KEY, Signers
+from handfast.contracts.admission import Signers
 from handfast.contracts.keys import PrivateKey
 from handfast.contracts.refusal import Refusal
 from handfast.contracts.trust import Role, Trust, TrustedKey, qualifier_entry
@@ -55,7 +56,7 @@ class Keyring:
         """The role's key, and those that it replaced, to which older runs were sealed."""
         if role not in self._opening:
             current = self.path(role.value)
-            earlier = sorted(current.parent.glob(f"{current.stem}.*.pem"))
+            earlier = sorted(current.parent.glob(f"{glob.escape(current.stem)}.*.pem"))
             self._opening[role] = [self._load(path) for path in (current, *earlier)]
         return self._opening[role]
 
@@ -85,13 +86,27 @@ class Keyring:
         return stat.st_mtime_ns, stat.st_size
 
     def _read_trust(self) -> Trust:
-        path = self._settings.trust_path
-        trust = read_json(Trust, path, _INIT)
-        public = [name for name, key in trust.keys.items() if key.public_key == LOCAL_DEV_KEY.public_key]
-        if self._settings.production and (unfit := trust.development_keys + public):
-            cause = f"{path} lists the development key {unfit[0]}, and deploy.yaml says `production: true`."
-            raise Refusal("site.development_key", cause, "Use keys made for production.")
+        trust = read_json(Trust, self._settings.trust_path, _INIT)
+        if self._settings.production:
+            check_fit_for_production(trust)
         return trust
+
+
+def check_fit_for_production(trust: Trust) -> None:
+    if unfit := trust.development_keys:
+        cause = f"{unfit[0]} is a development key, and `production: true` allows none in the trust file."
+        raise Refusal("site.development_key", cause, "Use keys made for production.")
+
+
+def create_key(path: Path) -> PrivateKey:
+    """A new private key. It never replaces one: the log may depend on that."""
+    if path.exists():
+        raise Refusal("key.exists", f"{path} is there already.", "Name another file, or rotate that key.")
+    key = PrivateKey.generate()
+    with explained(path.parent, "write"):
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    write_bytes(path, key.to_pem(), private=True)
+    return key
 
 
 def read_key(path: Path) -> PrivateKey:
@@ -122,13 +137,11 @@ def make_development_keys(settings: Settings) -> bool:
     folder = settings.data_dir / "keys"
     with explained(folder, "write"):
         settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-        folder.mkdir(mode=0o700, exist_ok=True)
 
     def key(name: str) -> PrivateKey:
         path = folder / f"{name}.pem"
-        if not path.exists():  # An interrupted `init` left it, or the log already depends on it.
-            write_bytes(path, PrivateKey.generate().to_pem(), private=True)
-        return read_key(path)
+        # An interrupted `init` left it, or the log already depends on it.
+        return read_key(path) if path.exists() else create_key(path)
 
     keys = {role: key(role) for role in Role}
     trusted = {own.id: TrustedKey.of(own, role, "developer", development=True) for role, own in keys.items()}

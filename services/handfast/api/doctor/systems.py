@@ -1,0 +1,83 @@
+"""Checks that the verifier can read each system, by taking its bundles' own reads with made-up values."""
+
+import asyncio
+import re
+from collections.abc import Iterable
+from contextlib import aclosing
+from pathlib import Path
+
+from sqlalchemy.exc import DBAPIError
+
+from handfast.api.doctor.checks import Check, failed, ok, refused, unknown
+from handfast.contracts.capability import Capability
+from handfast.contracts.params import Bound, Param
+from handfast.contracts.refusal import Refusal
+from handfast.contracts.templates import Bindings
+from handfast.contracts.values import Value
+from handfast.services.runtime.access import Access
+from handfast.services.runtime.bundles import Bundle
+from handfast.services.runtime.database import Database
+from handfast.services.runtime.http import NO_REPLY, Endpoint
+from handfast.services.verifier.reads import Reads
+
+_MADE_UP = {"boolean": "false", "date": "1970-01-01", "datetime": "1970-01-01T00:00:00Z"}
+_DISLIKES_THE_VALUE = re.compile(r"HTTP (400|404|410|422)|DataError|InvalidTextRepresentation")
+_NO_BUNDLE = "List its `bundles` in deploy.yaml, or name a parent's folder, and its own reads are tried."
+_CORRECT = "Correct its `read` in deploy.yaml, or the system's grants."
+
+
+async def read_check(system: str, access: Access, bundles: Iterable[Path]) -> Check:
+    name, taken, doubt = f"read {system}", 0, None
+    try:
+        async with aclosing(Reads({system: access})) as reads:
+            for capability in (Bundle.read(folder).capability for folder in bundles):
+                for read in capability.reads:
+                    try:
+                        await reads.take(capability, [read], _made_up(capability, read))
+                        taken += 1
+                    except Refusal as refusal:
+                        if not (refusal.code.startswith("template.") or _DISLIKES_THE_VALUE.search(refusal.cause)):
+                            return failed(name, f"{capability.name}: {refusal.cause} [{refusal.code}]", _CORRECT)
+                        doubt = f"{capability.name}: {refusal.cause} That may be only because its values were made up."
+        if doubt:
+            return unknown(name, doubt)
+        return ok(name, f"Each of its bundles' reads works ({taken} tried).") if taken else await _knock(name, access)
+    except Refusal as refusal:
+        return refused(name, refusal)
+
+
+def _made_up(capability: Capability, read: str) -> Bindings:
+    def bound(param: Param) -> Bound:
+        if param.type == "list":
+            return [bound(param.item)] if param.item else []
+        if param.type == "object":
+            return {name: bound(field) for name, field in param.fields.items()}
+        return Value(param.type, _MADE_UP.get(param.type, "0"))
+
+    params = capability.interface.params
+    return Bindings({path: bound(params.get(path, Param(type="text"))) for path in capability.reads[read].references()})
+
+
+async def _knock(name: str, access: Access) -> Check:
+    """With no read to try, a closed door can still be seen. An open one does not show what may be read."""
+    try:
+        async with asyncio.timeout(access.timeout):
+            if access.database:
+                await _open_database(access.database)
+            if access.url:
+                async with aclosing(Endpoint(access)) as endpoint:
+                    status = (await endpoint.fetch("GET", endpoint.url("/"), {}, 1 << 10)).response.status_code
+                if status == 401 or status >= 500:
+                    return failed(name, f"The system answered HTTP {status}.", _CORRECT)
+    except (*NO_REPLY, DBAPIError) as error:
+        return failed(name, f"The system cannot be reached ({type(error).__name__}).", _CORRECT)
+    seen = "The system answers, but no" if access.url or access.database else "No"
+    return unknown(name, f"{seen} bundle of it is known here.", _NO_BUNDLE)
+
+
+async def _open_database(url: str) -> None:
+    database = Database(url, read_only=True)
+    try:
+        await database.run(lambda: database.connect().close())
+    finally:
+        database.close()

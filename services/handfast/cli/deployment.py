@@ -1,0 +1,166 @@
+"""`topology`, `streams`, `doctor` and `keys`."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from handfast.cli.common import DEPLOY, ConfigOption, Exit, JsonOption, command, say, say_json
+
+commands = typer.Typer()
+keys = typer.Typer(help="Make, trust, rotate and retire keys.", no_args_is_help=True)
+commands.add_typer(keys, name="keys")
+
+RoleArgument = Annotated[
+    str,
+    typer.Argument(
+        metavar="ROLE", help="admission, executor, verifier, receipt, submitter, person, operator, qualifier"
+    ),
+]
+KeyOption = Annotated[Path, typer.Option("--out", metavar="FILE", help="Where the private key goes.")]
+SystemsOption = Annotated[
+    list[str] | None, typer.Option("--system", metavar="NAME", help="Serve only this system. Repeatable.")
+]
+
+_SPREAD = "Every host needs this trust.json before the key signs anything."
+
+
+@command(commands)
+def topology(
+    file: Annotated[Path, typer.Argument(metavar="TOPOLOGY", help="The hub, the sites and the people.")],
+    out: Annotated[Path, typer.Option("--out", metavar="DIR", help="New, or written by this command before.")],
+) -> None:
+    """Write a folder for each host: NATS config, TLS, logins, keys, deploy.yaml and trust.json."""
+    from handfast.api.topology import write_hosts
+
+    layout = write_hosts(file, out)
+    folders: dict[Path, list[str]] = {}
+    for path in layout.written:
+        host, *inside = path.relative_to(out).parts
+        folders.setdefault(out / host, []).append("/".join(inside))
+    say(*[f"Wrote {folder}: {', '.join(names)}" for folder, names in folders.items()] or ["Nothing needed changing."])
+    for key_id, what in layout.unused_keys.items():
+        say(f"The topology has no place for the {what}. If it is not retired yet: handfast keys retire {key_id}")
+
+
+@command(commands)
+async def streams(config: ConfigOption = DEPLOY) -> None:
+    """Make the streams on a new hub, with the operator's login. Existing ones are left as they are."""
+    from handfast import api
+    from handfast.api.streams import create_streams
+
+    async with api.connect(config) as session:
+        await create_streams(session)
+    say("The streams are there.")
+
+
+@command(commands)
+async def doctor(
+    parents: Annotated[
+        list[Path] | None, typer.Argument(metavar="[DIR...]", help="Parents to check. By default, those in the log.")
+    ] = None,
+    as_json: JsonOption = False,
+    config: ConfigOption = DEPLOY,
+) -> Exit:
+    """Check the server, streams, clock, keys, admissions and reads. Exit 1 if a check fails."""
+    from handfast import api
+    from handfast.api.doctor import diagnose
+
+    async with api.connect(config) as session:
+        checks = await diagnose(session, parents or ())
+    healthy = not any(check.status == "failed" for check in checks)
+    if as_json:
+        found = [check.model_dump() for check in checks]
+        say_json(json.dumps({"schema_version": "handfast.doctor/v1", "healthy": healthy, "checks": found}))
+    else:
+        for check in checks:
+            say(f"{check.status:8} {check.name}: {check.detail}", *([f"{'':8} {check.remedy}"] if check.remedy else []))
+    return Exit.OK if healthy else Exit.NOT_VERIFIED
+
+
+@command(keys)
+def new(
+    role: RoleArgument,
+    holder: Annotated[str, typer.Option("--holder", metavar="NAME", help="Whose key it is.")],
+    out: KeyOption,
+    systems: SystemsOption = None,
+) -> None:
+    """Make a private key, and print its public half. It needs no deploy.yaml."""
+    from handfast.api.keys import new_key
+
+    say_json(new_key(role, holder, out, systems=systems or None).model_dump_json(indent=2))
+
+
+@command(keys)
+async def add(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A public half, as `keys new` printed it.")],
+    config: ConfigOption = DEPLOY,
+) -> None:
+    """Add a public half to trust.json."""
+    from handfast import api
+    from handfast.api.keys import add_key
+
+    async with api.connect(config) as session:
+        half = add_key(session, file)
+    systems = "every system" if half.systems is None else ", ".join(half.systems) or "no system"
+    say(f"Trusted {half.id} as the {half.role} key of {half.holder}, for {systems}.", _SPREAD)
+
+
+@command(keys, "add-person")
+async def add_person(
+    name: Annotated[str, typer.Argument(metavar="NAME")],
+    out: KeyOption,
+    systems: SystemsOption = None,
+    config: ConfigOption = DEPLOY,
+) -> None:
+    """Make a person's key and trust it. It opens the runs that are submitted from now on."""
+    from handfast import api
+    from handfast.api import keys
+
+    async with api.connect(config) as session:
+        half = keys.add_person(session, name, out, systems=systems or None)
+    say(f"Wrote {out}, and trusted it as {half.id}. Name it as `keys: {{person: FILE}}` in their deploy.yaml.", _SPREAD)
+
+
+@command(keys, "import")
+async def import_(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="Such as qualification-trust.json.")],
+    config: ConfigOption = DEPLOY,
+) -> None:
+    """Add the signers of an OpenAdapt qualification trust map to trust.json."""
+    from handfast import api
+    from handfast.api.keys import import_signers
+
+    async with api.connect(config) as session:
+        say(*(f"Trusted {name} to sign admissions." for name in import_signers(session, file)), _SPREAD)
+
+
+@command(keys)
+async def rotate(
+    role: RoleArgument,
+    finish: Annotated[bool, typer.Option("--finish", help="Start using it, once every host trusts it.")] = False,
+    config: ConfigOption = DEPLOY,
+) -> None:
+    """Make and trust the successor of this host's key, and print its public half."""
+    from handfast import api
+    from handfast.api.keys import finish_rotation, rotate_key
+
+    async with api.connect(config) as session:
+        if finish:
+            old = finish_rotation(session, role)
+            say(f"The new {role} key is in place. Restart what uses it, then: handfast keys retire {old}")
+        else:
+            say_json(rotate_key(session, role).model_dump_json(indent=2))
+            say(f"{_SPREAD} Then, here: handfast keys rotate {role} --finish", err=True)
+
+
+@command(keys)
+async def retire(key_id: Annotated[str, typer.Argument(metavar="KEY_ID")], config: ConfigOption = DEPLOY) -> None:
+    """Stop believing a key from now on, everywhere. What it has signed still verifies."""
+    from handfast import api
+    from handfast.api.keys import retire_key
+
+    async with api.connect(config) as session:
+        await retire_key(session, key_id)
+    say(f"Retired {key_id}. Leave it in trust.json: its past events are verified with it.")
