@@ -3,17 +3,19 @@
 from collections.abc import Container, Mapping
 from datetime import datetime
 from functools import cached_property
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self, TypeAlias
 
 from pydantic import Field, model_validator
 
 from handfast.contracts.admission import Admission, LiveAdmission, Signers
 from handfast.contracts.capability import Interface
+from handfast.contracts.code import CodeAdmission, Dig, Manifest
 from handfast.contracts.composition import Composition
-from handfast.contracts.encoding import Hex, Model, Name, digest_of, openadapt_json, sha256
+from handfast.contracts.encoding import Hex, Model, Name, PublicKey, digest_of, openadapt_json, sha256
 from handfast.contracts.graph import Graph
 from handfast.contracts.injection import Injection
 from handfast.contracts.process import Pointer, ProcessContract
+from handfast.contracts.process_v1 import CodeChild, FileInput, HandfastProcess, HumanChild, ProcessContractV1
 from handfast.contracts.refusal import Refusal
 
 
@@ -31,27 +33,59 @@ class Trial(Model):
         return Graph([self.name], {}, ())
 
 
-Parent = Annotated[ProcessContract | Composition | Trial, Field(discriminator="schema_version")]
+Parent = Annotated[
+    ProcessContract | ProcessContractV1 | HandfastProcess | Composition | Trial, Field(discriminator="schema_version")
+]
+StepKind: TypeAlias = Literal["capability", "transform", "checker", "human"]
+
+
+class SealedCode(Model):
+    child: CodeChild
+    manifest: Manifest
+    admission: CodeAdmission
+    signer_key: PublicKey | None  # As the submitter knows it. The site that runs the code looks it up again.
 
 
 class PlannedStep(Model):
     interface: Interface
-    bundle_digest: Hex
+    bundle_digest: Hex  # Of the bundle, the archive, or the task.
     admission: Admission | None = None
     bundle_path: Pointer | None = None  # Where a site that lists no bundles of its own may look.
+    code: SealedCode | None = None
+    task: HumanChild | None = None
+
+    @property
+    def kind(self) -> StepKind:
+        if self.code is not None:
+            return "checker" if self.code.child.role == "verifier" else "transform"
+        return "capability" if self.task is None else "human"
+
+    @property
+    def admission_id(self) -> str | None:
+        admission = self.code.admission if self.code else self.admission
+        return admission.payload.admission_id if admission else None
 
 
 class Plan(Model):
     parent: Parent
     steps: dict[Name, PlannedStep]
     parent_path: Pointer | None = None  # Where `resume` may look for renewed admissions.
+    package_digest: Dig | None = None  # OpenAdapt's digest of a version 1 parent with its files.
 
     @model_validator(mode="after")
     def _covers_parent(self) -> Self:
         if self.steps.keys() != set(self.graph.names):
             raise ValueError("the steps are not the parent's children")
-        if any((step.admission is None) == (self.parent.kind == "process") for step in self.steps.values()):
-            raise ValueError("the steps of a process, and no others, have admissions")
+        v1 = self.parent if isinstance(self.parent, ProcessContractV1) else None
+        code = {child.name: child for child in v1.code_children} if v1 else {}
+        tasks = {child.name: child for child in v1.human_children} if v1 else {}
+        for name, step in self.steps.items():
+            admitted = self.parent.kind == "process" and step.kind == "capability"
+            as_declared = (step.code and step.code.child, step.task) == (code.get(name), tasks.get(name))
+            if not as_declared or (step.admission is not None) != admitted:
+                raise ValueError(f"step {name} is not of the kind that the parent declares")
+        if (v1 is None) != (self.package_digest is None):
+            raise ValueError("a version 1 parent, and no other, has a package digest")
         return self
 
     @property
@@ -91,7 +125,14 @@ class Plan(Model):
     def admit(self, name: str, *, signers: Signers, now: datetime, withdrawn: Container[str]) -> None:
         """Refuse unless the step's admission holds now, for the pinned child and the planned bundle."""
         step = self.steps[name]
-        if not isinstance(self.parent, ProcessContract) or step.admission is None:
+        if code := step.code:
+            code.admission.check(code.manifest, public_key=code.signer_key, now=now, withdrawn=withdrawn)
+            if code.manifest.source_archive_digest != f"sha256:{step.bundle_digest}":
+                raise bundle_changed(name)
+        if step.task and step.task.required_authn != "local_session":
+            cause = f"The task asks for {step.task.required_authn}, and a personal key proves only local_session."
+            raise Refusal("policy.authn_unprovable", cause, "Ask for local_session, or use another runner.")
+        if not isinstance(self.parent, ProcessContract | ProcessContractV1) or step.admission is None:
             return
         live = LiveAdmission(
             step.admission, signers=signers, now=now, withdrawn=withdrawn, expected=self.parent.pins(name)
@@ -99,15 +140,31 @@ class Plan(Model):
         if live.payload.bundle_content_digest != step.bundle_digest:
             raise bundle_changed(name)
 
+    def files_into(self, name: str) -> list[FileInput]:
+        return self.parent.files_into(name) if isinstance(self.parent, ProcessContractV1) else []
+
+    def checkers_of(self, name: str) -> list[str]:
+        return self.parent.checkers_of(name) if isinstance(self.parent, ProcessContractV1) else []
+
+    def handed(self, name: str) -> dict[str, str]:
+        """The inputs that a step takes from earlier steps, each with where it comes from."""
+        facts = {handoff.target: f"{handoff.from_child}.{handoff.source}" for handoff in self.graph.into(name)}
+        return facts | {file.name: f"{file.producer}.{file.output}" for file in self.files_into(name)}
+
     def supplied(self, name: str) -> list[str]:
         """The parameters that a step takes from the submitter. A handoff always wins its target."""
-        handed = {handoff.target for handoff in self.graph.into(name)}
+        handed = self.handed(name)
         return [param for param in self.steps[name].interface.params if param not in handed]
 
     def check_inputs(self, texts: Mapping[str, str]) -> dict[str, str]:
         """The inputs that some step takes, once every step is known to accept its own."""
         declared = {param for step in self.steps.values() for param in step.interface.params}
         wanted = dict.fromkeys(param for name in self.steps for param in self.supplied(name))
+        if isinstance(self.parent, ProcessContractV1):
+            declared.update(self.parent.inputs)
+            if absent := [name for name in self.parent.inputs if name not in texts]:
+                cause = f"The parameter {absent[0]} is missing."
+                raise Refusal("param.missing", cause, f"Give it, as in `--param {absent[0]}=...`.")
         if unknown := [name for name in texts if name not in declared]:
             cause = f"No step takes a parameter named {unknown[0][:128]!r}."
             raise Refusal("param.unknown", cause, f"The parameters are: {', '.join(wanted) or 'none'}.")

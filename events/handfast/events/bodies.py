@@ -4,7 +4,9 @@ from typing import Annotated, ClassVar, Literal, TypeAlias
 
 from pydantic import AwareDatetime, Field, StringConstraints
 
-from handfast.contracts.encoding import Hex, Model, Name, ParamName, Uuid
+from handfast.contracts.code import Oid
+from handfast.contracts.encoding import Hex, Model, Name, ValueName
+from handfast.contracts.evidence_receipt import EvidenceReceipt
 from handfast.contracts.judge import Verdict
 from handfast.contracts.plan import Plan
 from handfast.contracts.policy import Terms
@@ -27,6 +29,8 @@ ActionStatus: TypeAlias = Literal[
     "lost",  # The executor said nothing by its deadline. The verifier writes this.
 ]
 Finding: TypeAlias = Literal["saved", "not_saved", "handled_outside"]
+
+_ACTING_ROLES = (Role.EXECUTOR, Role.VERIFIER)  # Which of them may act depends on the step.
 
 
 class Sealed(Model):
@@ -65,12 +69,13 @@ class Requested(Body):
 
     plan_at: Sequence
     terms: Terms
-    inputs: dict[ParamName, Sealed]
+    inputs: dict[ValueName, Sealed]
     inputs_tag: Hex
     keys_at: Sequence
     keys_digest: Hex
+    pieces: tuple[Hex, ...] = ()  # What its files occupy in the object store.
     continues: RunId | None = None
-    inherited: dict[Name, dict[ParamName, Sealed]] = {}  # The facts of steps that are not run again.
+    inherited: dict[Name, dict[ValueName, Sealed]] = {}  # The facts of steps that are not run again.
 
     @property
     def allowed_roles(self) -> tuple[Role, ...]:
@@ -81,7 +86,7 @@ class Asked(Body):
     slot = Slot.ASK
     roles = (Role.ADMISSION,)
 
-    inputs: dict[ParamName, Hex]
+    inputs: dict[ValueName, Hex]
     expires_at: AwareDatetime
 
 
@@ -97,7 +102,7 @@ class Permitted(Body):
     slot = Slot.PERMIT
     roles = (Role.ADMISSION,)
 
-    inputs: dict[ParamName, Sealed]
+    inputs: dict[ValueName, Sealed]
     scope: ScopeTag | None
 
 
@@ -122,7 +127,7 @@ class Claimed(Body):
 
     @property
     def allowed_roles(self) -> tuple[Role, ...]:
-        return self.roles if self.withheld else (Role.EXECUTOR,)
+        return self.roles if self.withheld else _ACTING_ROLES
 
 
 class Acted(Body):
@@ -134,10 +139,12 @@ class Acted(Body):
     reason: Reason | None = None
     screen_rank: Literal[3, 4] | None = None  # Of what the acting screen showed. It verifies nothing.
     detail: Box | None = None
+    outputs: dict[ValueName, Sealed] = {}  # A transform's files.
+    pieces: tuple[Hex, ...] = ()  # What they occupy in the object store.
 
     @property
     def allowed_roles(self) -> tuple[Role, ...]:
-        return (Role.VERIFIER,) if self.status == "lost" else (Role.EXECUTOR,)
+        return (Role.VERIFIER,) if self.status == "lost" else _ACTING_ROLES
 
 
 class Checked(Body):
@@ -148,7 +155,7 @@ class Checked(Body):
     rank: int | None
     unchanged: bool = False
     traces: bool = True
-    facts: dict[ParamName, Sealed] = {}
+    facts: dict[ValueName, Sealed] = {}
     reason: Reason | None = None
     differences: Box | None = None
 
@@ -165,6 +172,7 @@ class ReceiptSigned(Body):
     roles = (Role.RECEIPT,)
 
     receipt: Receipt
+    evidence: EvidenceReceipt | None = None  # For a version 1 parent.
 
 
 class Inquired(Body):
@@ -194,7 +202,7 @@ class Revoked(Body):
     slot = Slot.REVOCATION
     roles = (Role.OPERATOR,)
 
-    admission_id: Uuid
+    admission_id: Oid
 
 
 class Retired(Body):

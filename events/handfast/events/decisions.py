@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 
 from handfast.contracts.admission import Signers
 from handfast.contracts.refusal import Reason, Refusal
+from handfast.events.bodies import Acted
 from handfast.events.scopes import Scopes
 from handfast.events.slots import Slot
 from handfast.events.state import Run, Step
@@ -15,7 +16,7 @@ REPORT_GRACE = timedelta(seconds=2)
 # The older a baseline, the likelier that someone has entered the same record by hand since.
 MAX_BASELINE_AGE = timedelta(minutes=15)
 
-DECLINED = Reason(code="approval.declined", cause="A person declined the save.", remedy="Resume to ask again.")
+DECLINED = Reason(code="approval.declined", cause="A person declined the step.", remedy="Resume to ask again.")
 UNANSWERED = Reason(
     code="approval.expired",
     cause="The approval expired before the step began.",
@@ -25,6 +26,9 @@ STALE_BASELINE = Reason(
     code="baseline.stale",
     cause="No executor took the step within 15 minutes of its baseline, by this machine's clock.",
     remedy="Check the executor and the clocks, then resume the run.",
+)
+SILENT = Reason(
+    code="action.lost", cause="The service that claimed the step did not report in time.", remedy="Check that it is up."
 )
 TOO_LATE = Reason(
     code="action.too_late",
@@ -87,11 +91,11 @@ def for_admission(
     if step.permit is not None:
         return None
     sources = run.sources(step)
-    for handoff in run.plan.graph.into(step.name):
-        if handoff.target not in sources:
-            cause = f"Step {handoff.from_child} did not confirm a value for {handoff.source}."
-            return Withhold(Reason(code="handoff.missing", cause=cause, remedy="Check that step's record."))
-    if not run.request.body.terms.gated:
+    for name, origin in run.plan.handed(step.name).items():
+        if name not in sources:
+            cause = f"Nothing was confirmed for {origin}, which this step needs."
+            return Withhold(Reason(code="handoff.missing", cause=cause, remedy="Check that step's result."))
+    if not run.asks(step):
         return Permit()
     if step.ask is None:
         return Ask()
@@ -105,6 +109,8 @@ def for_admission(
 def for_verifier(
     run: Run, step: Step, *, scopes: Scopes, now: datetime
 ) -> TakeBaseline | DeclareLost | Check | Recheck | Withhold | Wait | None:
+    if step.kind != "capability":
+        return None
     if step.ending is not None:
         asked = (mark for mark in step.inquiries if step.address(Slot.RECHECK, mark) not in run.taken)
         mark = next(asked, None)
@@ -112,8 +118,7 @@ def for_verifier(
     if step.action is not None:
         return Check()
     if step.claim is not None:
-        due = step.deadline + REPORT_GRACE
-        return DeclareLost() if now >= due else Wait(due)
+        return once_claimed(step, now=now)
     if step.permit is None or step.baseline is not None or run.stopping is not None:
         return None
     ahead = scopes.ahead_of(step)
@@ -130,14 +135,24 @@ def for_verifier(
     )
 
 
+def once_claimed(step: Step, *, now: datetime) -> DeclareLost | Wait | None:
+    if step.action is not None or step.ending is not None:
+        return None
+    due = step.deadline + REPORT_GRACE
+    return DeclareLost() if now >= due else Wait(due)
+
+
+def lost(step: Step) -> Acted:
+    return Acted(status="lost", model_calls=None if step.interface.may_call_models else 0, reason=SILENT)
+
+
 def claimable(run: Run, step: Step) -> bool:
-    return step.baseline is not None and step.claim is None and step.ending is None and run.stopping is None
+    return step.claim is None and step.ending is None and run.stopping is None and step.cleared_to_claim is not None
 
 
 def before_claim(run: Run, step: Step, *, signers: Signers, withdrawn: Container[str], now: datetime) -> Reason | None:
     """Why the executor must withhold a claimable step, if it must."""
-    assert step.baseline is not None
-    stale = STALE_BASELINE if now - step.baseline.time > MAX_BASELINE_AGE else None
+    stale = STALE_BASELINE if step.baseline and now - step.baseline.time > MAX_BASELINE_AGE else None
     return inadmissible(run, step, signers=signers, withdrawn=withdrawn, now=now) or stale
 
 
@@ -167,10 +182,12 @@ def awaited(run: Run, scopes: Scopes) -> dict[str, str]:
     for step in run.steps.values():
         if step.ending is not None or not (step.in_progress or (run.cleared(step) and not run.stopping)):
             continue
-        if step.claim is not None:
+        if step.planned.code and step.permit and (step.claim or not run.stopping):
+            waits[step.name] = f"the {step.acting_role} of {step.interface.system}"
+        elif step.claim is not None:
             waits[step.name] = f"the {'verifier' if step.action else 'executor'} of {step.interface.system}"
         elif step.awaits_answer and not run.stopping:
-            waits[step.name] = "a person's approval"
+            waits[step.name] = "a person's approval" if step.kind == "capability" else "a person"
         elif step.permit is None or run.stopping:
             waits[step.name] = "the admission service"
         elif step.baseline is None and (ahead := scopes.ahead_of(step)):

@@ -31,7 +31,7 @@ def project(run: Run) -> Statement:
         outcome=outcome,
         seal=plan.parent.kind == "process"
         and outcome == Outcome.VERIFIED
-        and all(child.rank == 1 for child in children),
+        and all(child.rank == 1 for child in children if run.steps[child.name].kind != "human"),
         policy=request.body.terms.policy,
         approval_mode=request.body.terms.approval_mode,
         model_calls=calls,
@@ -43,7 +43,7 @@ def project(run: Run) -> Statement:
                 source=f"{handoff.from_child}.{handoff.source}",
                 target=f"{handoff.to_child}.{handoff.target}",
                 source_verified=run.steps[handoff.from_child].outcome == StepOutcome.VERIFIED,
-                delivered=run.steps[handoff.to_child].permit is not None,
+                delivered=_received(run.steps[handoff.to_child]),
             )
             for handoff in plan.graph.handoffs
         ),
@@ -61,15 +61,23 @@ def model_calls(run: Run) -> int | None:
     return None if None in counts else sum(filter(None, counts))
 
 
+def _received(step: Step) -> bool:
+    return step.inherited or (step.ask if step.kind == "human" else step.permit) is not None
+
+
 def _child(run: Run, step: Step) -> ChildReceipt:
     assert step.ending is not None
     planned = run.plan.steps[step.name]
     payload = planned.admission.payload if planned.admission else None
     rank = step.check.body.rank if step.check else None
+    decided = step.check.digest if step.check else None
+    if step.kind != "capability":  # Its receipt is the event that ended it, and a checker is an independent read.
+        checked = step.outcome == StepOutcome.VERIFIED and (step.kind != "human" or step.is_actuation)
+        rank, decided = 1 if checked else None, step.ending.digest
     return ChildReceipt(
         name=step.name,
         system=step.interface.system,
-        admission_id=payload.admission_id if payload else None,
+        admission_id=planned.admission_id,
         workflow_version_id=payload.workflow_version_id if payload else None,
         bundle_content_digest=planned.bundle_digest,
         outcome=step.ending.outcome,
@@ -78,5 +86,5 @@ def _child(run: Run, step: Step) -> ChildReceipt:
         read_back=read_back(rank),
         model_calls=step.model_calls,
         approved_by=step.answer.key_id if step.answer and step.answer.body.approved else None,
-        check_digest=step.check.digest if step.check else None,
+        check_digest=decided,
     )

@@ -7,8 +7,9 @@ race, so an event can be late, and then it is applied to no effect; it is not th
 from collections.abc import Mapping
 from datetime import datetime
 
+from handfast.contracts.keys import is_signed
 from handfast.contracts.outcomes import StepOutcome
-from handfast.contracts.plan import Plan
+from handfast.contracts.plan import Plan, StepKind
 from handfast.contracts.policy import check_rank
 from handfast.contracts.refusal import Refusal
 from handfast.contracts.trust import Trust
@@ -30,9 +31,17 @@ from handfast.events.bodies import (
     Resolved,
     Sealed,
 )
+from handfast.events.evidence import project_evidence
 from handfast.events.signing import Event, broken
-from handfast.events.slots import NONE, Address
+from handfast.events.slots import NONE, Address, Slot
 from handfast.events.state import Run, Step
+
+_NEVER_WRITTEN: dict[StepKind, set[Slot]] = {
+    "capability": set(),
+    "transform": {Slot.BASELINE, Slot.CHECK, Slot.RECHECK},
+    "checker": {Slot.BASELINE, Slot.CHECK, Slot.RECHECK},
+    "human": {Slot.PERMIT, Slot.BASELINE, Slot.ACTION, Slot.CHECK, Slot.RECHECK},
+}
 
 
 def causes(run: Run, address: Address, body: Body) -> tuple[str, ...]:
@@ -45,21 +54,21 @@ def causes(run: Run, address: Address, body: Body) -> tuple[str, ...]:
             case Asked() | Permitted():
                 before = (run.steps[name].ending for name in run.plan.graph.predecessors[step.name])
                 endings = [ending.digest for ending in before if ending and ending.digest]
-                if isinstance(body, Permitted) and run.request.body.terms.gated:
+                if isinstance(body, Permitted) and run.asks(step):
                     needed.append(step.answer)
             case Answered():
                 needed = [step.ask]
             case BaselineTaken():
                 needed = [step.permit]
             case Claimed(withheld=None):
-                needed = [step.baseline]
+                needed = [step.cleared_to_claim]
             case Acted():
                 needed = [step.claim]
             case Rechecked():
                 needed = [step.inquiries.get(address.mark), step.baseline]
             case Checked():
                 needed = [step.action]
-            case Resolved(finding="saved" | "not_saved"):
+            case Resolved(finding="saved" | "not_saved") if step.kind == "capability":
                 needed = [step.rechecks.get(address.mark)]
     _require(all(needed), "order", f"The event that a {body.slot} must follow is not in the log before it.")
     return (*(event.digest for event in needed if event), *endings)
@@ -93,6 +102,8 @@ def check(run: Run, event: Event[Body], trust: Trust) -> None:
     _require(is_slot_of(run, address), "subject", "The run has no such step on that system.")
     _require(body.causes == causes(run, address, body), "cause", "It does not name the events that it follows.")
     if address.step != NONE:
+        fits = address.slot not in _NEVER_WRITTEN[run.steps[address.step].kind]
+        _require(fits, "order", "A step of this kind has no such event.")
         _check_step(run, run.steps[address.step], event, trust)
     elif isinstance(body, ReceiptSigned):
         try:
@@ -100,6 +111,7 @@ def check(run: Run, event: Event[Body], trust: Trust) -> None:
         except Refusal as refusal:
             raise broken("receipt", refusal.cause) from None
         _require(statement == run.statement, "receipt", "The receipt is not the one that the events give.")
+        _check_evidence(run, body, event)
     elif isinstance(body, Erased):
         _require(not run.live, "erasure", "The run was still open, or awaited reconciliation.")
 
@@ -113,15 +125,12 @@ def check_resolution(step: Step, resolution: Resolved, mark: str) -> None:
     """Refuse a person's finding that the verifier's own read does not bear out."""
     if resolution.finding == "handled_outside":
         return
-    read = step.rechecks[mark].body
-    found = read.reason.cause if read.reason else "The read shows the record as it was to be saved."
-    if resolution.finding == "saved" and read.verdict != "confirmed":
-        remedy = "Correct the record and try again, or answer `--not-saved` or `--handled-outside`."
-        raise Refusal("reconcile.not_confirmed", f"The verifier does not confirm the save. {found}", remedy)
-    if resolution.finding == "not_saved" and (read.verdict != "refuted" or read.traces):
-        remedy = "Answer `--saved`, or remove what was saved and try again, or answer `--handled-outside`."
-        raise Refusal("reconcile.not_absent", f"The verifier cannot see that nothing was saved. {found}", remedy)
-    vanished = step.action is None or step.action.body.status in ("lost", "unfinished")
+    if step.kind == "capability":
+        _check_against_read(resolution, step.rechecks[mark].body)
+    elif resolution.finding == "saved" and not (step.is_actuation and step.answer and step.answer.body.approved):
+        cause = "Only work that a person has said that they did can be sent to its checker again."
+        raise Refusal("reconcile.not_confirmed", cause, "Answer `--not-saved` or `--handled-outside`.")
+    vanished = step.kind != "human" and (step.action is None or step.action.body.status in ("lost", "unfinished"))
     could_still_act = resolution.finding == "not_saved" or not step.interface.one_request
     if vanished and could_still_act and not resolution.executor_stopped:
         raise Refusal(
@@ -129,6 +138,16 @@ def check_resolution(step: Step, resolution: Resolved, mark: str) -> None:
             "The executor never said how its action ended, so it may still be running.",
             "Make sure that its process is gone, then add `--executor-stopped`.",
         )
+
+
+def _check_against_read(resolution: Resolved, read: Checked) -> None:
+    found = read.reason.cause if read.reason else "The read shows the record as it was to be saved."
+    if resolution.finding == "saved" and read.verdict != "confirmed":
+        remedy = "Correct the record and try again, or answer `--not-saved` or `--handled-outside`."
+        raise Refusal("reconcile.not_confirmed", f"The verifier does not confirm the save. {found}", remedy)
+    if resolution.finding == "not_saved" and (read.verdict != "refuted" or read.traces):
+        remedy = "Answer `--saved`, or remove what was saved and try again, or answer `--handled-outside`."
+        raise Refusal("reconcile.not_absent", f"The verifier cannot see that nothing was saved. {found}", remedy)
 
 
 def check_resumable(run: Run) -> None:
@@ -146,14 +165,15 @@ def check_resumable(run: Run) -> None:
 
 def confirmed_facts(run: Run) -> dict[str, Mapping[str, Sealed]]:
     """The steps that a continuation inherits, with their facts."""
-    return {name: step.confirmation.body.facts for name, step in run.steps.items() if step.confirmation}
+    done = [step for step in run.steps.values() if step.done]
+    return {step.name: step.confirmation.body.facts if step.confirmation else step.facts for step in done}
 
 
 def _check_step(run: Run, step: Step, event: Event[Body], trust: Trust) -> None:
     terms = run.request.body.terms
     match event.body:
         case Asked(inputs=tags):
-            _require(terms.gated, "approval", "The run asks for no approvals.")
+            _require(run.asks(step), "approval", "The step waits for no person.")
             _check_start(run, step, tags, event.time, trust)
         case Answered():
             assert step.ask is not None
@@ -172,12 +192,14 @@ def _check_step(run: Run, step: Step, event: Event[Body], trust: Trust) -> None:
             _require((nonce is None) != (withheld is None), "shape", "It must either start or withhold.")
             _require(not step.inherited, "order", "The step was done in an earlier run.")
             if withheld is None:
+                _require(event.signer.role == step.acting_role, "role", f"Only the {step.acting_role} may claim it.")
                 _check_admission(run, step, event.time, trust)
         case Acted(status=status, model_calls=calls, reason=reason):
             assert step.claim is not None
             _require(step.claim.body.withheld is None, "order", "The step was withheld.")
             _require(status == "lost" or event.key_id == step.claim.key_id, "role", "Another key claimed it.")
             _require(status != "withheld" or reason is not None, "shape", "It withholds with no reason.")
+            _check_outputs(step, event.body)
             if status == "lost":
                 known = None if step.interface.may_call_models else 0
                 _require(calls == known, "model_calls", "Only the executor can count model calls.")
@@ -203,7 +225,7 @@ def _check_start(run: Run, step: Step, tags: Mapping[str, str], now: datetime, t
     _require(not step.inherited, "order", "The step was done in an earlier run.")
     _require(run.cleared(step), "order", "A predecessor had not ended in a way that lets this step start.")
     sources = run.sources(step)
-    handed = all(handoff.target in sources for handoff in run.plan.graph.into(step.name))
+    handed = run.plan.handed(step.name).keys() <= sources.keys()
     _require(handed, "handoff", "A fact that the step needs was not confirmed.")
     expected = {name: source.sealed.tag for name, source in sources.items()}
     _require(tags == expected, "handoff", "The step's inputs are not the values requested and confirmed.")
@@ -216,6 +238,21 @@ def _check_admission(run: Run, step: Step, now: datetime, trust: Trust) -> None:
         run.plan.admit(step.name, signers=trust.qualification, now=now, withdrawn=())
     except Refusal as refusal:
         raise broken("admission", refusal.cause) from None
+
+
+def _check_outputs(step: Step, acted: Acted) -> None:
+    code = step.planned.code
+    declared = code.manifest.outputs if code and step.kind == "transform" and acted.status == "replied" else ()
+    required = {output.name for output in declared if output.required}
+    fits = required <= acted.outputs.keys() <= {output.name for output in declared}
+    _require(fits, "facts", "Its files are not those that the step declares.")
+
+
+def _check_evidence(run: Run, signed: ReceiptSigned, event: Event[Body]) -> None:
+    expected, given = project_evidence(run, event.key_id), signed.evidence
+    same = (expected and expected.signed_bytes) == (given and given.signed_bytes)
+    sound = given is None or is_signed(event.signer.public_key, given.signed_bytes, given.signature)
+    _require(same and sound, "receipt", "Its evidence receipt is not the one that the events give.")
 
 
 def _check_verdict(run: Run, step: Step, checked: Checked) -> None:

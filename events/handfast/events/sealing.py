@@ -74,7 +74,7 @@ class Secret:
             raise _unreadable() from None
 
     def box_text(self, text: str | None) -> Box | None:
-        return self.box(orjson.dumps(text)) if text else None
+        return self.box(orjson.dumps(text.encode(errors="replace").decode())) if text else None
 
     def unbox_text(self, box: Box | None) -> str | None:
         return str(orjson.loads(self.unbox(box))) if box else None
@@ -117,6 +117,7 @@ class RunKeys(Model):
             steps={
                 name: to(secret.for_step(name).key, (Role.EXECUTOR, Role.VERIFIER), [system])
                 for name, system in systems.items()
+                if plan.steps[name].kind != "human"
             },
         )
 

@@ -6,10 +6,12 @@ from typing import NamedTuple
 
 from handfast.contracts.capability import Interface
 from handfast.contracts.encoding import sha256
+from handfast.contracts.judge import CHECK_THE_RECORD
 from handfast.contracts.outcomes import StepOutcome
-from handfast.contracts.plan import Plan
+from handfast.contracts.plan import Plan, PlannedStep, StepKind
 from handfast.contracts.receipt import Statement
 from handfast.contracts.refusal import Reason
+from handfast.contracts.trust import Role
 from handfast.events.bodies import (
     Acted,
     Alert,
@@ -31,6 +33,10 @@ from handfast.events.slots import NONE, Address, Slot
 
 # Stops that say "this run may not go on", as opposed to "this step had nothing to do".
 _NEVER_ALLOWED = ("admission.", "approval.", "bundle.", "log.", "policy.", "run.", "site.", "values.")
+
+UNCONFIRMED = Reason(
+    code="check.unconfirmed", cause="A person did this step, and no checker confirmed it.", remedy=CHECK_THE_RECORD
+)
 
 
 class Ending(NamedTuple):
@@ -58,7 +64,7 @@ class Source(NamedTuple):
 class Step:
     run_id: str
     name: str
-    interface: Interface
+    planned: PlannedStep
     ask: Event[Asked] | None = None
     answer: Event[Answered] | None = None
     permit: Event[Permitted] | None = None
@@ -67,12 +73,38 @@ class Step:
     action: Event[Acted] | None = None
     check: Event[Checked] | None = None
     barred: Reason | None = None  # The log had already forbidden the step when its claim was stored.
-    ending: Ending | None = None  # Set once, and never changed.
+    ending: Ending | None = None  # Set once. Only COMPLETED_UNVERIFIED changes, when its checkers have ended.
     facts: dict[str, Sealed] = field(default_factory=dict)
     inherited: bool = False
     inquiries: dict[str, Event[Inquired]] = field(default_factory=dict)
     rechecks: dict[str, Event[Checked]] = field(default_factory=dict)
     resolution: Event[Resolved] | None = None
+
+    @property
+    def interface(self) -> Interface:
+        return self.planned.interface
+
+    @property
+    def kind(self) -> StepKind:
+        return self.planned.kind
+
+    @property
+    def acting_role(self) -> Role:
+        """A checker's word counts, so it runs where the executor cannot reach."""
+        return Role.VERIFIER if self.kind == "checker" else Role.EXECUTOR
+
+    @property
+    def is_actuation(self) -> bool:
+        return self.planned.task is not None and self.planned.task.task_kind == "actuate"
+
+    @property
+    def cleared_to_claim(self) -> Event[Body] | None:
+        """What a claim follows. Code changes no record that we read, so it has no baseline."""
+        return self.permit if self.planned.code else self.baseline
+
+    @property
+    def files(self) -> dict[str, Sealed]:
+        return self.facts if self.kind == "transform" else {}
 
     @property
     def outcome(self) -> StepOutcome | None:
@@ -93,7 +125,7 @@ class Step:
     @property
     def holds_scope(self) -> bool:
         """Never by time: a late save could otherwise confirm the next step in the scope."""
-        return self.permit is not None and (self.ending is None or self.unresolved)
+        return self.permit is not None and self.kind == "capability" and (self.ending is None or self.unresolved)
 
     @property
     def halt_can_be_allowed(self) -> bool:
@@ -105,8 +137,21 @@ class Step:
     def confirmation(self) -> Event[Checked] | None:
         """The read that makes this step count, at first or on reconciliation."""
         if self.resolution and self.resolution.body.finding == "saved":
-            return self.rechecks[self.resolution.address.mark]
+            return self.rechecks.get(self.resolution.address.mark)
         return self.check if self.outcome == StepOutcome.VERIFIED else None
+
+    @property
+    def finished(self) -> bool:
+        """Whether the step ran to its end, checked or not. Once true, it stays true."""
+        unconfirmed = self.ending is not None and self.ending.reason == UNCONFIRMED
+        return unconfirmed or self.outcome in (StepOutcome.VERIFIED, StepOutcome.COMPLETED_UNVERIFIED)
+
+    @property
+    def done(self) -> bool:
+        """Whether a continuation inherits this step, and does not run it again."""
+        if self.outcome == StepOutcome.RECONCILIATION_REQUIRED:
+            return self.resolution is not None and self.resolution.body.finding == "saved"
+        return self.finished
 
     @property
     def deadline(self) -> datetime:
@@ -163,11 +208,21 @@ class Run:
         """The same in every continuation, so that a system which honours it drops a late first save."""
         return sha256(f"step-key\0{self.origin}\0{step.name}".encode())[:32]
 
+    def asks(self, step: Step) -> bool:
+        """Whether the step waits for a person: it is their task, or a save that needs approval."""
+        return step.kind == "human" or (step.kind == "capability" and self.request.body.terms.gated)
+
+    def actuations_for(self, checker: Step) -> list[Step]:
+        """What people have said that they did, for this checker to confirm."""
+        actuations = (step for step in self.steps.values() if step.is_actuation and step.done)
+        return [step for step in actuations if checker.name in self.plan.checkers_of(step.name)]
+
     def cleared(self, step: Step) -> bool:
         """Whether every predecessor has ended in a way that lets this step start."""
         graph = self.plan.graph
         return all(
             (before := self.steps[name]).outcome == StepOutcome.VERIFIED
+            or (step.kind == "checker" and before.finished)
             or (before.halt_can_be_allowed and (name, step.name) in graph.tolerated)
             for name in graph.predecessors[step.name]
         )
@@ -179,6 +234,10 @@ class Run:
         for handoff in self.plan.graph.into(step.name):
             if fact := self.steps[handoff.from_child].facts.get(handoff.source):
                 sources[handoff.target] = Source(fact, handoff.from_child)
+        for file in self.plan.files_into(step.name):
+            vouched_for = file.checked_by is None or self.steps[file.checked_by].outcome == StepOutcome.VERIFIED
+            if vouched_for and (sealed := self.steps[file.producer].files.get(file.output)):
+                sources[file.name] = Source(sealed, file.producer)
         return sources
 
 

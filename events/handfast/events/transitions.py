@@ -26,11 +26,12 @@ from handfast.events.bodies import (
     Restored,
     Stopped,
 )
+from handfast.events.decisions import DECLINED
 from handfast.events.projection import project
 from handfast.events.rules import is_slot_of
 from handfast.events.signing import Event
 from handfast.events.slots import FROM_CLAIM, MARKED, NONE
-from handfast.events.state import Ending, Rejection, Run, Step
+from handfast.events.state import UNCONFIRMED, Ending, Rejection, Run, Step
 
 CANCELLED = Reason(code="run.cancelled", cause="A person cancelled the run.", remedy="Resume it to go on.")
 CLOSED = Reason(code="run.closed", cause="The run was dealt with outside Handfast.", remedy="Start a new run.")
@@ -58,7 +59,7 @@ SOMEONE_ELSES_RECORD = Reason(
 
 def begin(request: Event[Requested], plan: Plan, earlier: Run | None) -> Run:
     run_id = request.address.run
-    steps = {name: Step(run_id, name, plan.steps[name].interface) for name in plan.graph.order}
+    steps = {name: Step(run_id, name, plan.steps[name]) for name in plan.graph.order}
     origin, submitter = (earlier.origin, earlier.submitter) if earlier else (run_id, request.signer.holder)
     run = Run(request, plan, steps, origin, submitter, [request], {request.address})
     if earlier and earlier.closure and earlier.closure.seq < request.seq:  # Two people raced, and this one lost.
@@ -66,10 +67,10 @@ def begin(request: Event[Requested], plan: Plan, earlier: Run | None) -> Run:
     for name, facts in request.body.inherited.items():
         assert earlier is not None
         step, done = steps[name], earlier.steps[name]
-        assert done.confirmation is not None
         step.inherited, step.facts = True, facts
-        step.action, step.check = done.action, done.confirmation
-        step.ending = Ending(StepOutcome.VERIFIED, digest=done.confirmation.digest)
+        step.answer, step.action, step.check = done.answer, done.action, done.confirmation
+        decided = step.check or step.action or step.answer
+        step.ending = Ending(_finished(step), digest=decided.digest if decided else None)
     _settle(run)
     return run
 
@@ -128,6 +129,10 @@ def _evolve_step(run: Run, step: Step, event: Event[Any], trust: Trust, withdraw
             step.ask = event
         case Answered():
             step.answer = event
+            if step.kind == "human" and event.body.approved:
+                _end(run, step, Ending(_finished(step), digest=event.digest))
+            elif step.kind == "human":
+                _end(run, step, Ending(StepOutcome.HALTED_BEFORE_EFFECT, DECLINED, event.digest))
         case Permitted():
             step.permit = event
         case BaselineTaken():
@@ -137,11 +142,17 @@ def _evolve_step(run: Run, step: Step, event: Event[Any], trust: Trust, withdraw
             step.barred = _bar(run, step, event, trust, withdrawn)
         case Claimed(withheld=reason):
             step.claim = event
-            _end(run, step, Ending(StepOutcome.HALTED_BEFORE_EFFECT, reason, event.digest))
+            # Nothing can withhold a person who has been asked to act.
+            asked_to_act = step.is_actuation and step.ask is not None
+            outcome = StepOutcome.RECONCILIATION_REQUIRED if asked_to_act else StepOutcome.HALTED_BEFORE_EFFECT
+            _end(run, step, Ending(outcome, reason, event.digest))
         case Acted(status=status, reason=reason):
             step.action = event
             if status == "withheld":
                 _end(run, step, Ending(StepOutcome.HALTED_BEFORE_EFFECT, reason, event.digest))
+            elif step.planned.code:
+                _end(run, step, Ending(*_code_outcome(step), event.digest))
+                step.facts = event.body.outputs if step.ending and step.ending.digest == event.digest else {}
         case Rechecked():
             step.rechecks[event.address.mark] = event
         case Checked(facts=facts):
@@ -184,12 +195,29 @@ def _checked_outcome(step: Step) -> tuple[StepOutcome, Reason | None]:
     return StepOutcome.RECONCILIATION_REQUIRED, check.reason
 
 
+def _finished(step: Step) -> StepOutcome:
+    """A transform's files, and what a person says that they did, count only once a checker confirms them."""
+    awaits_checker = step.kind == "transform" or step.is_actuation
+    return StepOutcome.COMPLETED_UNVERIFIED if awaits_checker else StepOutcome.VERIFIED
+
+
+def _code_outcome(step: Step) -> tuple[StepOutcome, Reason | None]:
+    assert step.action is not None and step.planned.code is not None
+    if step.action.body.status == "replied":
+        return _finished(step), None
+    contained = step.planned.code.manifest.permissions.contained
+    return (
+        StepOutcome.HALTED_BEFORE_EFFECT if contained else StepOutcome.RECONCILIATION_REQUIRED,
+        step.action.body.reason,
+    )
+
+
 def _end(run: Run, step: Step, ending: Ending) -> None:
     if step.ending is not None:
         return
     step.ending = ending
     allowed = step.halt_can_be_allowed and step.name in run.plan.graph.may_halt
-    if ending.outcome != StepOutcome.VERIFIED and not allowed and run.stopping is None:
+    if not step.done and not allowed and run.stopping is None:
         run.stopping = Reason(
             code="run.stopped",
             cause=f"Step {step.name} stopped, so nothing more starts.",
@@ -201,10 +229,18 @@ def _settle(run: Run) -> None:
     """Fix the outcome once no step is in progress and none can start. Later events leave it as it is."""
     if run.statement is not None:
         return
+    unchecked = [step for step in run.steps.values() if step.outcome == StepOutcome.COMPLETED_UNVERIFIED]
+    for step in unchecked:
+        checkers = [run.steps[name] for name in run.plan.checkers_of(step.name)]
+        if step.ending and checkers and all(checker.outcome == StepOutcome.VERIFIED for checker in checkers):
+            step.ending = step.ending._replace(outcome=StepOutcome.VERIFIED)
     waiting = [step for step in run.steps.values() if step.ending is None]
     for step in waiting:
         if step.in_progress or (run.stopping is None and run.cleared(step)):
             return
     for step in waiting:
         step.ending = Ending(StepOutcome.NOT_STARTED)
+    for step in unchecked:
+        if step.is_actuation and step.ending and step.outcome != StepOutcome.VERIFIED:
+            step.ending = step.ending._replace(outcome=StepOutcome.RECONCILIATION_REQUIRED, reason=UNCONFIRMED)
     run.statement = project(run)

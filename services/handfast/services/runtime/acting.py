@@ -1,0 +1,138 @@
+"""At most once. Everything that could have an effect goes through here: claim, check again, act, report."""
+
+import asyncio
+import secrets
+from abc import abstractmethod
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import AsyncExitStack
+from functools import partial
+from typing import TypeAlias
+
+from handfast.contracts.encoding import sha256
+from handfast.contracts.refusal import Reason, Refusal
+from handfast.events import decisions
+from handfast.events.bodies import Acted, ActionStatus, Alert, Claimed
+from handfast.events.decisions import Wait
+from handfast.events.sealing import Secret
+from handfast.events.signing import spell_time
+from handfast.events.slots import Slot
+from handfast.events.state import Run, Step
+from handfast.events.store import Unavailable
+from handfast.services.runtime.journal import Claim, Journal
+from handfast.services.runtime.node import Node
+from handfast.services.runtime.worker import Job, Service, must_finish, without_values
+
+_REPORTING_TIME_S = 10
+_OVERRUN_S = 1  # How long past its time an action has to stop by itself, and say what it knows.
+
+Act: TypeAlias = Callable[[float], Awaitable[Acted]]  # Called at most once, with the seconds that it has.
+
+REWOUND = Reason(
+    code="log.rewound",
+    cause="The log lacks a claim that this executor has acted on, so it was restored or replaced.",
+    remedy="Nothing is sent until an operator runs `handfast restored`, which sends open runs to reconciliation.",
+)
+
+
+class ActingService(Service):
+    def __init__(self, node: Node, journal: Journal) -> None:
+        super().__init__(node)
+        self._journal = journal
+        self._log_checked_in: int | None = None
+
+    @abstractmethod
+    def _serves(self, step: Step) -> bool: ...
+
+    @abstractmethod
+    async def _prepare(self, run: Run, step: Step, secret: Secret, held: AsyncExitStack) -> Act:
+        """Do all that can have no effect. `Refusal` halts the step. What `held` holds is let go afterwards."""
+
+    def due(self, run: Run) -> Iterator[Job | Wait]:
+        for step in run.steps.values():
+            if decisions.claimable(run, step) and step.acting_role == self.role and self._serves(step):
+                yield Job(f"act {step.name}", partial(self._execute, run, step))
+
+    async def log_is_rewound(self) -> bool:
+        """Whether the log has lost our latest claim, and no operator has signed for that since."""
+        session = self.node.follower.session
+        if session != self._log_checked_in:
+            claim = await self._journal.latest()
+            if claim and claim.restored_at >= self._restored_at():
+                entry = await self.node.store.at(claim.seq)
+                if entry is None or sha256(entry.data) != claim.digest:
+                    return True
+            self._log_checked_in = session
+        return False
+
+    async def _execute(self, run: Run, step: Step) -> None:
+        if await self.log_is_rewound():
+            await self.node.record(self.role, run, None, Alert(reason=REWOUND), mark="rewound")
+            raise Refusal.of(REWOUND)
+        async with AsyncExitStack() as held:
+            try:
+                act = await self._prepare(run, step, await self.node.secret(self.role, run, step), held)
+            except Unavailable:
+                raise
+            except Exception as error:
+                await self.node.withhold(self.role, run, step, _unprepared(error))
+                return
+            if await self._claim(run, step):
+                await self.node.record(self.role, run, step, await self._act(run, step, act))
+
+    async def _claim(self, run: Run, step: Step) -> bool:
+        if not decisions.claimable(run, step):
+            return False
+        ledger, now = self.node.ledger, self.node.now()
+        signers = ledger.trust.qualification
+        if reason := decisions.before_claim(run, step, signers=signers, withdrawn=ledger.withdrawn, now=now):
+            await self.node.withhold(self.role, run, step, reason)
+            return False
+        # Claim first. A crash after this costs one read of the record. Acting first would leave no
+        # trace of the save, and the next executor would make it again.
+        must_finish(step.interface.timeout_ms / 1000 + _REPORTING_TIME_S)
+        nonce = secrets.token_hex(16)
+        await self.node.record(self.role, run, step, Claimed(nonce=nonce), at=now)
+        return decisions.won(step, nonce)
+
+    async def _act(self, run: Run, step: Step, act: Act) -> Acted:
+        assert step.claim is not None
+        claim = Claim(step.address(Slot.CLAIM).subject, step.claim.seq, step.claim.digest, self._restored_at())
+        try:
+            first_time = await self._journal.add(claim)
+        except Refusal as refusal:
+            return Acted(status="withheld", model_calls=0, reason=refusal.reason)
+        if not first_time:
+            return reported(step, "unanswered", "It was sent before the log was restored, and was not sent again.")
+        ledger, now = self.node.ledger, self.node.now()
+        signers = ledger.trust.qualification
+        if reason := decisions.before_action(run, step, signers=signers, withdrawn=ledger.withdrawn, now=now):
+            return Acted(status="withheld", model_calls=0, reason=reason)
+        seconds = (step.deadline - now).total_seconds()
+        try:
+            async with asyncio.timeout(seconds + _OVERRUN_S):
+                return await act(seconds)
+        except Exception as error:
+            return reported(step, "unanswered", f"The action ended without a reply ({without_values(error)}).")
+
+    def _restored_at(self) -> str:
+        return max((spell_time(event.time) for event in self.node.ledger.restores), default="")
+
+    async def aclose(self) -> None:
+        self._journal.close()
+
+
+def reported(step: Step, status: ActionStatus, summary: str, model_calls: int | None = None) -> Acted:
+    checked = step.kind == "capability" and status != "unreachable"
+    remedy = "The check decides." if checked else "Deal with the cause, then resume the run."
+    return Acted(
+        status=status,
+        model_calls=model_calls if step.interface.may_call_models else 0,
+        reason=Reason(code=f"action.{status}", cause=summary, remedy=remedy),
+    )
+
+
+def _unprepared(error: Exception) -> Reason:
+    if isinstance(error, Refusal):
+        return error.reason
+    cause = f"The action could not be prepared ({without_values(error)})."
+    return Reason(code="action.unprepared", cause=cause, remedy="Check the action and its values.")
