@@ -1,7 +1,7 @@
 """A program's or a command's hold on one deployment. It connects only when something needs the log."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import cached_property
 from os import PathLike
@@ -29,9 +29,14 @@ DEFAULT_CONFIG = "deploy.yaml"
 
 
 @asynccontextmanager
-async def connect(config: StrPath = DEFAULT_CONFIG) -> AsyncIterator["Session"]:
-    """Open a session. Leaving it lets actions in flight finish, and stops whatever it started."""
-    session = Session(Config.load(Path(config)))
+async def connect(
+    config: StrPath = DEFAULT_CONFIG, *, code: Mapping[str, object] | None = None
+) -> AsyncIterator["Session"]:
+    """Open a session. Leaving it lets actions in flight finish, and stops whatever it started.
+
+    `code` overrides settings under `code:` in deploy.yaml, for the services that this session starts.
+    """
+    session = Session(Config.load(Path(config)).with_code(code or {}))
     interrupted = False
     try:
         yield session

@@ -2,7 +2,8 @@
 
 import os
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeAlias
 from urllib.parse import urlsplit
@@ -146,6 +147,11 @@ class Config:
 
         settings = validate(Settings, expand(document, ()), str(path), lines=lines, context=path.parent)
         return cls(path, settings, unset)
+
+    def with_code(self, overrides: Mapping[str, object]) -> Self:
+        given = validate(CodeSettings, overrides, "The code options")
+        code = self.settings.code.model_copy(update={name: getattr(given, name) for name in given.model_fields_set})
+        return replace(self, settings=self.settings.model_copy(update={"code": code}))
 
     def access(self, side: Side) -> dict[str, Access]:
         """The systems that have this side."""
