@@ -2,10 +2,11 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from handfast.api.doctor import credentials
 from handfast.api.doctor.checks import Check, ok, refused, unknown
+from handfast.api.doctor.server import NAMES, server_checks
+from handfast.api.doctor.systems import read_check
 from handfast.api.parents import load_plan
 from handfast.api.session import Session, StrPath
 from handfast.contracts.plan import Plan
@@ -13,16 +14,11 @@ from handfast.contracts.refusal import Refusal
 from handfast.events.bodies import PlanLogged
 from handfast.events.signing import verify
 from handfast.events.slots import Slot, of_slot
+from handfast.services.host import Host
+from handfast.services.runtime.bus import Bus
 
-if TYPE_CHECKING:
-    from handfast.services.host import Host
 
-
-async def diagnose(session: Session, parents: Iterable[StrPath] = ()) -> list[Check]:
-    """Check the server, the clock, this host's keys and reads, and the admissions of `parents`.
-
-    With no `parents`, it takes the latest version of each that the log holds.
-    """
+async def every_check(session: Session, parents: Iterable[StrPath]) -> list[Check]:
     settings, now = session._settings, datetime.now(UTC)
     plans = [load_plan(Path(parent), with_paths=True) for parent in parents]
     checks = await _server(session)
@@ -51,9 +47,6 @@ async def diagnose(session: Session, parents: Iterable[StrPath] = ()) -> list[Ch
 
 
 async def _server(session: Session) -> list[Check]:
-    from handfast.api.doctor.server import NAMES, server_checks
-    from handfast.services.runtime.bus import Bus
-
     settings = session._settings
     try:
         if settings.embedded:
@@ -69,7 +62,7 @@ async def _server(session: Session) -> list[Check]:
         ]
 
 
-async def _latest_plans(host: "Host") -> list[Plan]:
+async def _latest_plans(host: Host) -> list[Plan]:
     ledger, latest = host.node.ledger, {}
     async for entry in host.store.scan(ledger.position, pattern=of_slot(Slot.PLAN)):
         with suppress(Refusal):  # Rejected entries have alerts of their own.
@@ -80,8 +73,6 @@ async def _latest_plans(host: "Host") -> list[Plan]:
 
 
 async def _reads(session: Session, plans: Sequence[Plan]) -> list[Check]:
-    from handfast.api.doctor.systems import read_check
-
     checks = []
     for name, system in session._settings.systems.items():
         steps = (step for plan in plans for step in plan.steps.values() if step.interface.system == name)

@@ -1,5 +1,23 @@
 """From one topology file to a folder for each host."""
 
-from handfast.api.topology.folders import Layout, write_hosts
+from pathlib import Path
 
-__all__ = ["Layout", "write_hosts"]
+from handfast.api.session import StrPath
+from handfast.contracts.encoding import Model
+
+
+class Layout(Model):
+    written: tuple[Path, ...]  # The files that are new or changed, and so need copying to their hosts.
+    unused_keys: dict[str, str]  # Trusted keys whose holders have left the topology, by id. Retire them.
+
+
+def write_hosts(topology: StrPath, out: StrPath) -> Layout:
+    """Write a folder in `out` for each hub node, site, person, submitter and monitor, and the operator's own.
+
+    Run again on the same folder, it keeps every key and password, and changes only what must change.
+    """
+    from handfast.api.topology.folders import Draft  # It is slow to import, and few commands need it.
+    from handfast.api.topology.model import Topology
+
+    draft = Draft(Topology.load(Path(topology)), Path(out))
+    return Layout(written=draft.write(), unused_keys=draft.unused_keys)

@@ -1,4 +1,4 @@
-"""Writes the hosts' folders. Run again, it keeps every key and password, and changes only what must change."""
+"""What goes in each host's folder."""
 
 import json
 import secrets
@@ -10,7 +10,6 @@ from typing import Any, Literal
 import yaml
 
 from handfast.api.keys import public_half
-from handfast.api.session import StrPath
 from handfast.api.topology import servers
 from handfast.api.topology.certificates import Identity
 from handfast.api.topology.model import AUTHORITY, OPERATOR, STAGING, Topology
@@ -35,11 +34,6 @@ systems: {}
 _RESTORE = "Restore it from your backup of this folder."
 
 
-class Layout(Model):
-    written: tuple[Path, ...]  # The files that are new or changed, and so need copying to their hosts.
-    unused_keys: dict[str, str]  # Trusted keys whose holders have left the topology, by id. Retire them.
-
-
 class _Secrets(Model):
     """What a later run needs in order to agree with the hosts. It holds no key that signs events."""
 
@@ -50,16 +44,7 @@ class _Secrets(Model):
     identities: dict[str, str] = {}
 
 
-def write_hosts(topology: StrPath, out: StrPath) -> Layout:
-    """Write a folder in `out` for each hub node, site, person, submitter and monitor, and the operator's own."""
-    draft = _Draft(Topology.load(Path(topology)), Path(out))
-    draft.add_hub()
-    draft.add_sites()
-    draft.add_clients()
-    return draft.write()
-
-
-class _Draft:
+class Draft:
     """Every file is worked out before the first is written, so a refusal changes nothing."""
 
     def __init__(self, topology: Topology, out: Path) -> None:
@@ -80,8 +65,27 @@ class _Draft:
             self._kept = _Secrets(authority=_pem(Identity.authority(self._now)), run_keys=secrets.token_hex(32))
             self._trust = Trust(keys={}, qualification=self._add_staging())
         self._authority = self._identity_in(self._kept.authority)
+        self._add_hub()
+        self._add_sites()
+        self._add_clients()
+        if topology.production:
+            check_fit_for_production(self._trust)
 
-    def add_hub(self) -> None:
+    def write(self) -> tuple[Path, ...]:
+        """Returns the files that changed."""
+        trust = _json(self._trust.model_dump(mode="json"))
+        kept = self._kept.model_copy(update={"passwords": self._passwords, "identities": self._identities})
+        # The record of what exists goes last: a run that is cut short must not leave a trusted key unwritten.
+        files = self._files | {f"{name}/trust.json": trust for name in sorted(self._trusting, key=OPERATOR.__eq__)}
+        files[f"{AUTHORITY}/secrets.json"] = _json(kept.model_dump())
+        return tuple(sorted(self._out / name for name, data in files.items() if self._put(self._out / name, data)))
+
+    @property
+    def unused_keys(self) -> dict[str, str]:
+        unused = {name: key for name, key in self._trust.keys.items() if (key.role, key.holder) not in self._holders}
+        return {name: f"{key.role} key of {key.holder}" for name, key in unused.items()}
+
+    def _add_hub(self) -> None:
         # One key for all nodes: steps permitted under different admission keys cannot run side by side.
         for role in (Role.ADMISSION, Role.RECEIPT):
             self._add_key(role, "hub", self._topology.hub)
@@ -89,7 +93,7 @@ class _Draft:
             self._add_conf(name, servers.hub_conf(self._topology, name, self._password))
             self._add_host(name, servers.hub_users(name), self._hub_urls, [node.address], self._replicas)
 
-    def add_sites(self) -> None:
+    def _add_sites(self) -> None:
         for name, site in self._topology.sites.items():
             for role in (Role.EXECUTOR, Role.VERIFIER):
                 if site.keys is not None:
@@ -99,7 +103,7 @@ class _Draft:
             users, own = servers.site_users(self._topology, name), site.settings | {"systems": site.systems}
             self._add_host(name, users, [f"tls://127.0.0.1:{site.port}"], ["127.0.0.1"], own)
 
-    def add_clients(self) -> None:
+    def _add_clients(self) -> None:
         for user in servers.client_users(self._topology):
             for role in user.roles:
                 self._add_key(role, user.name, [user.name])
@@ -109,22 +113,6 @@ class _Draft:
             self._add_host(user.name, {None: user}, self._hub_urls, [], replicas)
         for name in self._topology.monitors:
             self._add_config(name, self._hub_urls, [], {"credentials": self._login(name)})
-
-    def write(self) -> Layout:
-        if self._topology.production:
-            check_fit_for_production(self._trust)
-        self._files |= {f"{name}/trust.json": _json(self._trust.model_dump(mode="json")) for name in self._trusting}
-        kept = self._kept.model_copy(update={"passwords": self._passwords, "identities": self._identities})
-        # The record of what exists goes last: a run that is cut short must not leave a trusted key unwritten.
-        record = {f"{OPERATOR}/trust.json": self._files.pop(f"{OPERATOR}/trust.json")}
-        files = self._files | record | {f"{AUTHORITY}/secrets.json": _json(kept.model_dump())}
-        written = [self._out / name for name, data in files.items() if self._put(self._out / name, data)]
-        unused = {
-            name: f"{key.role} key of {key.holder}"
-            for name, key in self._trust.keys.items()
-            if (key.role, key.holder) not in self._holders
-        }
-        return Layout(written=tuple(sorted(written)), unused_keys=unused)
 
     def _put(self, path: Path, data: bytes) -> bool:
         if path.exists() and read_bytes(path, 64 << 20) == data:
