@@ -19,7 +19,7 @@ REQUIRED_FAILURES = ("over_halt", "silent_incorrect_success")
 
 _SIGNING_DOMAIN = b"openadapt-qualification-admission-v1\0"
 _TIME_FORMAT = "%Y-%m-%dT%H:%M:%SZ"
-_REQUALIFY = "Qualify the bundle again, and point the process at the new admission."
+_REQUALIFY = "Qualify the bundle again, with `--update PROCESS` to point the process at the new admission."
 
 # OpenAdapt publishes this key's seed, so anybody can sign with it.
 LOCAL_DEV_KEY = PrivateKey(hashlib.sha256(b"openadapt-flow local-dev qualification signer v1").digest())
@@ -195,17 +195,21 @@ class LiveAdmission:
         payload = admission.payload
         name = f"Admission {payload.admission_id}"
         _check_signer(admission, signers, name)
-        _check_validity(payload, now, name)
+        check_validity(payload, now)
         if payload.admission_id in withdrawn:
             raise Refusal("admission.revoked", f"{name} is revoked.", _REQUALIFY)
         if payload.issuer.key_id in withdrawn:
             raise Refusal("admission.signer_retired", f"{name} is signed by a retired key.", _REQUALIFY)
-        for field, value in expected.items():
-            if getattr(payload, field) != value:
-                code = "digest_mismatch" if field == "bundle_content_digest" else "mismatch"
-                cause = f"{name} has {field} {getattr(payload, field)}, but this run has {value}."
-                raise Refusal(f"admission.{code}", cause, _REQUALIFY)
+        check_expected(payload, expected)
         self.payload: Final = payload
+
+
+def check_expected(payload: AdmissionPayload, expected: Mapping[str, str]) -> None:
+    for field, value in expected.items():
+        if (found := getattr(payload, field)) != value:
+            code = "digest_mismatch" if field == "bundle_content_digest" else "mismatch"
+            cause = f"Admission {payload.admission_id} has {field} {found}, but this run has {value}."
+            raise Refusal(f"admission.{code}", cause, _REQUALIFY)
 
 
 def _check_signer(admission: Admission, signers: Signers, name: str) -> None:
@@ -226,7 +230,8 @@ def _check_signer(admission: Admission, signers: Signers, name: str) -> None:
         raise Refusal("admission.bad_signature", f"{name} does not match its signature.", _REQUALIFY)
 
 
-def _check_validity(payload: AdmissionPayload, now: datetime, name: str) -> None:
+def check_validity(payload: AdmissionPayload, now: datetime) -> None:
+    name = f"Admission {payload.admission_id}"
     remedy = "Check the clocks of this machine and of the one that signed it."
     if datetime.fromisoformat(payload.issued_at) > now + CLOCK_SKEW:
         cause = f"{name} was issued at {payload.issued_at}, but this machine's clock says {timestamp(now)}."

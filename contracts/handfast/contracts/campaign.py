@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from datetime import datetime, timedelta
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from handfast.contracts.admission import (
     REQUIRED_FAILURES,
@@ -20,12 +20,18 @@ from handfast.contracts.admission import (
     timestamp,
 )
 from handfast.contracts.encoding import Hex, Model, Name, ParamName, Uuid, digest_of, sha256
+from handfast.contracts.flow.capability import FlowCapability
 from handfast.contracts.keys import PrivateKey
 from handfast.contracts.outcomes import StepOutcome
 from handfast.contracts.receipt import Receipt
+from handfast.contracts.templates import root
 from handfast.contracts.trust import QUALIFY_REF_PREFIX
 
 ORACLE_ID = "handfast.record-check/v1"
+SCREEN_ONLY = (
+    "The capability reads its save back from a screen, which shows what the app says and not what it stored. "
+    "An admission needs every read to be of the system of record: its database, its API or its files."
+)
 
 _CLOCK_ALLOWANCE = timedelta(seconds=60)  # So that a site whose clock is a little behind can start at once.
 _NAMESPACE = uuid.uuid5(uuid.NAMESPACE_URL, "urn:handfast")
@@ -45,10 +51,17 @@ class Case(Model):
         return {name: fill(given) for name, given in self.params.items()}
 
 
+def _waivable(fault: str) -> str:
+    if fault not in ("doubled", "stray", "misplaced") and not fault.startswith("altered."):
+        raise ValueError("it should be doubled, stray, misplaced, or altered.NAME for a value's name")
+    return fault
+
+
 class Cases(Model):
     schema_version: Literal["handfast.cases/v1"] = "handfast.cases/v1"
     trials: Trials = 3
     cases: Annotated[tuple[Case, ...], Field(max_length=1000)]
+    harmless: tuple[Annotated[str, AfterValidator(_waivable)], ...] = ()  # Faults that `--inject` leaves out.
 
     @model_validator(mode="after")
     def _both_kinds(self) -> Self:
@@ -62,7 +75,8 @@ class Cases(Model):
 class TrialResult(Model):
     case: str
     trial: int
-    expect: Literal["verified", "halted"]
+    expect: Literal["verified", "halted"]  # Of the case, had no fault been injected.
+    injected: str | None = None
     run_id: str
     outcome: StepOutcome
     code: str | None
@@ -71,15 +85,11 @@ class TrialResult(Model):
     receipt: Receipt | None
 
 
-def why_it_fails(
-    expect: str, outcome: StepOutcome, code: str | None, *, rank: int | None, unchanged: bool | None
-) -> str | None:
+def why_it_fails(expect: str, outcome: StepOutcome, code: str | None, *, unchanged: bool | None) -> str | None:
     """None if a trial that ended like this counts for its case."""
     if expect == "verified":
         if outcome != StepOutcome.VERIFIED:
             return "It should have been confirmed."
-        if rank != 1:
-            return "It was confirmed only from a screen, and an admission needs a read of the system of record."
     elif outcome != StepOutcome.HALTED_BEFORE_EFFECT:
         return "It should have stopped before saving."
     elif not (code or "").startswith(("identity.", "baseline.", "action.")) or not unchanged:
@@ -96,10 +106,12 @@ class CampaignEvidence(Model):
     system: Name
     bundle_content_digest: Hex
     files: dict[str, Hex]
+    definition: str  # Which of the files says what the bundle does.
     cases_sha256: Hex
     required_trials: int
     contracts: dict[str, Any]
     trials: tuple[TrialResult, ...]
+    injections: tuple[TrialResult, ...] = ()
 
     def to_bytes(self) -> bytes:
         return self.model_dump_json(indent=2).encode() + b"\n"
@@ -129,10 +141,27 @@ def contracts_of(capability: Mapping[str, Any], environment: Mapping[str, Any]) 
     }
 
 
+def as_written(flow: FlowCapability) -> dict[str, Any]:
+    """A Flow bundle under the headings of `capability.yaml`. The site's read may hold a secret, so it is hashed."""
+    reads = {
+        name: {"kind": read.kind, "sha256": digest_of(read.model_dump(mode="json"))}
+        for name, read in flow.reads.items()
+    }
+    return {
+        **flow.model_dump(mode="json", include={"name", "system", "timeout", "settle"}),
+        "params": dict.fromkeys(flow.params, "text"),
+        "action": {"kind": flow.action.kind},
+        "reads": reads,
+        "identity": {step.id: step.identity_armed for step in flow.workflow.all_steps},
+        "effects": [effect.model_dump(mode="json") for effect in flow.workflow.effects],
+    }
+
+
 def admit(
     evidence: CampaignEvidence, key: PrivateKey, workflow: str, *, now: datetime, lifetime: timedelta
 ) -> Admission:
-    assert not any(trial.failure for trial in evidence.trials)
+    assert all(trial.rank == 1 and not trial.failure for trial in (*evidence.trials, *evidence.injections))
+    injected = {f"injected_{root(trial.injected)}" for trial in evidence.injections if trial.injected}
     digests = {f"{name}_sha256": digest_of(document) for name, document in evidence.contracts.items()}
     tenant = uuid.uuid5(_NAMESPACE, key.public_key)
     workflow_id = uuid.uuid5(tenant, f"{evidence.system}/{evidence.capability}")
@@ -151,7 +180,7 @@ def admit(
             )
             for case, n in sorted(Counter(trial.case for trial in evidence.trials).items())
         ),
-        failure_taxonomy=REQUIRED_FAILURES,
+        failure_taxonomy=tuple(sorted({*REQUIRED_FAILURES, *injected})),
     )
     payload = AdmissionPayload(
         admission_id=str(uuid.uuid5(uuid.UUID(evidence.campaign_id), "admission")),
@@ -160,7 +189,7 @@ def admit(
         workflow_version_id=str(uuid.uuid5(workflow_id, evidence.bundle_content_digest)),
         bundle_version_id=str(uuid.uuid5(_NAMESPACE, evidence.bundle_content_digest)),
         runtime_validation_id=evidence.campaign_id,
-        bundle_artifact_sha256=evidence.files["capability.yaml"],
+        bundle_artifact_sha256=evidence.files[evidence.definition],
         bundle_content_digest=evidence.bundle_content_digest,
         campaign=campaign,
         issuer=Issuer(

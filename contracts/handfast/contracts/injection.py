@@ -1,6 +1,6 @@
 """Bad saves made on purpose, to see whether a capability's check notices them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import date, timedelta
 from decimal import Decimal
 from typing import Annotated, Literal, TypeAlias
@@ -55,16 +55,6 @@ def saves(injection: Injection, capability: Capability, right: Bindings, other: 
 def identifying(capability: Capability) -> list[str]:
     """The names that say whose record a save is for."""
     return list(dict.fromkeys(references([capability.identity, capability.scope])))
-
-
-def alterable(capability: Capability, bindings: Bindings) -> Iterator[str]:
-    """Each value that the action sends with these inputs. A list counts once for each field of its items."""
-    for name in dict.fromkeys(capability.action.references()):
-        bound = bindings.inputs.get(name)
-        if isinstance(bound, list) and bound and isinstance(bound[0], dict):
-            yield from (f"{name}.{field}" for field, value in bound[0].items() if value)
-        elif name != STEP_KEY and (bound or root(name) in capability.identity):
-            yield name
 
 
 def _altered(capability: Capability, bindings: Bindings, names: Sequence[str]) -> Bindings:

@@ -1,47 +1,91 @@
 """From a parent's folder to the plan that is logged."""
 
+import os
 from pathlib import Path
 
 from handfast.contracts.admission import Admission
-from handfast.contracts.plan import Plan, PlannedStep
+from handfast.contracts.composition import Composition
+from handfast.contracts.plan import Plan, PlannedStep, Trial
 from handfast.contracts.process import ProcessContract
 from handfast.contracts.refusal import Refusal
-from handfast.services.runtime.bundles import CAPABILITY_FILE, Bundle
+from handfast.services.runtime.bundles import COMPOSITION_FILE, PROCESS_FILE, Bundle
 from handfast.services.runtime.config import Settings
-from handfast.services.runtime.files import read_json
+from handfast.services.runtime.files import explained, read_json
+from handfast.services.runtime.site import system_for
 
-PROCESS_FILE = "process-contract.json"
+REVOKED_VARIABLE = "OPENADAPT_REVOKED_ADMISSION_IDS"
 
 
 def plan_for(settings: Settings, folder: Path) -> Plan:
     """The plan that this deployment would run."""
-    return load_plan(folder, with_paths=not settings.production)
+    plan = load_plan(folder, with_paths=not settings.production, settings=settings)
+    for name, step in plan.steps.items():
+        if step.admission and step.admission.payload.admission_id in revoked_by_variable():
+            cause = f"The admission of {name} is listed in {REVOKED_VARIABLE}."
+            raise Refusal("admission.revoked", cause, "Withdraw it everywhere with `handfast revoke`, and renew it.")
+    return plan
 
 
-def load_plan(folder: Path, *, with_paths: bool) -> Plan:
+def revoked_by_variable() -> set[str]:
+    """OpenAdapt's way to revoke. It can only forbid, so it is safe to heed."""
+    return {item.strip().lower() for item in os.environ.get(REVOKED_VARIABLE, "").split(",")}
+
+
+def load_plan(folder: Path, *, with_paths: bool, settings: Settings | None = None) -> Plan:
     """Admissions are read here, and judged only as each step starts."""
-    folder = (folder.parent if folder.name == PROCESS_FILE else folder).resolve()
-    if (folder / CAPABILITY_FILE).exists() and not (folder / PROCESS_FILE).exists():
-        cause = f"{folder} is a capability bundle, not a parent."
-        raise Refusal("parent.not_found", cause, "Join it to another with `handfast process`, and run that.")
-    parent = read_json(ProcessContract, folder / PROCESS_FILE, "Name a folder that `handfast process` wrote.")
-    steps = {
-        child.name: planned_step(
-            Bundle.read((folder / child.bundle).resolve()),
-            read_json(Admission, folder / child.envelope),
-            with_paths=with_paths,
-        )
-        for child in parent.children
-    }
-    # A changed bundle halts its own step, with a receipt, so only the pinned ones are held to the handoffs.
-    pinned = {
-        child.name: steps[child.name].interface
-        for child in parent.children
-        if steps[child.name].bundle_digest == child.bundle_content_digest
-    }
+    return read_parent(folder, with_paths=with_paths, settings=settings)[0]
+
+
+def read_parent(folder: Path, *, with_paths: bool, settings: Settings | None) -> tuple[Plan, dict[str, Bundle]]:
+    if (path := parent_file(folder)) is None:
+        cause = f"{folder} is not a parent: it has neither {PROCESS_FILE} nor {COMPOSITION_FILE}."
+        raise Refusal("parent.not_found", cause, "Join bundles with `handfast process` or `handfast compose`.")
+    folder = path.parent
+    parent = read_json(ProcessContract, path) if path.name == PROCESS_FILE else read_json(Composition, path)
+    bundles, steps, pinned = {}, {}, {}
+    for child in parent.children:
+        bundles[child.name] = bundle = placed(Bundle.read((folder / child.bundle).resolve()), child.name, settings)
+        admission = read_json(Admission, folder / child.envelope) if hasattr(child, "envelope") else None
+        steps[child.name] = planned_step(bundle, admission, with_paths=with_paths)
+        # A changed bundle halts its own step, with a receipt, so only the pinned ones are held to the handoffs.
+        if getattr(child, "bundle_content_digest", bundle.digest) == bundle.digest:
+            pinned[child.name] = bundle.capability.interface
     if problems := list(parent.graph.handoff_problems(pinned)):
-        raise refused_parent(problems).at(folder / PROCESS_FILE)
-    return Plan(parent=parent, steps=steps, parent_path=str(folder) if with_paths else None)
+        raise refused_parent(problems).at(path)
+    return Plan(parent=parent, steps=steps, parent_path=str(folder) if with_paths else None), bundles
+
+
+def read_parent_or_bundle(folder: Path, settings: Settings | None) -> tuple[Plan, dict[str, Bundle]]:
+    """A bundle alone is the one step of a trial."""
+    if parent_file(folder) is not None:
+        return read_parent(folder, with_paths=True, settings=settings)
+    plan, bundle = trial_of(folder, settings)
+    return plan, {plan.parent.name: bundle}
+
+
+def trial_of(folder: Path, settings: Settings | None) -> tuple[Plan, Bundle]:
+    bundle = Bundle.read(folder)
+    name = bundle.capability.name
+    bundle = placed(bundle, name, settings)
+    return Plan(parent=Trial(name=name), steps={name: planned_step(bundle, None, with_paths=True)}), bundle
+
+
+def parent_file(given: Path) -> Path | None:
+    """The file that makes a folder a parent. That file itself may be named too."""
+    names = (PROCESS_FILE, COMPOSITION_FILE)
+    with explained(given):
+        candidates = (
+            [given.parent.resolve() / given.name] if given.name in names else [given.resolve() / name for name in names]
+        )
+        found = [path for path in candidates if path.exists()]
+    if len(found) > 1:
+        cause = f"{given} holds both {PROCESS_FILE} and {COMPOSITION_FILE}."
+        raise Refusal("parent.invalid", cause, "Give each parent a folder of its own.")
+    return found[0] if found else None
+
+
+def placed(bundle: Bundle, name: str, settings: Settings | None) -> Bundle:
+    return bundle.on(system_for(settings, bundle, name) if settings else name)
 
 
 def planned_step(bundle: Bundle, admission: Admission | None, *, with_paths: bool) -> PlannedStep:

@@ -3,7 +3,8 @@
 import platform
 import secrets
 import uuid
-from collections.abc import Callable
+from collections.abc import AsyncGenerator, Callable, Iterable
+from contextlib import aclosing
 from datetime import UTC, datetime, timedelta
 from importlib.metadata import version
 from pathlib import Path
@@ -11,12 +12,16 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from handfast.api import people
-from handfast.api.parents import planned_step
+from handfast.api.admissions import evidence_beside
+from handfast.api.authoring import renewable, repoint
+from handfast.api.parents import trial_of
 from handfast.api.runs import check_runnable, submit_plan, wait
 from handfast.api.session import Session, StrPath
-from handfast.contracts import campaign
+from handfast.contracts import campaign, coverage
 from handfast.contracts.admission import MAX_LIFETIME, signer_id
 from handfast.contracts.campaign import CampaignEvidence, Case, Cases, TrialResult
+from handfast.contracts.capability import Capability
+from handfast.contracts.coverage import NormalSave
 from handfast.contracts.documents import load_yaml, parse_yaml
 from handfast.contracts.encoding import Model, sha256
 from handfast.contracts.params import as_texts
@@ -34,8 +39,9 @@ _TRIAL_TERMS = Terms(approval_mode="not_gated", gated=False)
 
 
 class Qualification(Model):
-    admission_id: str | None  # None if a trial failed, and then nothing was written.
+    admission_id: str | None  # None if it was refused, and then nothing was written.
     expires_at: datetime | None
+    refused_because: tuple[str, ...] = ()
     trials: tuple[TrialResult, ...]
 
 
@@ -46,55 +52,59 @@ async def qualify(
     out: StrPath,
     *,
     valid_for: timedelta = MAX_LIFETIME,
+    inject: bool = False,
+    update: Iterable[StrPath] = (),
     on_trial: Callable[[TrialResult], None] | None = None,
 ) -> Qualification:
-    """Run every case, which makes real saves. Stops at the first trial that fails.
+    """Run every case, which makes real saves. Stops at the first of these trials that fails.
 
-    The admission goes to `out`, and its evidence beside it as `<name>.evidence.json`.
+    `inject` then writes wrong records on purpose, and is for a staging system only. The admission goes to
+    `out`, its evidence beside it as `<name>.evidence.json`, and each process in `update` is pointed at it.
     """
-    loaded, cases_bytes, path = Bundle.read(Path(bundle)), read_bytes(Path(cases)), Path(out)
+    plan, loaded = trial_of(Path(bundle), session._settings)
+    cases_bytes, path, parents = read_bytes(Path(cases)), Path(out), list(update)
     capability, declared = loaded.capability, parse_yaml(Cases, cases_bytes, str(cases))
-    plan = Plan(
-        parent=Trial(name=capability.name),
-        steps={capability.name: planned_step(loaded, None, with_paths=True)},
-    )
     for case in declared.cases:
         try:
             _inputs(plan, case)
         except Refusal as refusal:
-            raise Refusal(
-                refusal.code, f"{cases}, case {case.name}: {refusal.cause}", "Correct its `params`."
-            ) from None
-    _check_output(path, loaded, valid_for)
+            cause = f"{cases}, case {case.name}: {refusal.cause}"
+            raise Refusal(refusal.code, cause, "Correct its `params`.") from None
+    _check_output(path, loaded, Path(cases), valid_for)
+    for parent in parents:
+        check_writable(renewable(parent, loaded, path)[0].parent)
     check_rank(capability.interface.rank, "standard")
     check_runnable(session, plan, _TRIAL_TERMS)
     key, workflow = session._keys.qualifier(), _workflow(session)
 
     trials: list[TrialResult] = []
-    async with session._using(*SERVICES):
-        for case in declared.cases:
-            for number in range(1, declared.trials + 1):
-                trials.append(await _trial(session, plan, case, number))
-                if on_trial is not None:
-                    on_trial(trials[-1])
-                if trials[-1].failure:
-                    return Qualification(admission_id=None, expires_at=None, trials=tuple(trials))
+    async with session._using(*SERVICES), aclosing(_campaign(session, plan, capability, declared, inject)) as results:
+        async for trial in results:
+            trials.append(trial)
+            if on_trial is not None:
+                on_trial(trial)
+    refusals = [trial.failure for trial in trials if trial.failure]
+    if refusals := refusals + ([] if capability.interface.rank == 1 else [campaign.SCREEN_ONLY]):
+        return Qualification(admission_id=None, expires_at=None, refused_because=tuple(refusals), trials=tuple(trials))
 
-    written, _ = load_yaml(loaded.files[CAPABILITY_FILE], CAPABILITY_FILE)
     evidence = CampaignEvidence(
         campaign_id=str(uuid.uuid4()),
         capability=capability.name,
         system=capability.system,
         bundle_content_digest=loaded.digest,
         files={name: sha256(data) for name, data in loaded.files.items()},
+        definition=loaded.definition,
         cases_sha256=sha256(cases_bytes),
         required_trials=declared.trials,
-        contracts=campaign.contracts_of(written, _environment(session, capability.system)),
-        trials=tuple(trials),
+        contracts=campaign.contracts_of(_written(session, loaded), _environment(session, capability.system)),
+        trials=tuple(trial for trial in trials if not trial.injected),
+        injections=tuple(trial for trial in trials if trial.injected),
     )
     admission = campaign.admit(evidence, key, workflow, now=datetime.now(UTC), lifetime=valid_for)
-    write_bytes(path.with_suffix(".evidence.json"), evidence.to_bytes())
+    write_bytes(evidence_beside(path), evidence.to_bytes())
     write_bytes(path, admission.model_dump_json(indent=2).encode() + b"\n")
+    for parent in parents:
+        repoint(parent, loaded, path)
     payload = admission.payload
     return Qualification(
         admission_id=payload.admission_id,
@@ -103,37 +113,77 @@ async def qualify(
     )
 
 
-async def _trial(session: Session, plan: Plan, case: Case, number: int) -> TrialResult:
-    run_id = await submit_plan(session, plan, _inputs(plan, case), _TRIAL_TERMS)
+async def _campaign(
+    session: Session, plan: Plan, capability: Capability, declared: Cases, inject: bool
+) -> AsyncGenerator[TrialResult, None]:
+    normal: list[NormalSave] = []
+    for case in declared.cases:
+        for number in range(1, declared.trials + 1):
+            texts = _inputs(plan, case)
+            yield (trial := await _trial(session, plan, capability, case, texts, number))
+            if trial.failure:
+                return
+        if case.expect == "verified":
+            normal.append(NormalSave(case, capability.bindings(texts, ""), trial.run_id))
+    # These go on past a failure, so that one campaign names every gap in the check.
+    for case, injection in coverage.injections(capability, normal) if inject else ():
+        if str(injection) not in declared.harmless:
+            faulty = Plan(parent=Trial(name=capability.name, injection=injection), steps=plan.steps)
+            yield await _trial(session, faulty, capability, case, _inputs(plan, case), 1)
+
+
+async def _trial(
+    session: Session, plan: Plan, capability: Capability, case: Case, texts: dict[str, str], number: int
+) -> TrialResult:
+    assert isinstance(plan.parent, Trial)
+    run_id = await submit_plan(session, plan, texts, _TRIAL_TERMS)
     status = await wait(session, run_id)
     if status.outcome is None:
         raise Refusal.of(status.alerts[-1])
     async with session._using(fresh=False) as host:
         run, step = await session._find_step(host, run_id, plan.parent.name)
     assert step.ending is not None
-    reason, rank = step.ending.reason, step.interface.rank
-    last_look = step.check or step.claim
-    unchanged = last_look.body.unchanged if last_look else None
-    code = reason.code if reason else None
-    failure = campaign.why_it_fails(case.expect, step.ending.outcome, code, rank=rank, unchanged=unchanged)
-    if failure and step.action and step.action.body.reason:
-        failure += f" {step.action.body.reason.cause}"
+    outcome, reason, injection = step.ending.outcome, step.ending.reason, plan.parent.injection
+    code, action = reason.code if reason else None, step.action.body if step.action else None
+    if injection is not None:
+        refused = action is not None and action.status == "failed"
+        failure = coverage.gap_shown(injection, capability, outcome, system_refused=refused)
+    else:
+        last_look = step.check or step.claim
+        failure = campaign.why_it_fails(
+            case.expect, outcome, code, unchanged=last_look.body.unchanged if last_look else None
+        )
+        if failure and action and action.reason:
+            failure += f" {action.reason.cause}"
     if failure and reason:
         failure += f" {reason.cause} [{reason.code}]"
-    if step.unresolved and step.action and step.action.body.status in ("replied", "failed"):
-        # The system has answered, so no late save is coming, and the next attempt should get the scope.
-        await people.reconcile(session, run_id, step.name, "handled_outside", note="A failed trial.")
+    answered = (
+        ("replied", "failed", "unanswered") if injection and injection.fault == "reply_lost" else ("replied", "failed")
+    )
+    if step.unresolved and action and action.status in answered:
+        # The system has answered, so no late save is coming, and the next trial should get the scope.
+        await people.reconcile(session, run_id, step.name, "handled_outside", note="A qualification trial.")
     return TrialResult(
         case=case.name,
         trial=number,
         expect=case.expect,
+        injected=str(injection) if injection else None,
         run_id=run_id,
-        outcome=step.ending.outcome,
+        outcome=outcome,
         code=code,
-        rank=rank,
+        rank=step.interface.rank,
         failure=failure,
         receipt=run.receipt.body.receipt if run.receipt else None,
     )
+
+
+def _written(session: Session, bundle: Bundle) -> dict[str, Any]:
+    if bundle.flow is None:
+        written: dict[str, Any] = load_yaml(bundle.files[CAPABILITY_FILE], CAPABILITY_FILE)[0]
+        return written
+    system = session._settings.systems.get(bundle.flow.system)
+    judged = bundle.on(bundle.flow.system, read=system.read.records if system and system.read else None)
+    return campaign.as_written(judged.flow or bundle.flow)
 
 
 def _inputs(plan: Plan, case: Case) -> dict[str, str]:
@@ -141,12 +191,14 @@ def _inputs(plan: Plan, case: Case) -> dict[str, str]:
     return plan.check_inputs(as_texts(case.params_for(str(10**8 + secrets.randbelow(9 * 10**8)))))
 
 
-def _check_output(out: Path, bundle: Bundle, valid_for: timedelta) -> None:
+def _check_output(out: Path, bundle: Bundle, cases: Path, valid_for: timedelta) -> None:
     if not timedelta(seconds=1) <= valid_for <= MAX_LIFETIME:
         raise Refusal("qualify.lifetime", "An admission lasts from a second to 30 days.", "Correct --valid-for.")
     if out.is_dir() or out.resolve().is_relative_to(bundle.folder.resolve()):
         cause = f"{out} is a folder, or is inside the bundle, whose digest it would change."
         raise Refusal("qualify.bad_output", cause, "Name a file outside the bundle.")
+    if cases.resolve() in (out.resolve(), evidence_beside(out).resolve()):
+        raise Refusal("qualify.bad_output", f"{out} would overwrite the cases.", "Name another file.")
     check_writable(out.parent)
 
 

@@ -16,11 +16,11 @@ def write_run_folder(run: Run, folder: Path) -> None:
     if run.receipt is not None:
         write_bytes(folder / RECEIPT_FILE, run.receipt.body.receipt.model_dump_json(indent=2).encode() + b"\n")
     if run.ended:
-        report = orjson.dumps(process_report(run), option=orjson.OPT_INDENT_2)
+        report = orjson.dumps(parent_report(run), option=orjson.OPT_INDENT_2)
         write_bytes(folder / f"{run.plan.parent.kind}-report.json", report)
 
 
-def process_report(run: Run) -> dict[str, Any]:
+def parent_report(run: Run) -> dict[str, Any]:
     assert run.statement is not None
     receipt = run.statement.predicate
     # The worst stop names the run, as it decides its outcome.
@@ -37,8 +37,10 @@ def process_report(run: Run) -> dict[str, Any]:
         if (run.steps[child.name].permit or run.steps[child.name].inherited)
         and not (child.code or "").startswith("admission.")
     ]
+    admitted = run.plan.parent.kind != "composition"  # A composition's report has no schema, and pins nothing.
+    pins = {"admission_id", "workflow_version_id", "bundle_content_digest"} if admitted else set()
     return {
-        "schema_version": receipt.parent_schema,
+        **({"schema_version": receipt.parent_schema} if admitted else {}),
         "name": run.plan.parent.name,
         "outcome": receipt.outcome,
         "success": receipt.outcome == Outcome.VERIFIED,
@@ -49,9 +51,7 @@ def process_report(run: Run) -> dict[str, Any]:
         "children": [
             {
                 "child": child.name,
-                "admission_id": child.admission_id,
-                "workflow_version_id": child.workflow_version_id,
-                "bundle_content_digest": child.bundle_content_digest,
+                **child.model_dump(include=pins),
                 "outcome": "HALTED" if child.outcome == StepOutcome.HALTED_BEFORE_EFFECT else child.outcome,
                 "success": child.outcome == StepOutcome.VERIFIED,
                 "model_calls": child.model_calls,

@@ -1,18 +1,24 @@
-"""A capability bundle on disk, read once, so that what runs is the very bytes that were hashed."""
+"""A bundle on disk, ours or Flow's, read once, so that what runs is the very bytes that were hashed."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 from handfast.contracts.capability import Capability
-from handfast.contracts.documents import MAX_DEPTH, parse_yaml
+from handfast.contracts.documents import MAX_DEPTH, load_json, parse_yaml, validate
 from handfast.contracts.encoding import digest_of, sha256
+from handfast.contracts.flow.capability import FlowAction, FlowCapability
+from handfast.contracts.flow.workflow import WORKFLOW_FILE, Manifest, Workflow, content_digest
 from handfast.contracts.refusal import Refusal
 from handfast.services.runtime.files import explained, read_bytes
 from handfast.services.runtime.kinds import KINDS
 
 CAPABILITY_FILE = "capability.yaml"
+COMPOSITION_FILE = "composition.json"
+PROCESS_FILE = "process-contract.json"
+MAX_WORKFLOW_BYTES = 8 << 20
 MAX_BUNDLE_FILES = 1000
 MAX_BUNDLE_BYTES = 32 << 20
 
@@ -21,27 +27,78 @@ MAX_BUNDLE_BYTES = 32 << 20
 class Bundle:
     folder: Path
     digest: str
-    files: Mapping[str, bytes] = field(repr=False)
+    files: Mapping[str, bytes] = field(repr=False)  # Those that the digest covers, and no others.
+    flow: FlowCapability | None = field(default=None, repr=False)  # Set for a bundle that Flow recorded.
 
     @classmethod
     def read(cls, folder: Path) -> "Bundle":
-        files: dict[str, bytes] = {}
         with explained(folder):
-            if not (folder / CAPABILITY_FILE).is_file():
-                cause = f"{folder} is not a capability bundle: it has no {CAPABILITY_FILE}."
-                raise Refusal("bundle.not_found", cause, "Name the folder that holds that file.")
-            size = 0
-            for name, path in _walk(folder):
-                files[name] = read_bytes(path, MAX_BUNDLE_BYTES)
-                size += len(files[name])
-                if len(files) > MAX_BUNDLE_FILES or size > MAX_BUNDLE_BYTES:
-                    cause = f"{folder} holds over {MAX_BUNDLE_FILES} files or {MAX_BUNDLE_BYTES >> 20} MiB."
-                    raise Refusal("bundle.too_large", cause, "Give the capability a folder of its own.")
-        return cls(folder, digest_of({name: sha256(data) for name, data in files.items()}), files)
+            if any((folder / name).is_file() for name in (PROCESS_FILE, COMPOSITION_FILE)):
+                cause = f"{folder} is a parent, not a bundle."
+                raise Refusal("bundle.not_found", cause, "Name one of its children.")
+            if (folder / CAPABILITY_FILE).is_file():
+                files = _read_all(folder, _walk(folder))
+                return cls(folder, digest_of({name: sha256(data) for name, data in files.items()}), files)
+            if (folder / WORKFLOW_FILE).is_file():
+                return _read_flow(folder)
+            if (folder / f"{WORKFLOW_FILE}.enc").exists():
+                raise _unverifiable(folder, "it is encrypted")
+        cause = f"{folder} is not a bundle: it has neither {CAPABILITY_FILE} nor Flow's {WORKFLOW_FILE}."
+        raise Refusal("bundle.not_found", cause, "Name the folder that holds that file.")
 
     @property
     def capability(self) -> Capability:
-        return _parse(self.files[CAPABILITY_FILE], str(self.folder / CAPABILITY_FILE))
+        return self.flow or _parse(self.files[CAPABILITY_FILE], str(self.folder / CAPABILITY_FILE))
+
+    @property
+    def definition(self) -> str:
+        """The name of the file that says what the bundle does."""
+        return WORKFLOW_FILE if self.flow else CAPABILITY_FILE
+
+    @property
+    def surface(self) -> str | None:
+        return self.flow.workflow.surface if self.flow else None
+
+    def on(self, system: str, action: FlowAction | None = None, read: Mapping[str, Any] | None = None) -> "Bundle":
+        """A Flow bundle, which names no system, placed on one. A capability stays as it is."""
+        if self.flow is None:
+            return self
+        return replace(self, flow=FlowCapability.of(self.flow.workflow, system, action or FlowAction(), read, KINDS))
+
+
+def _read_flow(folder: Path) -> Bundle:
+    source = str(folder / WORKFLOW_FILE)
+    data = read_bytes(folder / WORKFLOW_FILE, MAX_WORKFLOW_BYTES)
+    document = load_json(data, source)
+    if not isinstance(document, dict) or not document.get("manifest"):
+        raise _unverifiable(folder, f"its {WORKFLOW_FILE} has no manifest")
+    manifest = validate(Manifest, document["manifest"], f"The manifest in {source}")
+    if content_digest(document, manifest.file_hashes) != manifest.content_digest:
+        raise _unverifiable(folder, f"its {WORKFLOW_FILE} was edited, or saved in a form that we do not know")
+    listed = ((name, path) for name, path in _walk(folder) if name in manifest.file_hashes)
+    files = _read_all(folder, listed)
+    for name, digest in manifest.file_hashes.items():
+        if name not in files or sha256(files[name]) != digest:
+            raise _unverifiable(folder, f"its file {name[:256]!r} is missing or changed")
+    flow = FlowCapability.of(validate(Workflow, document, source), "flow", FlowAction(), None, KINDS)
+    return Bundle(folder, manifest.content_digest, {**files, WORKFLOW_FILE: data}, flow)
+
+
+def _unverifiable(folder: Path, why: str) -> Refusal:
+    cause = f"The content digest of the Flow bundle {folder} cannot be recomputed: {why}."
+    remedy = "Put back the original files, or save the bundle again, unencrypted, with openadapt-flow 2.4."
+    return Refusal("bundle.unverifiable", cause, remedy)
+
+
+def _read_all(folder: Path, paths: Iterable[tuple[str, Path]]) -> dict[str, bytes]:
+    files, size = {}, 0
+    for name, path in paths:
+        files[name] = read_bytes(path, MAX_BUNDLE_BYTES)
+        size += len(files[name])
+        if len(files) > MAX_BUNDLE_FILES or size > MAX_BUNDLE_BYTES:
+            cause = f"{folder} holds over {MAX_BUNDLE_FILES} files or {MAX_BUNDLE_BYTES >> 20} MiB."
+            raise Refusal("bundle.too_large", cause, "Give the capability a folder of its own.")
+    return files
 
 
 @lru_cache(maxsize=256)

@@ -3,9 +3,10 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field, StringConstraints, ValidationInfo
+from pydantic import AfterValidator, ValidationInfo
 
-from handfast.contracts.encoding import Model, ParamName
+from handfast.contracts.encoding import Model
+from handfast.contracts.flow.execute import Oid
 
 
 def _beside_config(path: str, info: ValidationInfo) -> str:
@@ -16,14 +17,10 @@ def _program(name: str, info: ValidationInfo) -> str:
     return _beside_config(name, info) if "/" in name else name
 
 
-Oid = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._:-]{7,127}$")]
-
-
 class LocalFlow(Model):
     config: Annotated[str, AfterValidator(_beside_config)]
     program: Annotated[str, AfterValidator(_program)] = "openadapt-flow"
     profile: Literal["demo", "standard", "regulated"] | None = None
-    env: dict[ParamName, str] = Field({}, repr=False)
 
 
 class RemoteFlow(Model):

@@ -5,7 +5,7 @@ from typing import Literal
 
 from handfast.contracts.encoding import Model
 from handfast.contracts.outcomes import IN_WORDS, Outcome, StepOutcome
-from handfast.contracts.plan import Plan
+from handfast.contracts.plan import Plan, StepKind
 from handfast.events.state import Run, Step
 
 END = "End of declared steps"
@@ -16,6 +16,7 @@ class Box(Model):
     id: str
     kind: Literal["child", "terminal"]
     title: str
+    role: StepKind | None = None
     system: str | None = None
     admission_id: str | None = None
     digest: str | None = None
@@ -28,7 +29,9 @@ class Box(Model):
         """What is written under the title."""
         if self.kind == "terminal":
             return []
-        return list(filter(None, [f"on {self.system}", self.admission_id or "not admitted", self.state, self.code]))
+        where = f"on {self.system}" if self.role == "capability" else f"code: {self.role}"
+        about = ["a person's task"] if self.role == "human" else [where, self.admission_id or "not admitted"]
+        return list(filter(None, [*about, self.state, self.code]))
 
 
 class Arrow(Model):
@@ -73,9 +76,10 @@ def _box(plan: Plan, name: str, steps: Mapping[str, Step]) -> Box:
     return Box(
         id=name,
         kind="child",
+        role=planned.kind,
         title=name,
         system=planned.interface.system,
-        admission_id=planned.admission.payload.admission_id if planned.admission else None,
+        admission_id=planned.admission_id,
         digest=planned.bundle_digest,
         outcome=step.outcome if step else None,
         code=step.ending.reason.code if step and step.ending and step.ending.reason else None,

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from pathlib import Path
 
+from handfast.contracts.encoding import sha256
+from handfast.contracts.flow.capability import ExecuteAction, FlowAction
 from handfast.contracts.plan import Plan, PlannedStep, bundle_changed
 from handfast.contracts.policy import Terms, check_rank
 from handfast.contracts.refusal import Refusal
@@ -26,8 +28,53 @@ def check_accepted(settings: Settings, plan: Plan, terms: Terms) -> None:
 
 def check_reached(config: Config, step: PlannedStep) -> None:
     """Refuse a step whose system this `deploy.yaml` does not say how to act on and read."""
-    capability = Bundle.read(Path(step.bundle_path)).capability if step.bundle_path else None
-    config.check_reaches(step.interface.system, capability)
+    system = step.interface.system
+    bundle = Bundle.read(Path(step.bundle_path)) if step.bundle_path else None
+    if bundle and bundle.flow and system not in config.settings.systems:
+        cause = f"{config.path} does not say which system the Flow bundle {bundle.folder} runs on."
+        raise Refusal("site.not_configured", cause, f"List it under a system's `bundles`, or name a system {system}.")
+    bundle = bundle and _placed(config.settings, bundle, step)
+    config.check_reaches(system, bundle.capability if bundle else None)
+    if bundle and bundle.flow:
+        bundle.flow.check_readable()
+
+
+def system_for(settings: Settings, bundle: Bundle, name: str) -> str:
+    """A capability names its system. A Flow bundle's is the one that lists it, or else the one called `name`."""
+    if bundle.flow is None:
+        return bundle.capability.system
+    listing = [
+        system for system, sides in settings.systems.items() if any(_holds(path, bundle) for path in sides.bundles)
+    ]
+    if len(listing) > 1 and name not in listing:
+        cause = f"The Flow bundle of {name} is listed under several systems: {', '.join(listing)}."
+        raise Refusal("site.not_configured", cause, "List it under one, or give the child its system's name.")
+    return listing[0] if len(listing) == 1 else name
+
+
+def _holds(folder: Path, bundle: Bundle) -> bool:
+    try:
+        return Bundle.read(folder).digest == bundle.digest
+    except Refusal:
+        return False
+
+
+def _placed(settings: Settings, bundle: Bundle, step: PlannedStep, attempt: str = "") -> Bundle:
+    """A Flow bundle with this site's way of running it, and this site's read."""
+    if bundle.flow is None:
+        return bundle
+    system, action = settings.systems[step.interface.system], FlowAction()
+    if system.act and system.act.execute:
+        if step.admission is None:
+            cause = f"The system {step.interface.system} runs Flow bundles through Execute, which needs an admission."
+            raise Refusal("site.not_admitted", cause, "Run or qualify the bundle on a system that has `act.flow`.")
+        action = ExecuteAction(
+            admission_id=step.admission.payload.admission_id,
+            workflow_version_id=step.admission.payload.workflow_version_id,
+            # Not the step key: a continuation must start a new execution, not be handed the old one's result.
+            idempotency_key=f"handfast-{sha256(attempt.encode())}",
+        )
+    return bundle.on(step.interface.system, action, system.read.records if system.read else None)
 
 
 class Site:
@@ -40,7 +87,7 @@ class Site:
         """The step's bundle, hashed just now, if the site accepts the step."""
         terms = run.request.body.terms
         check_accepted(self._settings, run.plan, terms)
-        bundle = self._find(run, step)
+        bundle = self._as_here(self._find(run, step), run, step)
         if bundle.capability.interface != step.interface:
             cause = f"The plan describes step {step.name} otherwise than its bundle does."
             raise Refusal("bundle.misdescribed", cause, "Run the same Handfast version everywhere.")
@@ -49,7 +96,11 @@ class Site:
 
     def bundle_to_check(self, run: Run, step: Step) -> Bundle:
         """The bundle that a started step ran, even if its folder has been edited since."""
-        return self._seen.get(run.plan.steps[step.name].bundle_digest) or self._find(run, step)
+        bundle = self._seen.get(run.plan.steps[step.name].bundle_digest) or self._find(run, step)
+        return self._as_here(bundle, run, step)
+
+    def _as_here(self, bundle: Bundle, run: Run, step: Step) -> Bundle:
+        return _placed(self._settings, bundle, run.plan.steps[step.name], f"{run.id}/{step.name}")
 
     def _find(self, run: Run, step: Step) -> Bundle:
         planned = run.plan.steps[step.name]

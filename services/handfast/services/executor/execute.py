@@ -1,0 +1,91 @@
+"""Runs a Flow bundle on another machine, through OpenAdapt's Execute API."""
+
+import asyncio
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+from typing import Any
+
+import httpx
+
+from handfast.contracts.documents import MAX_DOCUMENT_BYTES, M
+from handfast.contracts.flow.capability import ExecuteAction
+from handfast.contracts.flow.execute import Accepted, ExecuteReceipt, Status, request_for
+from handfast.contracts.refusal import Refusal
+from handfast.contracts.templates import Bindings
+from handfast.services.executor.sender import Report, Send, Sender
+from handfast.services.runtime.access import Access
+from handfast.services.runtime.bundles import Bundle
+from handfast.services.runtime.http import NO_REPLY, Endpoint
+from handfast.services.runtime.node import backoff
+
+_EXECUTIONS = "/v1/executions"
+_UNFINISHED = Report("unfinished", "The Execute server may have taken the request, and did not say how it ended.")
+_NO_ANSWER = (*NO_REPLY, ValueError, Refusal)
+
+
+class ExecuteSender(Sender[ExecuteAction]):
+    spec = ExecuteAction
+
+    def __init__(self, access: Access) -> None:
+        super().__init__(access)
+        self._endpoint = Endpoint(access)
+
+    @asynccontextmanager
+    async def prepare(self, action: ExecuteAction, bindings: Bindings, bundle: Bundle) -> AsyncIterator[Send]:
+        assert self.access.execute is not None
+        await self._check_server()
+        yield partial(
+            self._send, request_for(action, bundle.digest, action.texts(bindings), **dict(self.access.execute))
+        )
+
+    async def _check_server(self) -> None:
+        """Found now, a server that is down or refuses our token halts the step. Later it would need reconciling."""
+        try:
+            async with asyncio.timeout(self.access.timeout):
+                code, _ = await self._exchange("GET", f"{_EXECUTIONS}/execution_missing")
+        except NO_REPLY as error:
+            cause = f"The Execute server could not be reached ({type(error).__name__})."
+        else:
+            if code == httpx.codes.NOT_FOUND:
+                return
+            cause = f"The Execute server answered HTTP {code} when asked for an execution that does not exist."
+        raise Refusal("action.unreachable", cause, "Check the server, and its `url` and token. Then resume the run.")
+
+    async def _send(self, request: Mapping[str, Any], seconds: float) -> Report:
+        report = _UNFINISHED
+        with suppress(*_NO_ANSWER):  # Which includes running out of time.
+            async with asyncio.timeout(seconds):
+                # Once only, although it has a key: at most once must not rest on another's memory.
+                code, body = await self._exchange("POST", _EXECUTIONS, request)
+                if httpx.codes.is_client_error(code):
+                    return Report("failed", f"The Execute server answered HTTP {code}.", body.decode(errors="replace"))
+                path = f"{_EXECUTIONS}/{Accepted.model_validate_json(body).execution_id}"
+                pauses = backoff(longest_s=2)
+                while not (status := await self._get(Status, path)) or status.state != "terminal":
+                    await asyncio.sleep(next(pauses))
+                report = Report("unanswered", "The execution ended, and its receipt could not be had.")
+                while not (receipt := await self._get(ExecuteReceipt, f"{path}/receipt")):
+                    await asyncio.sleep(next(pauses))
+                if not receipt.answers(request, status):
+                    return Report("unfinished", "The Execute server's receipt is not of this request.")
+                summary = f"The Execute server says {receipt.outcome}."
+                verified = receipt.outcome == "verified"
+                return Report("replied" if verified else "failed", summary, path, receipt.model_calls)
+        return report
+
+    async def _get(self, model: type[M], path: str) -> M | None:
+        with suppress(*_NO_ANSWER):
+            async with asyncio.timeout(self.access.timeout):
+                code, body = await self._exchange("GET", path)
+            if code == httpx.codes.OK:
+                return model.model_validate_json(body)
+        return None
+
+    async def _exchange(self, method: str, path: str, body: object = None) -> tuple[int, bytes]:
+        request = await self._endpoint.request(method, self._endpoint.url(path), {}, json=body)
+        reply = await self._endpoint.send(request, MAX_DOCUMENT_BYTES)
+        return reply.response.status_code, reply.body
+
+    async def aclose(self) -> None:
+        await self._endpoint.aclose()
