@@ -1,0 +1,33 @@
+# handfast topology deploy/topology.yaml --out deploy/hosts
+schema_version: handfast.topology/v1
+
+# One node or three, each with the address that everyone else dials.
+# For three, list three. For other ports: {address: ..., port: 4222, leaf_port: 7422, cluster_port: 6222}
+hub:
+  hub: hub.example.org
+
+# Each site runs the executor and verifier of its systems, and only dials out.
+# `${NAME}` is copied as it is, and read from the site's own environment. Paths start at the site's folder.
+sites:
+  clinic:
+    systems:
+      emr:
+        act: {url: "${EMR_URL}", headers: {Authorization: "Bearer ${EMR_WRITE_TOKEN}"}}
+        read: {url: "${EMR_URL}", headers: {Authorization: "Bearer ${EMR_READ_TOKEN}"}, database: "${EMR_DATABASE}"}
+        bundles: [bundles/intake]
+  office:
+    systems:
+      billing:
+        act: {url: "${BILLING_URL}"}
+        read: {database: "${BILLING_DATABASE}"}
+        bundles: [bundles/posting]
+
+people: [front-desk]    # They submit runs, see values, approve and reconcile.
+submitters: [portal]    # They submit runs, and can open no values.
+monitors: [pager]       # They hear of halts, and nothing else.
+
+# Settings of deploy.yaml, for every host. A site can have `settings` of its own.
+settings:
+  production: true
+  policy: standard
+  approval: each_item
