@@ -2,9 +2,9 @@
 
 import asyncio
 import secrets
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, TypeVar
 
 import nats.errors
 import orjson
@@ -33,8 +33,11 @@ _SLOT_TAKEN = 10071
 _STREAM_NOT_FOUND = 10059
 _REQUEST_TIMEOUT_S = 3.0
 _NEW_LEADER_LAG_S = 1.0
+_PLACING_PATIENCE_S = (0.5, 0.5, 1, 1, 1, 2, 3, 3)
 _RESTORE = "Restore the store from a backup, then sign for that with `handfast restored`."
 _CREATE = f"On a new server, run `handfast streams` with an operator's login. Otherwise: {_RESTORE}"
+
+T = TypeVar("T")
 
 
 def entry_of(seq: int, subject: str, headers: Mapping[str, str] | None, data: bytes | None) -> Entry:
@@ -62,6 +65,15 @@ def outages() -> Iterator[None]:
         raise Unavailable(error.description or "JetStream does not answer") from None
     except (nats.errors.Error, TimeoutError) as error:
         raise Unavailable(str(error) or "NATS does not answer") from None
+
+
+async def on_a_live_node(create_consumer: Callable[[], Awaitable[T]]) -> T:
+    """A cluster goes on placing consumers on a node that has died, and then says nothing. Each try draws again."""
+    for patience_s in _PLACING_PATIENCE_S:
+        with outages(), suppress(TimeoutError):
+            async with asyncio.timeout(patience_s):
+                return await create_consumer()
+    raise Unavailable("no node of the server takes a consumer")
 
 
 class JetStreamStore:
@@ -130,6 +142,13 @@ class JetStreamStore:
 
     async def scan(self, through: int, *, start: int = 1, pattern: str | None = None) -> AsyncIterator[Entry]:
         """Stream a stretch of the log, however long."""
+        # The leader says where it ends. The consumer's own count may be that of a node which is behind.
+        if pattern is None:
+            last = min(through, await self.end())
+        else:
+            last = min(through, entry.seq) if (entry := await self.last(pattern)) else 0
+        if last < start:
+            return
         config = api.ConsumerConfig(
             deliver_policy=api.DeliverPolicy.BY_START_SEQUENCE,
             opt_start_seq=start,
@@ -139,19 +158,20 @@ class JetStreamStore:
             mem_storage=True,
             num_replicas=1,
         )
+        consumer = await on_a_live_node(lambda: self._js.add_consumer(LOG_STREAM, config))
         with outages():
-            consumer = await self._js.add_consumer(LOG_STREAM, config)
             pull = await self._js.pull_subscribe_bind(consumer.name, LOG_STREAM)
             try:
                 pending, count = consumer.num_pending or 0, 0
-                while count < pending:
-                    for message in await pull.fetch(min(pending - count, 256), timeout=10):
+                while True:
+                    for message in await pull.fetch(max(1, min(pending - count, 256)), timeout=10):
                         count += 1
                         if message.metadata.sequence.consumer != count:
                             raise Unavailable("a delivery was lost")
-                        if (entry := delivered(message)).seq > through:
+                        if (entry := delivered(message)).seq <= last:
+                            yield entry
+                        if entry.seq >= last:
                             return
-                        yield entry
             finally:
                 with suppress(nats.errors.Error):
                     await pull.unsubscribe()

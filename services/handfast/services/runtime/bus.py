@@ -19,7 +19,7 @@ from nats.aio.msg import Msg
 from nats.js import api
 
 from handfast.contracts.refusal import Refusal
-from handfast.events.jetstream import LOG_STREAM, OLDEST_SERVER, JetStreamStore, delivered, outages
+from handfast.events.jetstream import LOG_STREAM, OLDEST_SERVER, JetStreamStore, delivered, on_a_live_node, outages
 from handfast.events.store import Deliver
 from handfast.services.runtime.config import Login, Tls
 
@@ -95,12 +95,13 @@ class Bus:
             mem_storage=True,
             num_replicas=1,
         )
-        with outages():
+
+        async def subscribe() -> None:
             await self._unsubscribe()
             self._subscriber = self.broker.subscriber(
                 "hf.>",
                 stream=JStream(LOG_STREAM, declare=False),
-                config=config,
+                config=config.evolve(),  # A copy, since subscribing writes its inbox there.
                 ack_policy=AckPolicy.MANUAL,
                 no_reply=True,  # Else a header on a junk entry could make us publish anywhere.
                 decoder=_undecoded,
@@ -108,6 +109,8 @@ class Bus:
             )
             self._subscriber(on_entry)
             await self._subscriber.start()
+
+        await on_a_live_node(subscribe)
 
     async def request_checkpoint(self) -> int:
         """Ask any receipt service for a checkpoint. Returns its sequence number."""
