@@ -1,40 +1,97 @@
-"""`handfast.export/v1`: the log as JSON Lines. A header, one line for each entry, and a checkpoint."""
+"""`handfast.export/v1`: the log as JSON Lines. A header, one line for each entry, and a closing checkpoint."""
 
-from typing import Any, Literal
+import re
+from typing import Annotated, Any, Literal
 
 import orjson
-from pydantic import ValidationError
+from pydantic import Field
 
+from handfast.contracts.documents import load_json
 from handfast.contracts.encoding import Model, b64, unb64
 from handfast.contracts.refusal import Refusal
+from handfast.events.bodies import RunId, Sequence
 from handfast.events.signing import Entry
+from handfast.events.slots import RUN_ID
 
 MAX_LINE_BYTES = 16 << 20
 
+# Starts the mark of a checkpoint that may close an export. The log holds none of these, so nobody can
+# cut an export back to one of the checkpoints inside it.
+CLOSING_MARK = "export-"
+
+_RUN_IN_SUBJECT = re.compile(rf'"hf\.[\w-]+\.\w+\.({RUN_ID.pattern})\.'.encode())
+
 
 class Header(Model):
+    """The first line. With neither `after` nor `run`, the export is of the whole log."""
+
     schema_version: Literal["handfast.export/v1"]
+    after: Annotated[int, Field(ge=0, lt=2**53)] | None = None  # It continues an export of this many entries.
+    run: RunId | None = None  # It holds only what this run depends on.
+    entries: Sequence | None = None  # How many that is.
 
 
-class _Line(Model):
-    seq: int | None = None
-    checkpoint: Literal[True] | None = None
-    subject: str
-    key_id: str
-    signature: str
-    event: dict[str, Any] | None = None
-    raw: str | None = None
-
-
-def header_line() -> bytes:
-    return Header(schema_version="handfast.export/v1").model_dump_json().encode() + b"\n"
+def header_line(*, after: int | None = None, run: str | None = None, entries: int | None = None) -> bytes:
+    header = Header(schema_version="handfast.export/v1", after=after, run=run, entries=entries)
+    return header.model_dump_json(exclude_none=True).encode() + b"\n"
 
 
 def entry_line(entry: Entry, *, closing: bool = False) -> bytes:
-    """The closing checkpoint has no sequence number: nothing in the export would vouch for one."""
+    """The closing checkpoint has no sequence number, because it is not stored in the log."""
     place = {"checkpoint": True} if closing else {"seq": entry.seq}
     line = {**place, "subject": entry.subject, "key_id": entry.key_id, "signature": entry.signature}
     return orjson.dumps(line | _content(entry.data), option=orjson.OPT_APPEND_NEWLINE)
+
+
+def parse_line(line: bytes) -> Header | Entry:
+    """The closing checkpoint gets the sequence number 0."""
+    try:
+        fields = orjson.loads(line)
+        if orjson.dumps(fields) != line.strip():
+            load_json(line, "It")  # Spacing changes no meaning, but readers disagree on a repeated name.
+        if isinstance(fields, dict):
+            return _header(fields) if "schema_version" in fields else _entry(fields)
+    except (ValueError, Refusal, orjson.JSONEncodeError):
+        pass
+    raise malformed("It is not a line that an export holds, or is not UTF-8.")
+
+
+def run_named(line: bytes) -> str | None:
+    """The run that a line seems to be about, even if it does not parse."""
+    found = _RUN_IN_SUBJECT.search(line)
+    return found[1].decode() if found else None
+
+
+def malformed(cause: str) -> Refusal:
+    return Refusal("export.malformed", cause, "Ask for the export again, and do not edit it.")
+
+
+def _header(fields: dict[str, Any]) -> Header:
+    header = Header.model_validate(fields, strict=True)
+    if None in fields.values() or fields.keys() - {"schema_version"} not in (set(), {"after"}, {"run", "entries"}):
+        raise ValueError
+    return header
+
+
+def _entry(fields: dict[str, Any]) -> Entry:
+    match fields:
+        case {"checkpoint": True}:
+            seq = 0
+        case {"seq": seq} if type(seq) is int and 0 < seq < 2**53:
+            pass
+        case _:
+            raise ValueError
+    match fields:
+        case {"event": dict(event)}:
+            data = orjson.dumps(event)
+        case {"raw": str(raw)} if "raw" in _content(unb64(raw)):  # Else an event could be hidden from `jq`.
+            data = unb64(raw)
+        case _:
+            raise ValueError
+    match fields:
+        case {"subject": str(subject), "key_id": str(key_id), "signature": str(signature)} if len(fields) == 5:
+            return Entry(seq, subject, key_id, signature, data)
+    raise ValueError
 
 
 def _content(data: bytes) -> dict[str, Any]:
@@ -46,26 +103,3 @@ def _content(data: bytes) -> dict[str, Any]:
     except (orjson.JSONDecodeError, orjson.JSONEncodeError):
         pass
     return {"raw": b64(data)}
-
-
-def parse_header(line: bytes) -> Header:
-    try:
-        return Header.model_validate_json(line)
-    except ValidationError:
-        raise malformed("It is not the header of a Handfast export.") from None
-
-
-def parse_line(line: bytes) -> Entry:
-    """An entry. The closing checkpoint gets the sequence number 0."""
-    try:
-        fields = _Line.model_validate(orjson.loads(line), strict=True)
-        if (fields.event is None) == (fields.raw is None) or bool(fields.seq) == bool(fields.checkpoint):
-            raise ValueError
-        data = orjson.dumps(fields.event) if fields.raw is None else unb64(fields.raw)
-    except (ValueError, orjson.JSONEncodeError):
-        raise malformed("It is not a line that an export holds.") from None
-    return Entry(fields.seq or 0, fields.subject, fields.key_id, fields.signature, data)
-
-
-def malformed(cause: str) -> Refusal:
-    return Refusal("export.malformed", cause, "Ask for the export again, and do not edit it.")

@@ -1,34 +1,45 @@
 """The audit: fold an export with the services' own rules, and check what only the whole log shows."""
 
-import sqlite3
 from collections import Counter
 from collections.abc import Callable, Iterable
-from contextlib import closing
 from dataclasses import dataclass, field
-from typing import TypeVar
+from datetime import datetime
+from typing import Any
 
 from handfast.contracts.encoding import Model
 from handfast.contracts.refusal import Reason, Refusal
-from handfast.contracts.trust import Trust
 from handfast.events import export
+from handfast.events.archive import Archive
 from handfast.events.bodies import BaselineTaken, Body, Checkpoint, ReceiptSigned
-from handfast.events.ledger import Ledger, PlanNotLoaded, RunNotLoaded
-from handfast.events.signing import EMPTY_CHAIN, Entry, Event, broken, verify
-from handfast.events.slots import NONE, Address
-from handfast.events.state import Rejection
+from handfast.events.export import CLOSING_MARK, Header
+from handfast.events.signing import Entry, Event, broken, verify
+from handfast.events.state import Rejection, Run
+from handfast.events.timeline import Moment, RunState
 
 MAX_FINDINGS = 100
 
-T = TypeVar("T")
+ONE_RUN_CANNOT_PROVE = (
+    "that these entries are in the log, at these sequence numbers",
+    "that no revocation or retirement was left out, and so that no action followed one",
+    "that no other run held the same scope",
+    "that nothing was left out which the receipt does not list, such as a later resolution or erasure",
+)
+
+_ASK_AGAIN = "Ask for the export again."
+_REARRANGED = "Lines were dropped, repeated, swapped or added."
+# An entry breaks these by itself. The others may only follow from an earlier fault in its run.
+_RULES_OF_ONE_ENTRY = {f"rule.{rule}" for rule in ("subject", "signer", "signature", "role", "system", "retired")}
 
 
 class Finding(Model):
     line: int
     run_id: str | None
     reason: Reason
+    file: str | None = None  # Named only when several were replayed together.
 
     def __str__(self) -> str:
-        return f"Line {self.line}{f', run {self.run_id}' if self.run_id else ''}: {self.reason}"
+        place = f"{self.file}, line {self.line}" if self.file else f"Line {self.line}"
+        return f"{place}{f', run {self.run_id}' if self.run_id else ''}: {self.reason}"
 
 
 @dataclass
@@ -40,137 +51,205 @@ class Audit:
     open_runs: int = 0
     unresolved_runs: int = 0
     findings: list[Finding] = field(default_factory=list)
+    more_findings: int = 0
+    # When the receipt service signed for exactly these entries. With findings, they are the log's own.
+    closed_at: datetime | None = None
+    one_run: str | None = None
+    cannot_prove: tuple[str, ...] = ()
+    # What was asked for besides.
+    timeline: list[Moment] = field(default_factory=list)
+    state: list[RunState] = field(default_factory=list)
+    disclosed: list[str] = field(default_factory=list)
 
     @property
     def holds(self) -> bool:
         return not self.findings
 
 
-def replay(lines: Iterable[bytes], trust: Trust, held: Entry | None = None) -> Audit:
-    """Audit an export. `held` is the closing line of an earlier one, which this one must extend."""
-    # Past entries wait on disk, so that memory follows the open runs and not the length of the log.
-    with closing(sqlite3.connect("")) as past:
-        return _Replay(trust, past).read(lines, held)
+class Auditor:
+    """Give it an export, then each continuation in order, then call `finish`."""
 
+    def __init__(self, archive: Archive, on_entry: Callable[[Event[Body] | Rejection], None] = lambda _: None) -> None:
+        self.audit = Audit()
+        self._archive = archive
+        self._ledger = archive.ledger
+        self._on_entry = on_entry
+        self._header: Header | None = None  # Of the export being read, until its closing checkpoint.
+        self._started = False
+        self._stopped = False
+        self._faulty_runs: set[str | None] = set()
+        self._vouched = 0  # A checkpoint has matched the entries up to here.
+        self._chain_broken = False
+        self._file: str | None = None
+        self._line = 0
+        self._run_id: str | None = None
 
-class _Replay:
-    def __init__(self, trust: Trust, past: sqlite3.Connection) -> None:
-        self._ledger = Ledger(trust)
-        self._audit = Audit()
-        self._past = past
-        past.execute("create table entry (seq integer primary key, subject, key_id, signature, data, run, chain)")
-        past.execute("create index by_run on entry (run)")
-
-    def read(self, lines: Iterable[bytes], held: Entry | None) -> Audit:
-        number, started, closed, entry = 0, False, False, None
+    def read(self, lines: Iterable[bytes], file: str | None = None) -> None:
+        if self._stopped:
+            return
+        self._file, self._line, self._run_id = file, 1, None
+        empty = True
         try:
             for number, line in enumerate(lines, 1):
-                entry = None
-                if not line.strip():
-                    continue
-                if not started:
-                    started = bool(export.parse_header(line))
-                    continue
-                entry = export.parse_line(line)
-                if closed:
-                    raise export.malformed("It comes after the closing checkpoint.")
-                if closed := entry.seq == 0:
-                    self._close(entry)
-                else:
-                    self._take(entry, number)
-                if len(self._audit.findings) >= MAX_FINDINGS:
-                    return self._audit
-            entry = None
-            if not closed:
-                cause = "The export ends here, without its closing checkpoint, so its tail may be cut."
-                raise Refusal("export.incomplete", cause, "Ask for the export again.")
-            if held is not None:
-                self._check_held(held)
+                if line.strip():
+                    self._line, self._run_id, empty = number, export.run_named(line), False
+                    self._take(export.parse_line(line))
+            self._check_end(empty)
         except Refusal as refusal:
-            self._note(number, Address.parse(entry.subject) if entry else None, refusal.reason)
-        self._audit.entries = self._ledger.position
-        self._audit.open_runs = sum(not run.ended for run in self._ledger.live_runs)
-        self._audit.unresolved_runs = sum(run.ended for run in self._ledger.live_runs)
-        return self._audit
+            self.note(refusal.reason, self._run_id)
+            self._stopped = True
 
-    def _take(self, entry: Entry, number: int) -> None:
-        ledger = self._ledger
-        if entry.seq != ledger.position + 1:
-            cause = f"It is entry {entry.seq}, where entry {ledger.position + 1} belongs."
-            raise Refusal("export.sequence", cause, "Lines were dropped, repeated, swapped or added.")
-        result = self._loading(lambda: ledger.apply(entry)).result
-        run_id = result.address.run if result.address else NONE
-        self._past.execute("insert into entry values (?, ?, ?, ?, ?, ?, ?)", (*entry, run_id, ledger.chain))
-        if isinstance(result, Rejection):
-            self._note(number, result.address, result.reason)
+    def check_extends(self, held: Entry) -> None:
+        """`held` is a checkpoint that the auditor kept."""
+        if self._stopped:
             return
         try:
+            kept = self._checkpoint(held).body
+            if self.audit.one_run:
+                raise broken("checkpoint", "An export of one run cannot show that.")
+            if kept.chain != self._archive.chain_at(kept.through):
+                raise broken("checkpoint", f"It lacks the {kept.through} entries that your checkpoint covers.")
+        except Refusal as refusal:
+            cause = f"This log does not extend the checkpoint that you hold. {refusal.cause}"
+            self.note(Reason(code="checkpoint.not_extended", cause=cause, remedy="Its history was rewritten or cut."))
+
+    def finish(self) -> Audit:
+        live = self._ledger.live_runs
+        self.audit.open_runs = sum(not run.ended for run in live)
+        self.audit.unresolved_runs = sum(run.ended for run in live)
+        if self._stopped:
+            self.audit.closed_at = None
+        return self.audit
+
+    def note(self, reason: Reason, run_id: str | None = None) -> None:
+        """Record a finding, at the line read last."""
+        if len(self.audit.findings) < MAX_FINDINGS:
+            self.audit.findings.append(Finding(file=self._file, line=self._line, run_id=run_id, reason=reason))
+        else:
+            self.audit.more_findings += 1
+
+    def _take(self, item: Header | Entry) -> None:
+        if isinstance(item, Header):
+            self._open(item)
+        elif self._header is None:
+            problem = "comes after the closing checkpoint" if self._started else "is not the header of an export"
+            raise export.malformed(f"It {problem}.")
+        elif item.seq == 0:
+            self._close(item)
+        else:
+            self._check_place(item)
+            self._apply(item)
+
+    def _open(self, header: Header) -> None:
+        if self._header is not None:
+            raise export.malformed("It is a header, in the middle of an export.")
+        if header.after != (self._ledger.position if self._started else None):
+            begins = "It starts afresh" if header.after is None else f"It continues after entry {header.after}"
+            before = f"what came before ends at entry {self._ledger.position}" if self._started else "it comes first"
+            remedy = "Give the whole export first, then each of its continuations in order."
+            raise Refusal("export.continuation", f"{begins}, but {before}.", remedy)
+        self._header, self._started = header, True
+        self.audit.closed_at = None
+        if header.run:
+            self.audit.one_run, self.audit.cannot_prove = header.run, ONE_RUN_CANNOT_PROVE
+
+    def _check_place(self, entry: Entry) -> None:
+        expected = self._ledger.position + 1
+        if entry.seq == expected or (self.audit.one_run and entry.seq > expected):
+            return
+        cause = f"It is entry {entry.seq}, where entry {expected} belongs."
+        misplaced = Refusal("export.sequence", cause, _REARRANGED)
+        if entry.seq < expected:
+            raise misplaced
+        # Reading on past a gap shows which run lost an event.
+        self.note(misplaced.reason, self._run_id)
+        self._chain_broken = True
+
+    def _apply(self, entry: Entry) -> None:
+        result = self._archive.apply(entry).result
+        self.audit.entries += 1
+        try:
+            if isinstance(result, Rejection):
+                raise Refusal.of(result.reason)
             self._check_across_runs(result)
         except Refusal as refusal:
-            self._note(number, result.address, refusal.reason)
+            if self._run_id is None or self._run_id not in self._faulty_runs or refusal.code in _RULES_OF_ONE_ENTRY:
+                self.note(refusal.reason, self._run_id)
+            if not self.audit.more_findings:
+                self._faulty_runs.add(self._run_id)
+        self._on_entry(result)
 
     def _check_across_runs(self, event: Event[Body]) -> None:
         match event.body:
             case Checkpoint() as checkpoint:
-                self._check_chain(checkpoint)
-            case ReceiptSigned():
-                run = self._ledger.run(event.address.run)
-                assert run is not None and run.statement is not None
-                self._audit.receipts[run.statement.predicate.outcome] += 1
+                self._check_covers(checkpoint)
+            case ReceiptSigned(receipt=receipt):
+                # The event's own key is known not to be retired. Another one inside it might be.
+                if [signature.keyid for signature in receipt.signatures] != [event.key_id]:
+                    raise broken("receipt", "The receipt is signed by another key than its event.")
+                statement = self._run_of(event).statement
+                assert statement is not None
+                self.audit.receipts[statement.predicate.outcome] += 1
             case BaselineTaken():
-                run = self._ledger.run(event.address.run)
-                assert run is not None
-                step = run.steps[event.address.step]
+                step = self._run_of(event).steps[event.address.step]
                 rival = self._ledger.scopes.ahead_of(step) if step.ending is None else None
-                if rival and rival.baseline:
+                if rival and rival.permit and step.permit and (rival.baseline or rival.permit.seq < step.permit.seq):
                     raise broken("scope", f"Run {rival.run_id} still held the same scope.")
 
+    def _check_covers(self, checkpoint: Checkpoint) -> None:
+        if self._chain_broken:  # Every later checkpoint would fail for the same reason.
+            return
+        through = checkpoint.through
+        if checkpoint.chain != self._archive.chain_at(through):
+            self._chain_broken = True
+            since = self._vouched + 1 if self._vouched < through else 1
+            cause = f"Entries {since} to {through} are not those that this checkpoint covers."
+            raise Refusal("rule.checkpoint", cause, f"Unless an earlier finding explains it: {_REARRANGED.lower()}")
+        self._vouched = max(self._vouched, through)
+        # A service that restarts loads only the listed runs, so leaving one out would free its scope.
+        if checkpoint.live is not None and (wrong := set(checkpoint.live) ^ self._archive.live_at(through)):
+            self._run_id = min(wrong)
+            raise broken("checkpoint", "The checkpoint is wrong about whether this run was open.")
+
     def _close(self, entry: Entry) -> None:
-        checkpoint = self._checkpoint(entry)
+        if self.audit.one_run:
+            raise export.malformed("An export of one run has no closing checkpoint.")
+        closing = self._checkpoint(entry)
         if entry.key_id in self._ledger.withdrawn:
             raise broken("retired", "The closing checkpoint is signed by a key that had been retired.")
-        if checkpoint.through != self._ledger.position:
-            cause = f"The checkpoint covers {checkpoint.through} entries; the export has {self._ledger.position}."
-            raise Refusal("export.incomplete", cause, "Ask for the export again.")
-        self._check_chain(checkpoint)
-        if checkpoint.live is not None and set(checkpoint.live) != set(self._ledger.live_ids):
-            raise broken("checkpoint", "The checkpoint does not list the runs that were open.")
+        if not closing.address.mark.startswith(CLOSING_MARK):
+            cause = "This checkpoint is from inside the log, and was not made to close an export. The tail is cut."
+            raise Refusal("export.incomplete", cause, _ASK_AGAIN)
+        if closing.body.through != self._ledger.position:
+            cause = f"The checkpoint covers {closing.body.through} entries; the export has {self._ledger.position}."
+            raise Refusal("export.incomplete", cause, _ASK_AGAIN)
+        self._check_covers(closing.body)
+        self._header = None
+        self.audit.closed_at = None if self._chain_broken else closing.time
 
-    def _check_held(self, held: Entry) -> None:
-        try:
-            self._check_chain(self._checkpoint(held))
-        except Refusal as refusal:
-            cause = f"This log does not extend the checkpoint that you hold. {refusal.cause}"
-            raise Refusal("checkpoint.not_extended", cause, "Its history was rewritten or cut.") from None
+    def _check_end(self, empty: bool) -> None:
+        header = self._header
+        if empty:
+            raise export.malformed("The file is empty.")
+        if header is None:
+            return
+        if header.run is None:
+            cause = "The export ends here, without its closing checkpoint, so its tail may be cut."
+            raise Refusal("export.incomplete", cause, _ASK_AGAIN)
+        self._run_id = header.run
+        if header.entries != self.audit.entries:
+            cause = f"The header counts {header.entries} entries; the export has {self.audit.entries}."
+            raise Refusal("export.incomplete", cause, _ASK_AGAIN)
+        if self._archive.run(header.run) is None:
+            raise Refusal("export.incomplete", "The export holds no sound request of this run.", _ASK_AGAIN)
 
-    def _checkpoint(self, entry: Entry) -> Checkpoint:
-        body = verify(entry, self._ledger.trust).body
-        if not isinstance(body, Checkpoint):
+    def _checkpoint(self, entry: Entry) -> Event[Checkpoint]:
+        event: Event[Any] = verify(entry, self._ledger.trust)
+        if not isinstance(event.body, Checkpoint):
             raise broken("checkpoint", "It is not a checkpoint.")
-        return body
+        return event
 
-    def _check_chain(self, checkpoint: Checkpoint) -> None:
-        row = self._past.execute("select chain from entry where seq = ?", (checkpoint.through,)).fetchone()
-        if checkpoint.chain != (row[0] if row else None if checkpoint.through else EMPTY_CHAIN):
-            raise broken("checkpoint", f"The first {checkpoint.through} entries are not those that it covers.")
-
-    def _loading(self, attempt: Callable[[], T]) -> T:
-        while True:
-            try:
-                return attempt()
-            except PlanNotLoaded as missing:
-                self._ledger.load_plan(missing.seq, next(iter(self._entries("seq", missing.seq)), None))
-            except RunNotLoaded as missing:
-                self._load(missing.run_id)
-
-    def _load(self, run_id: str) -> None:
-        entries = self._entries("run", run_id)
-        self._loading(lambda: self._ledger.load_run(run_id, entries))
-
-    def _entries(self, column: str, value: int | str) -> list[Entry]:
-        query = f"select seq, subject, key_id, signature, data from entry where {column} = ?"
-        return [Entry(*row) for row in self._past.execute(query, (value,))]
-
-    def _note(self, line: int, address: Address | None, reason: Reason) -> None:
-        run_id = address.run if address and address.run != NONE else None
-        self._audit.findings.append(Finding(line=line, run_id=run_id, reason=reason))
+    def _run_of(self, event: Event[Body]) -> Run:
+        run = self._archive.run(event.address.run)
+        assert run is not None
+        return run

@@ -1,86 +1,180 @@
-"""For auditors: export the log, replay an export, verify a receipt."""
+"""For auditors, who have files and public keys and nothing else: replay an export, verify a receipt."""
 
 import asyncio
-from collections.abc import Iterator
+import sqlite3
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
 
-from handfast.api.session import Session, StrPath
-from handfast.contracts.receipt import Receipt, Statement
+from handfast.api.audit_report import render_report
+from handfast.api.exports import export, last_checkpoint, read_lines
+from handfast.api.receipts import read_receipt, verify
+from handfast.api.session import StrPath
+from handfast.contracts.evidence_receipt import EvidenceReceipt
+from handfast.contracts.receipt import Receipt
 from handfast.contracts.refusal import Refusal
 from handfast.contracts.trust import Trust
-from handfast.events import export as lines
-from handfast.events import replay as auditor
-from handfast.events.bodies import Checkpoint
-from handfast.events.signing import Entry
-from handfast.events.signing import verify as verify_entry
-from handfast.services.runtime.files import check_writable, explained, read_json, replacing
-from handfast.services.runtime.node import patiently
+from handfast.events.archive import Archive
+from handfast.events.bodies import Body, Revoked
+from handfast.events.disclosure import Disclosure, check_disclosure
+from handfast.events.replay import Audit, Auditor
+from handfast.events.signing import Entry, Event
+from handfast.events.slots import NONE
+from handfast.events.state import Rejection
+from handfast.events.tally import Tally
+from handfast.events.timeline import RunState, state_of, timeline
+from handfast.services.runtime.files import check_writable, explained, read_json, write_bytes
 
-if TYPE_CHECKING:
-    from handfast.services.host import Host
+__all__ = ["export", "replay", "verify"]
 
-_BOM = b"\xef\xbb\xbf"
-
-
-async def export(session: Session, out: StrPath) -> int:
-    """Write the whole log as JSON Lines, closed by a fresh checkpoint. Returns the number of entries."""
-    check_writable(Path(out).parent)
-    async with session._using("receipt") as host:
-        closing, checkpoint = await _fresh_checkpoint(host)
-        with replacing(Path(out)) as file:
-            file.write(lines.header_line())
-            async for entry in host.store.scan(checkpoint.through):
-                file.write(lines.entry_line(entry))
-            file.write(lines.entry_line(closing, closing=True))
-    return checkpoint.through
+_LINES_BETWEEN_PROGRESS = 256
 
 
-async def replay(log: StrPath, trust: StrPath, *, checkpoint: StrPath | None = None) -> auditor.Audit:
-    """Audit an export with public keys alone.
+async def replay(
+    log: StrPath | Sequence[StrPath],
+    trust: StrPath,
+    *,
+    checkpoint: StrPath | None = None,
+    receipts: Iterable[StrPath] = (),
+    disclosures: Iterable[StrPath] = (),
+    explain: str | None = None,
+    at: int | None = None,
+    report: StrPath | None = None,
+    on_progress: Callable[[int, int], None] | None = None,
+) -> Audit:
+    """Audit an export, or one and its continuations in order, with public keys alone.
 
-    `checkpoint` is an earlier export, or just its last line; the log must extend it.
+    The log must extend `checkpoint` (an earlier export, or its last line), hold each of `receipts`, and
+    commit to each of `disclosures`. `explain` names a run, for `Audit.timeline`. `at` is a sequence
+    number, for `Audit.state`. `report` is an HTML file to write. `on_progress` gets bytes read and in all.
     """
-    if Path(log).is_dir():
-        cause = f"{log} is a folder. `replay` audits an exported log, and never runs a parent or a bundle."
-        raise Refusal("replay.not_a_log", cause, "Use `handfast run` for that, or `handfast export` first.")
-    keys = read_json(Trust, Path(trust))
-    held = _held_checkpoint(Path(checkpoint)) if checkpoint is not None else None
-    with explained(Path(log)), Path(log).open("rb") as file:
-        return await asyncio.to_thread(auditor.replay, _lines(file), keys, held)
-
-
-def verify(receipt: StrPath, trust: StrPath) -> Statement:
-    """What a receipt says. Raises `Refusal` with the code `receipt.unproven` if it does not verify."""
-    return read_json(Receipt, Path(receipt)).verify(read_json(Trust, Path(trust)))
-
-
-async def _fresh_checkpoint(host: "Host") -> tuple[Entry, Checkpoint]:
-    asked_at = host.node.ledger.position
+    paths = [Path(log)] if isinstance(log, str | PathLike) else [Path(path) for path in log]
+    _check_files(paths, Path(report) if report is not None else None)
+    job = _Replay(
+        paths,
+        read_json(Trust, Path(trust)),
+        held=last_checkpoint(Path(checkpoint)) if checkpoint is not None else None,
+        receipts=[read_receipt(Path(path)) for path in receipts],
+        disclosures=[read_json(Disclosure, Path(path)) for path in disclosures],
+        explain=explain,
+        at=at,
+        report=Path(report) if report is not None else None,
+        on_progress=on_progress,
+    )
     try:
-        entry = await host.store.at(await patiently(host.bus.request_checkpoint))
-    except Refusal:
-        entry = None
-    body = verify_entry(entry, host.node.ledger.trust).body if entry else None
-    if entry is None or not isinstance(body, Checkpoint) or body.through < asked_at:
-        cause = "The receipt service did not sign a fresh checkpoint, and an export is incomplete without one."
-        raise Refusal("export.no_checkpoint", cause, "Start it with `handfast serve receipt`.")
-    return entry, body
+        return await asyncio.to_thread(job.run)
+    except sqlite3.OperationalError as error:
+        cause = f"Cannot keep the log's past in the temporary folder: {error}."
+        raise Refusal("replay.no_space", cause, "Point TMPDIR at a folder with twice the export's size free.") from None
+    finally:
+        job.abandoned.set()
 
 
-def _lines(file: BinaryIO) -> Iterator[bytes]:
-    """A line past the limit comes in pieces, none of which parses."""
-    while line := file.readline(lines.MAX_LINE_BYTES):
-        yield line.removeprefix(_BOM)
+def _check_files(paths: Sequence[Path], report: Path | None) -> None:
+    if not paths:
+        raise Refusal("usage", "There is no export to replay.", "Name one.")
+    for path in paths:
+        if path.is_dir():
+            cause = f"{path} is a folder. `replay` audits an exported log, and never runs a parent or a bundle."
+            raise Refusal("replay.not_a_log", cause, "Use `handfast run` for that, or `handfast export` first.")
+        with explained(path):
+            path.stat()
+        if report is not None and report.exists() and report.samefile(path):
+            raise Refusal("usage", f"The report would replace {path}.", "Give it a name of its own.")
+    if report is not None:
+        check_writable(report.parent)
 
 
-def _held_checkpoint(path: Path) -> Entry:
-    last = b""
-    with explained(path), path.open("rb") as file:
-        for line in _lines(file):
-            last = line if line.strip() else last
-    try:
-        return lines.parse_line(last)
-    except Refusal:
-        cause = f"{path} does not end with a checkpoint."
-        raise Refusal("file.invalid", cause, "Give an earlier export, or its last line.") from None
+@dataclass
+class _Replay:
+    """One pass over the files, which also gathers whatever else was asked for."""
+
+    paths: Sequence[Path]
+    trust: Trust
+    held: Entry | None
+    receipts: Sequence[Receipt | EvidenceReceipt]
+    disclosures: Sequence[Disclosure]
+    explain: str | None
+    at: int | None
+    report: Path | None
+    on_progress: Callable[[int, int], None] | None
+    abandoned: threading.Event = field(default_factory=threading.Event)
+    _tally: Tally = field(default_factory=Tally)
+    _revocations: list[Event[Body]] = field(default_factory=list)
+    _state: list[RunState] | None = None
+    _bytes_read: int = 0
+
+    def run(self) -> Audit:
+        with closing(Archive(self.trust)) as archive:
+            auditor = Auditor(archive, lambda result: self._gather(archive, result))
+            total = sum(path.stat().st_size for path in self.paths)
+            for path in self.paths:
+                auditor.read(self._lines(path, total), str(path) if len(self.paths) > 1 else None)
+            if self.held is not None:
+                auditor.check_extends(self.held)
+            self._check_shown(archive, auditor)
+            audit = auditor.finish()
+            if self.report is not None:
+                write_bytes(self.report, render_report(audit, self._tally, archive.ledger, self.paths).encode())
+            self._answer(archive, audit)
+            return audit
+
+    def _lines(self, path: Path, total: int) -> Iterator[bytes]:
+        for count, line in enumerate(read_lines(path)):
+            if self.abandoned.is_set():
+                raise asyncio.CancelledError
+            self._bytes_read += len(line)
+            if self.on_progress and count % _LINES_BETWEEN_PROGRESS == 0:
+                self.on_progress(self._bytes_read, total)
+            yield line
+
+    def _gather(self, archive: Archive, result: Event[Body] | Rejection) -> None:
+        if isinstance(result, Event):
+            if isinstance(result.body, Revoked):
+                self._revocations.append(result)
+            elif self.report and result.address.run != NONE and (run := archive.run(result.address.run)):
+                self._tally.count(result, run)
+        if result.seq == self.at:
+            runs = filter(None, [archive.run(self.explain)]) if self.explain else archive.ledger.live_runs
+            self._state = [state_of(run, archive.ledger.scopes) for run in runs]
+
+    def _check_shown(self, archive: Archive, auditor: Auditor) -> None:
+        for receipt in self.receipts:
+            run_id = None
+            try:
+                if isinstance(receipt, Receipt):
+                    run_id = receipt.verify(self.trust).predicate.run_id
+                else:
+                    run_id = receipt.process_execution_id.removeprefix("process-")
+                run = archive.run(run_id)
+                if (
+                    run is None
+                    or run.receipt is None
+                    or receipt not in (run.receipt.body.receipt, run.receipt.body.evidence)
+                ):
+                    cause = "The receipt that you hold is not in this log."
+                    raise Refusal("receipt.not_logged", cause, "Unless it is newer than the export, do not rely on it.")
+            except Refusal as refusal:
+                auditor.note(refusal.reason, run_id)
+        for shown in self.disclosures:
+            try:
+                auditor.audit.disclosed.append(check_disclosure(shown, archive.run(shown.run_id)))
+            except Refusal as refusal:
+                auditor.note(refusal.reason, shown.run_id)
+
+    def _answer(self, archive: Archive, audit: Audit) -> None:
+        """A question about something that is not there is refused, unless findings may explain its absence."""
+        if self.explain is not None:
+            if run := archive.run(self.explain):
+                moments = timeline(run, self._revocations)
+                audit.timeline = [moment for moment in moments if self.at is None or moment.seq <= self.at]
+            elif audit.holds:
+                cause = f"The export verifies, and holds no run {self.explain[:64]!r}."
+                raise Refusal("run.unknown", cause, "Give the id in the run's receipt.")
+        if self.at is not None and self._state is None and audit.holds:
+            cause = f"The export verifies, and holds no entry {self.at}."
+            raise Refusal("replay.unknown_entry", cause, f"Its last is {archive.ledger.position}.")
+        audit.state = self._state or []

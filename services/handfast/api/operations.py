@@ -1,20 +1,25 @@
 """What an operator does: set up, serve, revoke, sign for a restore, erase."""
 
 import asyncio
-import re
 import secrets
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack
+from contextlib import AsyncExitStack
 from importlib.resources import files
 from pathlib import Path
 
+from pydantic import TypeAdapter, ValidationError
+
 from handfast.api.session import DEFAULT_CONFIG, Session, StrPath
+from handfast.contracts.code import Oid
+from handfast.contracts.encoding import Uuid
 from handfast.contracts.refusal import Refusal
 from handfast.contracts.trust import Role
-from handfast.events.bodies import Erased, Restored, Revoked
+from handfast.events.bodies import Restored, Revoked
 from handfast.events.slots import Address, Slot
+from handfast.events.state import continuation_id
 from handfast.services.runtime import locks
 from handfast.services.runtime.config import SERVICES, Config
+from handfast.services.runtime.erasure import erase_run
 from handfast.services.runtime.files import write_bytes
 from handfast.services.runtime.keyring import make_development_keys
 
@@ -34,26 +39,41 @@ def init(config: StrPath = DEFAULT_CONFIG) -> list[Path]:
     return written
 
 
-async def serve(session: Session, services: Iterable[str] = (), *, on_ready: Callable[[], None] | None = None) -> None:
-    """Run the named services, or all four, until cancelled."""
+async def serve(
+    session: Session,
+    services: Iterable[str] = (),
+    *,
+    listen: str | None = None,
+    on_ready: Callable[[], None] | None = None,
+) -> None:
+    """Run the named services, or all four, until cancelled. `listen` is HOST:PORT for health and metrics."""
     wanted = set(services) or set(SERVICES)
     if unknown := wanted.difference(SERVICES):
         raise Refusal("serve.unknown", f"There is no service {min(unknown)!r}.", f"Use {', '.join(SERVICES)}.")
     settings = session._settings
     names = [name for name in SERVICES if name in wanted]
     session._keys.trust()
-    with ExitStack() as serving:
+    async with AsyncExitStack() as serving:
+        endpoints = None
+        if listen is not None:
+            from handfast.services.health import Endpoints  # A web server is slow to import.
+
+            endpoints = Endpoints(names)
+            await serving.enter_async_context(endpoints.listening(listen))
         for name in names:
             session._keys.signing(Role(name))
             if settings.embedded:  # Tells other commands not to start their own.
                 serving.enter_context(await locks.lock(session._serving_lock(name), shared=True))
         if settings.embedded:
             async with session._using() as host:
-                await host.start(names)
+                hosts = dict.fromkeys(names, host)
         else:
-            for name in names:
-                login = settings.service_credentials.get(name, settings.credentials)
-                await (await session._host(login)).start([name])
+            logins = {name: settings.service_credentials.get(name, settings.credentials) for name in names}
+            hosts = {name: await session._host(login) for name, login in logins.items()}
+        for host in dict.fromkeys(hosts.values()):
+            if endpoints is not None:
+                endpoints.cover(host)
+            await host.start(name for name in names if hosts[name] is host)
         if on_ready is not None:
             on_ready()
         while True:
@@ -62,12 +82,18 @@ async def serve(session: Session, services: Iterable[str] = (), *, on_ready: Cal
                 host.check_connected()
 
 
-async def revoke(session: Session, admission_id: str) -> None:
-    """Withdraw an admission everywhere. No claim that the log orders after this leads to an action."""
-    admission_id = admission_id.strip().lower()
-    if not re.fullmatch(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", admission_id):
+async def revoke(session: Session, admission_id: str, *, code: bool = False) -> None:
+    """Withdraw an admission everywhere. No claim that the log orders after this leads to an action.
+
+    `code` says that it admits sealed code. Such an id may be almost any word, so a typo cannot be noticed.
+    """
+    admission_id = admission_id.strip() if code else admission_id.strip().lower()
+    try:
+        TypeAdapter(Oid if code else Uuid).validate_python(admission_id)
+    except ValidationError:
         cause = f"{admission_id[:64]!r} is not an admission id."
-        raise Refusal("revoke.bad_id", cause, "Give the UUID at payload.admission_id in the admission file.")
+        remedy = "Give the id at payload.admission_id in the admission file. For sealed code, add --code."
+        raise Refusal("revoke.bad_id", cause, remedy) from None
     async with session._using() as host:
         if admission_id not in host.node.ledger.withdrawn:
             address = Address(Slot.REVOCATION, mark=secrets.token_hex(8))
@@ -82,14 +108,17 @@ async def restored(session: Session) -> list[str]:
         return [run.id for run in node.ledger.live_runs if any(event.seq == seq for event in run.events)]
 
 
-async def erase(session: Session, run_id: str) -> None:
-    """Destroy a closed run's keys, and with them its values. Its events and receipt still verify."""
+async def erase(session: Session, run_id: str) -> list[str]:
+    """Destroy a closed run's keys, and with them its values. Its events and receipt still verify.
+
+    Returns the runs before and after it in a line of continuations that still hold copies of its inputs.
+    """
     async with session._using() as host:
         run = await session._find(host, run_id)
-        if run.live:
-            cause = f"Run {run_id} is still open, or awaits reconciliation."
-            raise Refusal("erase.open", cause, "Let it end and settle it first.")
-        # The event first: a crash in between then leaves keys to erase again, not an unrecorded erasure.
-        if not run.erased:
-            await host.node.record(Role.OPERATOR, run, None, Erased(), mark=secrets.token_hex(8))
-        await host.store.erase_keys(run_id)
+        await erase_run(host.node, Role.OPERATOR, run)
+        copies, related = [], await host.node.follower.run(run.origin)
+        while related is not None:
+            if related.id != run_id and not related.erased:
+                copies.append(related.id)
+            related = await host.node.follower.run(continuation_id(related.id))
+        return copies

@@ -1,17 +1,20 @@
-"""`export`, `replay` and `verify`."""
+"""`export`, `disclose`, `replay` and `verify`."""
 
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from handfast.cli.common import DEPLOY, ConfigOption, Exit, JsonOption, command, complain, say, say_json
+from handfast.cli.common import DEPLOY, ConfigOption, Exit, JsonOption, RunArgument, command, complain, say, say_json
 from handfast.contracts.outcomes import IN_WORDS
 from handfast.contracts.refusal import Refusal
 
 if TYPE_CHECKING:
-    from handfast.api import Statement
+    from handfast.api import Audit, Statement
+    from handfast.contracts.evidence_receipt import Evidence
 
 commands = typer.Typer()
 
@@ -23,59 +26,167 @@ TrustOption = Annotated[Path, typer.Option(metavar="FILE", help="The public keys
 @command(commands)
 async def export(
     out: Annotated[Path, typer.Option(metavar="LOG.jsonl", help="The file to write.")],
+    after: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Continue this earlier export, or its last line.")
+    ] = None,
+    run_id: Annotated[str | None, typer.Option("--run", metavar="RUN", help="Only this run.")] = None,
     config: ConfigOption = DEPLOY,
 ) -> None:
     """Write the log as JSON Lines, closed by a signed checkpoint."""
     from handfast import api
+    from handfast.events.replay import ONE_RUN_CANNOT_PROVE
 
+    to_device = out.exists() and (not out.is_file() or out.is_relative_to("/dev"))
     async with api.connect(config) as session:
-        count = await api.export(session, out)
-    say(f"Wrote {count} entries and a checkpoint to {out}", err=not out.is_file())
+        count = await api.export(session, out, after=after, run_id=run_id)
+    if run_id is None:
+        say(f"Wrote {count} entries and a checkpoint to {out}", err=to_device)
+    else:
+        say(f"Wrote {count} entries to {out}", *_limit_lines(ONE_RUN_CANNOT_PROVE), err=to_device)
+
+
+@command(commands)
+async def disclose(
+    run_id: RunArgument,
+    value: Annotated[str, typer.Argument(metavar="VALUE", help="An input's name, or STEP.FACT.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The file to write.")],
+    config: ConfigOption = DEPLOY,
+) -> None:
+    """Write one value with its salt, for an auditor to check with `replay --disclosure`."""
+    from handfast.api import connect
+    from handfast.api.exports import disclose
+
+    async with connect(config) as session:
+        await disclose(session, run_id, value, out)
+    say(f"Wrote {out}. It holds the value in the clear.", err=True)
 
 
 @command(commands)
 async def replay(
-    log: Annotated[Path, typer.Argument(metavar="LOG.jsonl", help="An export.")],
+    logs: Annotated[list[Path], typer.Argument(metavar="LOG.jsonl...", help="An export, then its continuations.")],
     trust: TrustOption = TRUST,
     checkpoint: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="An earlier export, or its last line.")
+        Path | None, typer.Option(metavar="FILE", help="An earlier export, or its last line, that the log must extend.")
     ] = None,
+    receipt: Annotated[list[Path] | None, typer.Option(metavar="FILE", help="A receipt that must be in it.")] = None,
+    disclosure: Annotated[list[Path] | None, typer.Option(metavar="FILE", help="A disclosed value to check.")] = None,
+    explain: Annotated[str | None, typer.Option(metavar="RUN", help="Tell this run's story.")] = None,
+    at: Annotated[int | None, typer.Option(metavar="SEQ", min=1, help="Show the state just after this entry.")] = None,
+    report: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Write a report.")] = None,
+    as_json: JsonOption = False,
 ) -> Exit:
     """Audit an exported log. It touches no system, and needs only public keys."""
     from handfast import api
 
-    audit = await api.replay(log, trust, checkpoint=checkpoint)
-    if not audit.holds:
-        say("The log does not verify.", *audit.findings)
-        return Exit.NOT_VERIFIED
-    say(f"The log verifies: {audit.entries} entries, and {audit.receipts.total()} receipts derived again.")
-    for outcome, count in sorted(audit.receipts.items()):
-        say(f"  {IN_WORDS[outcome]} ({outcome}): {count}")
-    say(f"Still open: {audit.open_runs}. Awaiting reconciliation: {audit.unresolved_runs}.")
-    return Exit.OK
+    with _progress_bar() as on_progress:
+        audit = await api.replay(
+            logs,
+            trust,
+            checkpoint=checkpoint,
+            receipts=receipt or (),
+            disclosures=disclosure or (),
+            explain=explain,
+            at=at,
+            report=report,
+            on_progress=on_progress,
+        )
+    if as_json:
+        from pydantic_core import to_json
+
+        say_json(to_json({"holds": audit.holds, **vars(audit)}).decode())
+    else:
+        say(*_verdict_lines(audit, extends=checkpoint is not None), *_asked_lines(audit, at))
+    return Exit.OK if audit.holds else Exit.NOT_VERIFIED
 
 
 @command(commands)
 def verify(
-    receipt: Annotated[Path, typer.Argument(metavar="RECEIPT", help="A receipt.json.")],
+    receipt: Annotated[
+        Path, typer.Argument(metavar="RECEIPT", help="A receipt.json or a process-evidence-receipt.json.")
+    ],
     trust: TrustOption = TRUST,
+    public_key: Annotated[
+        str | None, typer.Option(metavar="BASE64", help="The issuer of an evidence receipt, in place of --trust.")
+    ] = None,
     as_json: JsonOption = False,
 ) -> Exit:
     """Check a receipt's signature, and say what it attests."""
-    from handfast import api
+    from handfast.api import receipts
+    from handfast.contracts.receipt import Receipt
 
     try:
-        statement = api.verify(receipt, trust)
+        if not isinstance(receipts.read_receipt(receipt), Receipt):
+            evidence = receipts.verify_evidence(receipt, trust, public_key=public_key)
+            document, lines = evidence.model_dump_json(), _evidence_lines(evidence)
+        elif public_key is None:
+            statement = receipts.verify(receipt, trust)
+            document, lines = statement.model_dump_json(), _receipt_lines(statement)
+        else:
+            raise Refusal("usage", "--public-key serves only for an evidence receipt.", "Give --trust.")
     except Refusal as refusal:
         if refusal.code != "receipt.unproven":
             raise
         complain(refusal)
         return Exit.NOT_VERIFIED
     if as_json:
-        say_json(statement.model_dump_json())
+        say_json(document)
     else:
-        say(*_receipt_lines(statement))
+        say(*lines)
     return Exit.OK
+
+
+@contextmanager
+def _progress_bar() -> Iterator[Callable[[int, int], None] | None]:
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True) as progress:
+        task = progress.add_task("Replaying", total=None)
+        yield lambda done, total: progress.update(task, completed=done, total=total or None)
+
+
+def _verdict_lines(audit: "Audit", *, extends: bool) -> Iterator[str]:
+    signed = f"The receipt service signed for these entries at {audit.closed_at:%F %T} UTC." if audit.closed_at else ""
+    if not audit.holds:
+        yield "The log does not verify."
+        yield from map(str, audit.findings)
+        if audit.more_findings:
+            yield f"There are {audit.more_findings} more findings."
+        if signed:
+            yield f"{signed} So the file was not edited since."
+        return
+    what = f"The events of run {audit.one_run} verify" if audit.one_run else "The log verifies"
+    yield f"{what}: {audit.entries} entries, and {audit.receipts.total()} receipts derived again."
+    for outcome, count in sorted(audit.receipts.items()):
+        yield f"  {IN_WORDS[outcome]} ({outcome}): {count}"
+    yield f"Still open: {audit.open_runs}. Awaiting reconciliation: {audit.unresolved_runs}."
+    yield from _limit_lines(audit.cannot_prove) if audit.one_run else [signed]
+    if extends:
+        yield "It extends the checkpoint that you hold."
+    yield from audit.disclosed
+
+
+def _limit_lines(limits: tuple[str, ...]) -> list[str]:
+    return ["An export of one run cannot prove:", *(f"  {limit}" for limit in limits)]
+
+
+def _asked_lines(audit: "Audit", at: int | None) -> Iterator[str]:
+    if audit.timeline:
+        yield ""
+    for moment in audit.timeline:
+        time = f"{moment.time:%F %T}" if moment.time else ""
+        yield f"{moment.seq:>7}  {time:19}  {f'{moment.step}: ' if moment.step else ''}{moment.words}"
+    if at is not None and (audit.holds or audit.state):
+        yield from ("", f"Just after entry {at}:{'' if audit.state else ' nothing was open.'}")
+    for run in audit.state:
+        yield f"  Run {run.run_id} of {run.name}: {IN_WORDS[run.outcome] if run.outcome else 'Open'}"
+        for step in run.steps:
+            state = IN_WORDS[step.outcome] if step.outcome else f"Waiting for {step.waiting_for or 'an earlier step'}"
+            settled = ", since settled" if step.outcome == "RECONCILIATION_REQUIRED" and not step.unresolved else ""
+            yield f"    {step.name}: {state}{settled}{f' [{step.code}]' if step.code else ''}"
 
 
 def _receipt_lines(statement: "Statement") -> Iterator[str]:
@@ -93,3 +204,12 @@ def _receipt_lines(statement: "Statement") -> Iterator[str]:
         yield f"  {handoff.source} -> {handoff.target}: {fate}"
     if run.continues:
         yield f"  It continues run {run.continues}."
+
+
+def _evidence_lines(evidence: "Evidence") -> Iterator[str]:
+    yield f"The evidence receipt's signature verifies. {evidence.issuer_key_id} issued it at {evidence.issued_at}."
+    yield f"Execution {evidence.process_execution_id} ended as {evidence.outcome}, at tier {evidence.oracle_tier}."
+    yield f"Delivery is {'uncertain' if evidence.delivery_uncertain else 'certain'}."
+    yield f"{'A' if evidence.model_used else 'No'} model was used."
+    steps, answers = len(evidence.child_receipt_digests), len(evidence.human_receipt_digests)
+    yield f"It covers {steps} receipts of steps and {answers} of people, in the process {evidence.process_digest}."

@@ -1,8 +1,10 @@
 """`init`, `serve`, `revoke`, `restored` and `erase`."""
 
 import asyncio
+import logging
+import sys
 from contextlib import suppress
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -25,26 +27,38 @@ async def serve(
         list[str] | None,
         typer.Argument(metavar="[SERVICE...]", help="admission, executor, verifier, receipt"),
     ] = None,
+    listen: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Serve /healthz, /readyz and /metrics here.")
+    ] = None,
+    log_level: Annotated[Literal["warning", "info"], typer.Option(help="With info, a line for every job.")] = "warning",
     config: ConfigOption = DEPLOY,
 ) -> None:
     """Run the four services, or those named, until SIGTERM or Ctrl-C."""
     from handfast import api
+    from handfast.services.runtime.logs import JsonFormatter
 
+    logger = logging.getLogger("handfast")
+    logger.setLevel(log_level.upper())
+    if not sys.stderr.isatty():
+        for handler in logger.handlers:
+            handler.setFormatter(JsonFormatter())
     names = services or ["admission", "executor", "verifier", "receipt"]
     with suppress(asyncio.CancelledError):
         async with api.connect(config) as session:
-            await api.serve(session, names, on_ready=lambda: say(f"ready: {', '.join(names)}"))
+            await api.serve(session, names, listen=listen, on_ready=lambda: say(f"ready: {', '.join(names)}"))
 
 
 @command(commands)
 async def revoke(
-    admission_id: Annotated[str, typer.Argument(metavar="ADMISSION_ID")], config: ConfigOption = DEPLOY
+    admission_id: Annotated[str, typer.Argument(metavar="ADMISSION_ID")],
+    code: Annotated[bool, typer.Option("--code", help="The admission is of sealed code.")] = False,
+    config: ConfigOption = DEPLOY,
 ) -> None:
     """Withdraw an admission, everywhere and for good."""
     from handfast import api
 
     async with api.connect(config) as session:
-        await api.revoke(session, admission_id)
+        await api.revoke(session, admission_id, code=code)
     say(f"Revoked {admission_id}. No step starts under it from now on.")
 
 
@@ -65,5 +79,7 @@ async def erase(run_id: RunArgument, config: ConfigOption = DEPLOY) -> None:
     from handfast import api
 
     async with api.connect(config) as session:
-        await api.erase(session, run_id)
+        copies = await api.erase(session, run_id)
     say(f"Erased the values of run {run_id}. Its events and its receipt still verify.")
+    if copies:
+        say("It was resumed, or resumes another. These runs hold copies of its values; erase them too:", *copies)

@@ -1,24 +1,42 @@
 """Puts a process together: its connection, its view of the log, and the services that it runs."""
 
+import asyncio
 from collections.abc import AsyncIterator, Container, Iterable
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
+from datetime import timedelta
+from typing import NamedTuple
 
 from handfast.contracts.refusal import Refusal
 from handfast.contracts.trust import Role
 from handfast.events.follower import Follower
 from handfast.events.jetstream import JetStreamStore
+from handfast.events.store import Unavailable
 from handfast.services.admission.service import AdmissionService
-from handfast.services.executor.journal import FileJournal
-from handfast.services.executor.service import REWOUND, Executor
+from handfast.services.executor.service import Executor
+from handfast.services.receipt.board import Board
+from handfast.services.receipt.closing import answer_closing_requests
+from handfast.services.receipt.notifier import Notifier
+from handfast.services.receipt.retention import keep_erasing
 from handfast.services.receipt.service import ReceiptService
+from handfast.services.runtime.acting import REWOUND, ActingService
 from handfast.services.runtime.bus import Bus
 from handfast.services.runtime.config import Config, Login, ServiceName
+from handfast.services.runtime.journal import FileJournal
 from handfast.services.runtime.keyring import Keyring
 from handfast.services.runtime.node import Node, patiently
 from handfast.services.runtime.site import Site
+from handfast.services.runtime.tracing import tracing_of
 from handfast.services.runtime.worker import Service, Worker, background
 from handfast.services.verifier.reads import Reads
 from handfast.services.verifier.service import Verifier
+
+_READY_WITHIN_ENTRIES = 1000
+_PROBE_S = 2
+
+
+class Condition(NamedTuple):
+    lag: int | None  # Entries stored and not yet read. None if the log does not answer.
+    problems: dict[ServiceName, str | None]  # For each service, the code of what keeps it from working.
 
 
 class Host:
@@ -29,7 +47,9 @@ class Host:
         self.bus = bus
         self.store = store
         self.node = node
-        self.workers: dict[ServiceName, Worker] = {}
+        self.workers: dict[ServiceName, list[Worker]] = {}
+        self.notifier: Notifier | None = None
+        self._beside_workers = AsyncExitStack()
 
     @classmethod
     @asynccontextmanager
@@ -52,21 +72,40 @@ class Host:
     async def start(self, names: Iterable[ServiceName], own_runs: Container[str] | None = None) -> None:
         """Start the named services, unless they run here already. A command names its `own_runs`."""
         services = {name: self._build(name) for name in names if name not in self.workers}
-        for name, service in services.items():
-            self.workers[name] = Worker(service, own_runs)
+        built = [service for parts in services.values() for service in parts]
         try:
-            for service in services.values():
+            for service in built:
                 # A command would wait for ever. A server stays up, and tells the operator.
-                if own_runs is not None and isinstance(service, Executor) and await service.log_is_rewound():
+                if own_runs is not None and await _is_rewound(service):
                     raise Refusal.of(REWOUND)
+            for service in built:
                 if isinstance(service, ReceiptService):
-                    await self.bus.answer_checkpoint_requests(service.fresh_checkpoint)
+                    await self._start_reporting(service)
         except BaseException:
-            for name in services:
-                await self.workers.pop(name).drain()
+            for service in built:
+                await service.aclose()
             raise
-        for name in services:
-            self.workers[name].start()
+        for name, parts in services.items():
+            if tracing := tracing_of(name):
+                self._beside_workers.push_async_callback(asyncio.to_thread, tracing.shutdown)
+                if name == "receipt":
+                    self.node.follower.listeners.append(tracing.close_runs)
+            self.workers[name] = [Worker(part, own_runs, tracing.around if tracing else nullcontext) for part in parts]
+            for worker in self.workers[name]:
+                worker.start()
+
+    async def condition(self) -> Condition:
+        lag, problems = None, dict[ServiceName, str | None]()
+        try:
+            async with asyncio.timeout(_PROBE_S):
+                lag = max(await self.store.end() - self.node.ledger.position, 0)
+                for name, workers in list(self.workers.items()):
+                    problems[name] = "log.behind" if lag > _READY_WITHIN_ENTRIES else await _problem(workers)
+        except (Unavailable, TimeoutError):
+            problems = dict.fromkeys(self.workers, "nats.unavailable")
+        except Refusal as refusal:
+            problems = dict.fromkeys(self.workers, refusal.code)
+        return Condition(lag, problems)
 
     def check_connected(self) -> None:
         """Lost links are retried without limit. This is for a server that has turned us away."""
@@ -76,19 +115,46 @@ class Host:
 
     async def drain(self) -> None:
         # The executor first, so that the others can still check and close what it finishes.
-        for name in sorted(self.workers, key=lambda name: name != "executor"):
-            await self.workers.pop(name).drain()
+        async with self._beside_workers:
+            for name in sorted(self.workers, key=lambda name: name != "executor"):
+                await asyncio.gather(*(worker.drain() for worker in self.workers.pop(name)))
 
-    def _build(self, name: ServiceName) -> Service:
+    async def _start_reporting(self, service: ReceiptService) -> None:
+        """The receipt service's work that needs more of NATS than the log."""
+        settings, connection, stack = self.config.settings, self.bus.broker.connection, self._beside_workers
+        await answer_closing_requests(self.bus, service)
+        self.notifier = Notifier(self.node, self.store, Board(connection), settings)
+        stack.push_async_callback(self.notifier.flush)
+        await stack.enter_async_context(background(self.notifier.keep_posting()))
+        if settings.erase_after_days is not None:
+            period = timedelta(days=settings.erase_after_days)
+            await stack.enter_async_context(background(keep_erasing(self.node, connection, period)))
+
+    def _build(self, name: ServiceName) -> list[Service]:
         node, settings = self.node, self.config.settings
         node.signer(Role(name))
         if name == "admission":
-            return AdmissionService(node, settings)
+            return [AdmissionService(node, settings)]
         if name == "receipt":
-            return ReceiptService(node, settings)
+            return [ReceiptService(node, settings)]
         systems = self.config.access("act" if name == "executor" else "read")
         for system in systems:
             node.signer(Role(name), system)
         if name == "verifier":
-            return Verifier(node, Site(settings), Reads(systems))
-        return Executor(node, Site(settings), systems, FileJournal(settings.data_dir / "claims.db"))
+            return [Verifier(node, Site(settings), Reads(systems))]
+        return [Executor(node, Site(settings), systems, FileJournal(settings.data_dir / "claims.db"))]
+
+
+async def _problem(workers: list[Worker]) -> str | None:
+    for service in (worker.service for worker in workers):
+        try:
+            service.node.signer(service.role)
+        except Refusal as refusal:
+            return refusal.code
+        if await _is_rewound(service):
+            return REWOUND.code
+    return None
+
+
+async def _is_rewound(service: Service) -> bool:
+    return isinstance(service, ActingService) and await service.log_is_rewound()

@@ -4,13 +4,18 @@ from collections.abc import Iterator
 from datetime import timedelta
 from functools import partial
 
+from handfast.contracts.evidence_receipt import EvidenceReceipt
 from handfast.contracts.receipt import Receipt
 from handfast.contracts.refusal import Reason
 from handfast.contracts.trust import Role
 from handfast.events import decisions
 from handfast.events.bodies import Alert, Checkpoint, ReceiptSigned
 from handfast.events.decisions import Wait
-from handfast.events.slots import Address, Slot
+from handfast.events.evidence import project_evidence
+from handfast.events.export import CLOSING_MARK
+from handfast.events.notices import overdue_mark
+from handfast.events.signing import Entry, sign
+from handfast.events.slots import NONE, Address, Slot
 from handfast.events.state import Rejection, Run
 from handfast.services.runtime.config import Settings
 from handfast.services.runtime.node import Node
@@ -36,9 +41,6 @@ class ReceiptService(Service):
             yield Job("receipt", partial(self._sign_receipt, run))
             return
         now, latest = self.node.now(), run.events[-1]
-        mark = f"overdue-{latest.seq}"
-        if run.address(Slot.ALERT, mark) in run.taken:
-            return
         # An action has its own time on top, and a person has until the question expires.
         busy_until = [
             step.deadline if step.claim else step.ask.body.expires_at if step.ask else latest.time
@@ -46,7 +48,14 @@ class ReceiptService(Service):
             if step.ending is None and (step.awaits_answer or (step.claim and not step.action))
         ]
         overdue_at = max([latest.time, *busy_until]) + self._patience
-        yield Job(mark, partial(self._report_overdue, run, mark)) if now >= overdue_at else Wait(overdue_at)
+        if now < overdue_at:
+            yield Wait(overdue_at)
+            return
+        for name, what in (decisions.awaited(run, self.node.ledger.scopes) or {NONE: ""}).items():
+            mark = overdue_mark(latest.seq, name)
+            cause = f"Step {name} is still waiting for {what}." if what else "The run has not moved."
+            if run.address(Slot.ALERT, mark) not in run.taken:
+                yield Job(mark, partial(self._report_overdue, run, mark, cause))
 
     def chores(self) -> Iterator[Job]:
         ledger = self.node.ledger
@@ -58,29 +67,33 @@ class ReceiptService(Service):
 
     async def checkpoint(self) -> int:
         """Sign the log as far as this service has verified it. Returns where the checkpoint is."""
+        return await self.node.append(self.role, Address(Slot.CHECKPOINT, mark=secrets.token_hex(8)), self._covered())
+
+    async def closing_checkpoint(self, nonce: str) -> Entry:
+        """Sign the log as it is now, for an export. This one is handed over, and not appended."""
+        await self.node.follower.catch_up()
+        address = Address(Slot.CHECKPOINT, mark=CLOSING_MARK + nonce)
+        return sign(self._covered(), address, self.node.signer(self.role), self.node.now())
+
+    def _covered(self) -> Checkpoint:
         ledger = self.node.ledger
         live = tuple(ledger.live_ids)
-        body = Checkpoint(
-            through=ledger.position,
-            chain=ledger.chain,
-            live=live if len(live) <= _MOST_LIVE_RUNS_LISTED else None,
-        )
-        return await self.node.append(self.role, Address(Slot.CHECKPOINT, mark=secrets.token_hex(8)), body)
-
-    async def fresh_checkpoint(self) -> int:
-        await self.node.follower.catch_up()
-        return await self.checkpoint()
+        listed = live if len(live) <= _MOST_LIVE_RUNS_LISTED else None
+        return Checkpoint(through=ledger.position, chain=ledger.chain, live=listed)
 
     async def _sign_receipt(self, run: Run) -> None:
         assert run.statement is not None
-        receipt = Receipt.sign(run.statement, self.node.signer(self.role))
-        await self.node.record(self.role, run, None, ReceiptSigned(receipt=receipt))
+        key = self.node.signer(self.role)
+        evidence = project_evidence(run, key.id)
+        signed = ReceiptSigned(
+            receipt=Receipt.sign(run.statement, key), evidence=EvidenceReceipt.sign(evidence, key) if evidence else None
+        )
+        await self.node.record(self.role, run, None, signed)
 
-    async def _report_overdue(self, run: Run, mark: str) -> None:
-        waits = decisions.awaited(run, self.node.ledger.scopes)
+    async def _report_overdue(self, run: Run, mark: str, cause: str) -> None:
         reason = Reason(
             code="run.overdue",
-            cause=" ".join(f"Step {name} is still waiting for {what}." for name, what in waits.items()),
+            cause=cause,
             remedy="Check that service and its link. The run goes on by itself once it is back.",
         )
         logger.warning("Run %s is overdue. %s", run.id, reason)
@@ -90,7 +103,8 @@ class ReceiptService(Service):
         place = f" on {rejection.address.subject}" if rejection.address else ""
         cause = f"Entry {rejection.seq}{place} is rejected. {rejection.reason.cause}"
         reason = Reason(code="log.rejected_entry", cause=cause, remedy=rejection.reason.remedy)
-        logger.error("%s", reason)
+        run_id = rejection.address.run if rejection.address and rejection.address.run != NONE else None
+        logger.error("%s", reason, extra={"run_id": run_id})
         address = Address(Slot.ALERT, mark=f"rejected-{rejection.seq}")
         await self.node.append(self.role, address, Alert(reason=reason, entry=rejection.seq))
         self.node.ledger.unreported.pop(rejection.seq, None)  # Even if junk had taken the alert's slot.

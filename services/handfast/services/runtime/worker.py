@@ -9,10 +9,10 @@ import logging
 import traceback
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Container, Coroutine, Iterable
-from contextlib import asynccontextmanager
+from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from handfast.contracts.refusal import Refusal
 from handfast.contracts.trust import Role
@@ -54,8 +54,15 @@ class Service(ABC):
         """Let go of connections to systems."""
 
 
+class JobId(NamedTuple):
+    role: Role
+    run_id: str | None
+    name: str
+
+
 @dataclass
 class _Attempt:
+    job: JobId
     task: asyncio.Task[None] | None = None
     finish_within_s: float | None = None
 
@@ -68,14 +75,31 @@ def must_finish(within_s: float) -> None:
     _attempt.get().finish_within_s = within_s
 
 
+def current_job() -> JobId | None:
+    attempt = _attempt.get(None)
+    return attempt.job if attempt else None
+
+
 class Worker:
-    def __init__(self, service: Service, own_runs: Container[str] | None = None) -> None:
+    def __init__(
+        self,
+        service: Service,
+        own_runs: Container[str] | None = None,
+        around: Callable[[JobId], AbstractContextManager[object]] = nullcontext,
+    ) -> None:
+        """`around` wraps each attempt at a job, to trace it."""
         self.service = service
+        self.results = {"done": 0, "retried": 0, "failed": 0}
+        self._around = around
         self._node = service.node
         self._own_runs = own_runs
         self._attempts: dict[tuple[str, str], _Attempt] = {}
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._draining = False
+
+    @property
+    def in_flight(self) -> int:
+        return len(self._attempts)
 
     def start(self) -> None:
         self._node.follower.listeners.append(self._on_applied)
@@ -141,7 +165,8 @@ class Worker:
             del self._attempts[run_id, name]
             self._consider(run_id)
 
-        attempt = self._attempts[run_id, name] = _Attempt()
+        job = JobId(self.service.role, None if run_id == NONE else run_id, name)
+        attempt = self._attempts[run_id, name] = _Attempt(job)
         attempt.task = asyncio.create_task(self._pursue(run_id, name, attempt))
         attempt.task.add_done_callback(finished)
 
@@ -154,11 +179,17 @@ class Worker:
         job = self._job(run_id, name)
         while job is not None:
             try:
-                await job.work()
+                with self._around(attempt.job):
+                    await job.work()
             except (Unavailable, Refusal) as setback:
+                self.results["retried"] += 1
                 logger.warning("%s, run %s, %s: %s", self.service.role, run_id, name, setback)
             except Exception as error:
+                self.results["failed"] += 1
                 logger.error("%s, run %s, %s failed: %s", self.service.role, run_id, name, without_values(error))
+            else:
+                self.results["done"] += 1
+                logger.info("%s, run %s, %s: done", self.service.role, run_id, name)
             attempt.finish_within_s = None
             if job := self._job(run_id, name):
                 await asyncio.sleep(next(pauses))

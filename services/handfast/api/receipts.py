@@ -1,0 +1,53 @@
+"""Checking one receipt by its signature. Only the log shows whether its key had been retired: see `replay`."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from pydantic import TypeAdapter, ValidationError
+
+from handfast.api.session import StrPath
+from handfast.contracts.code import CodeTrust
+from handfast.contracts.documents import load_json, validate
+from handfast.contracts.encoding import PublicKey
+from handfast.contracts.evidence_receipt import EvidenceReceipt
+from handfast.contracts.receipt import Receipt, Statement
+from handfast.contracts.refusal import Refusal
+from handfast.contracts.trust import Role, Trust
+from handfast.services.runtime.files import read_bytes, read_json
+
+
+def verify(receipt: StrPath, trust: StrPath) -> Statement:
+    """What a receipt says. Raises `Refusal` with the code `receipt.unproven` if it does not verify."""
+    return read_json(Receipt, Path(receipt)).verify(read_json(Trust, Path(trust)))
+
+
+def verify_evidence(
+    receipt: StrPath, trust: StrPath | None = None, *, public_key: str | None = None
+) -> EvidenceReceipt:
+    """The same for OpenAdapt's evidence receipt: by its issuer's key, or else by trust.json or a code trust file."""
+    held = read_json(EvidenceReceipt, Path(receipt))
+    if public_key is not None:
+        try:
+            TypeAdapter(PublicKey).validate_python(public_key)
+        except ValidationError:
+            raise Refusal("usage", "The public key is not the base64 of 32 bytes.", "Copy it again.") from None
+    elif trust is not None:
+        public_key = _issuers(Path(trust)).get(held.issuer_key_id)
+    held.verify(public_key)
+    return held
+
+
+def read_receipt(path: Path) -> Receipt | EvidenceReceipt:
+    document = load_json(read_bytes(path), str(path))
+    if isinstance(document, dict) and "schema_version" in document:  # A DSSE envelope has none.
+        return validate(EvidenceReceipt, document, str(path))
+    return validate(Receipt, document, str(path))
+
+
+def _issuers(path: Path) -> Mapping[str, str]:
+    """The public keys that may sign an evidence receipt, by their ids."""
+    document = load_json(read_bytes(path), str(path))
+    if isinstance(document, dict) and "qualification" in document:
+        keys = validate(Trust, document, str(path)).keys
+        return {name: key.public_key for name, key in keys.items() if key.role == Role.RECEIPT}
+    return validate(CodeTrust, document, str(path)).keys

@@ -1,0 +1,61 @@
+"""Erases each closed run once its retention period has passed."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+from datetime import datetime, timedelta
+
+from nats.aio.client import Client
+from nats.js.errors import NotFoundError
+
+from handfast.contracts.refusal import Refusal
+from handfast.contracts.trust import Role
+from handfast.events.jetstream import KEYS_STREAM, outages
+from handfast.events.slots import RUN_ID
+from handfast.events.store import Unavailable
+from handfast.services.runtime.erasure import erase_run
+from handfast.services.runtime.node import Node
+
+_LONGEST_PAUSE_S = 3600
+_ORPHANED_AFTER = timedelta(days=1)  # Keys are stored just before their request, which a crash may lose.
+
+logger = logging.getLogger("handfast")
+
+
+async def keep_erasing(node: Node, connection: Client, period: timedelta) -> None:
+    while True:
+        try:
+            await sweep(node, connection, period)
+        except (Unavailable, Refusal) as setback:
+            logger.warning("Erasing the runs past their retention period must wait. %s", setback)
+        await asyncio.sleep(min(max(period.total_seconds() / 10, 1), _LONGEST_PAUSE_S))
+
+
+async def sweep(node: Node, connection: Client, period: timedelta) -> None:
+    now = node.now()
+    await node.follower.catch_up()
+    async for run_id, stored_at in _keys_stored(connection, before=now - period):
+        run = await node.follower.run(run_id)
+        if run is None:
+            if stored_at <= now - _ORPHANED_AFTER:
+                await node.store.erase_keys(run_id)
+        elif not run.live and (run.erased or run.events[-1].time <= now - period):
+            await erase_run(node, Role.RECEIPT, run)
+            logger.info("Erased the values of run %s.", run_id, extra={"run_id": run_id})
+
+
+async def _keys_stored(connection: Client, before: datetime) -> AsyncIterator[tuple[str, datetime]]:
+    """The runs that still have keys, oldest first. So a sweep never looks at one that is already erased."""
+    js, seq = connection.jetstream(timeout=3), 1
+    while True:
+        with outages():
+            try:
+                message = await js.get_msg(KEYS_STREAM, seq=seq, subject="hfkeys.*.*", next=True)
+            except NotFoundError:
+                return
+        assert message.seq and message.subject and message.time
+        if message.time > before:
+            return
+        if RUN_ID.fullmatch(run_id := message.subject.split(".")[1]):
+            yield run_id, message.time
+        seq = message.seq + 1
