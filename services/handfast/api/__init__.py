@@ -6,15 +6,22 @@
 Whatever is refused before anything happens raises `Refusal`. A run that stops is a result, not an error.
 """
 
-from handfast.api.audit import export, replay, verify
-from handfast.api.authoring import process
+from handfast.api.admissions import AdmissionStatus, admissions
+from handfast.api.audit import replay
+from handfast.api.authoring import compose, process
+from handfast.api.certification import Certification, certify
 from handfast.api.doctor import Check, diagnose
+from handfast.api.exports import disclose, export
 from handfast.api.keys import add_key, add_person, finish_rotation, import_signers, new_key, retire_key, rotate_key
+from handfast.api.monitoring import watch
 from handfast.api.operations import erase, init, restored, revoke, serve
 from handfast.api.people import Evidence, Input, approve, cancel, decline, evidence, reconcile
+from handfast.api.pictures import visualize, visualize_run
 from handfast.api.qualification import Qualification, TrialResult, qualify
+from handfast.api.receipts import verify, verify_evidence
 from handfast.api.runs import DryRun, dry_run, resume, run, submit, wait
 from handfast.api.session import Session, connect
+from handfast.api.specs import WrittenProcess, process_from_spec
 from handfast.api.statuses import RunStatus, StepStatus, status, statuses
 from handfast.api.streams import create_streams
 from handfast.api.topology import Layout, write_hosts
@@ -22,16 +29,20 @@ from handfast.contracts.outcomes import Outcome, StepOutcome
 from handfast.contracts.receipt import Statement
 from handfast.contracts.refusal import Reason, Refusal
 from handfast.contracts.trust import PublicHalf
+from handfast.events.notices import Notice
 from handfast.events.replay import Audit, Finding
 
 __all__ = [
+    "AdmissionStatus",
     "Audit",
+    "Certification",
     "Check",
     "DryRun",
     "Evidence",
     "Finding",
     "Input",
     "Layout",
+    "Notice",
     "Outcome",
     "PublicHalf",
     "Qualification",
@@ -43,14 +54,19 @@ __all__ = [
     "StepOutcome",
     "StepStatus",
     "TrialResult",
+    "WrittenProcess",
     "add_key",
     "add_person",
+    "admissions",
     "approve",
     "cancel",
+    "certify",
+    "compose",
     "connect",
     "create_streams",
     "decline",
     "diagnose",
+    "disclose",
     "dry_run",
     "erase",
     "evidence",
@@ -60,6 +76,7 @@ __all__ = [
     "init",
     "new_key",
     "process",
+    "process_from_spec",
     "qualify",
     "reconcile",
     "replay",
@@ -74,6 +91,10 @@ __all__ = [
     "statuses",
     "submit",
     "verify",
+    "verify_evidence",
+    "visualize",
+    "visualize_run",
     "wait",
+    "watch",
     "write_hosts",
 ]

@@ -3,10 +3,11 @@
 import os
 from pathlib import Path
 
+from handfast.api import parents_v1
 from handfast.contracts.admission import Admission
 from handfast.contracts.composition import Composition
 from handfast.contracts.plan import Plan, PlannedStep, Trial
-from handfast.contracts.process import ProcessContract
+from handfast.contracts.process_v1 import ProcessContractV1
 from handfast.contracts.refusal import Refusal
 from handfast.services.runtime.bundles import COMPOSITION_FILE, PROCESS_FILE, Bundle
 from handfast.services.runtime.config import Settings
@@ -20,7 +21,7 @@ def plan_for(settings: Settings, folder: Path) -> Plan:
     """The plan that this deployment would run."""
     plan = load_plan(folder, with_paths=not settings.production, settings=settings)
     for name, step in plan.steps.items():
-        if step.admission and step.admission.payload.admission_id in revoked_by_variable():
+        if step.admission_id and step.admission_id.lower() in revoked_by_variable():
             cause = f"The admission of {name} is listed in {REVOKED_VARIABLE}."
             raise Refusal("admission.revoked", cause, "Withdraw it everywhere with `handfast revoke`, and renew it.")
     return plan
@@ -41,7 +42,7 @@ def read_parent(folder: Path, *, with_paths: bool, settings: Settings | None) ->
         cause = f"{folder} is not a parent: it has neither {PROCESS_FILE} nor {COMPOSITION_FILE}."
         raise Refusal("parent.not_found", cause, "Join bundles with `handfast process` or `handfast compose`.")
     folder = path.parent
-    parent = read_json(ProcessContract, path) if path.name == PROCESS_FILE else read_json(Composition, path)
+    parent = parents_v1.read_contract(path) if path.name == PROCESS_FILE else read_json(Composition, path)
     bundles, steps, pinned = {}, {}, {}
     for child in parent.children:
         bundles[child.name] = bundle = placed(Bundle.read((folder / child.bundle).resolve()), child.name, settings)
@@ -50,9 +51,16 @@ def read_parent(folder: Path, *, with_paths: bool, settings: Settings | None) ->
         # A changed bundle halts its own step, with a receipt, so only the pinned ones are held to the handoffs.
         if getattr(child, "bundle_content_digest", bundle.digest) == bundle.digest:
             pinned[child.name] = bundle.capability.interface
-    if problems := list(parent.graph.handoff_problems(pinned)):
+    problems, package = [], None
+    if isinstance(parent, ProcessContractV1):
+        added = parents_v1.added_steps(parent, folder, settings, with_paths=with_paths)
+        steps |= added
+        pinned |= {name: step.interface for name, step in added.items()}
+        problems, package = list(parents_v1.problems(parent, steps)), parents_v1.package_digest(parent, folder, steps)
+    if problems := [*problems, *parent.graph.handoff_problems(pinned)]:
         raise refused_parent(problems).at(path)
-    return Plan(parent=parent, steps=steps, parent_path=str(folder) if with_paths else None), bundles
+    plan = Plan(parent=parent, steps=steps, parent_path=str(folder) if with_paths else None, package_digest=package)
+    return plan, bundles
 
 
 def read_parent_or_bundle(folder: Path, settings: Settings | None) -> tuple[Plan, dict[str, Bundle]]:

@@ -10,11 +10,14 @@ from handfast.events.state import Run
 from handfast.services.runtime.files import write_bytes
 
 RECEIPT_FILE = "receipt.json"
+EVIDENCE_FILE = "process-evidence-receipt.json"
 
 
 def write_run_folder(run: Run, folder: Path) -> None:
     if run.receipt is not None:
         write_bytes(folder / RECEIPT_FILE, run.receipt.body.receipt.model_dump_json(indent=2).encode() + b"\n")
+    if run.receipt is not None and run.receipt.body.evidence is not None:
+        write_bytes(folder / EVIDENCE_FILE, run.receipt.body.evidence.model_dump_json(indent=2).encode() + b"\n")
     if run.ended:
         report = orjson.dumps(parent_report(run), option=orjson.OPT_INDENT_2)
         write_bytes(folder / f"{run.plan.parent.kind}-report.json", report)
@@ -34,7 +37,7 @@ def parent_report(run: Run) -> dict[str, Any]:
     started = [
         child
         for child in receipt.children
-        if (run.steps[child.name].permit or run.steps[child.name].inherited)
+        if (run.steps[child.name].permit or run.steps[child.name].answer or run.steps[child.name].inherited)
         and not (child.code or "").startswith("admission.")
     ]
     admitted = run.plan.parent.kind != "composition"  # A composition's report has no schema, and pins nothing.
