@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Container, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
 from datetime import timedelta
+from functools import partial
 from typing import NamedTuple
 
 from handfast.contracts.refusal import Refusal
@@ -20,6 +21,7 @@ from handfast.services.receipt.retention import keep_erasing
 from handfast.services.receipt.service import ReceiptService
 from handfast.services.runtime.acting import REWOUND, ActingService
 from handfast.services.runtime.bus import Bus
+from handfast.services.runtime.code_steps import Checkers, Transforms
 from handfast.services.runtime.config import Config, Login, ServiceName
 from handfast.services.runtime.journal import FileJournal
 from handfast.services.runtime.keyring import Keyring
@@ -141,8 +143,10 @@ class Host:
         for system in systems:
             node.signer(Role(name), system)
         if name == "verifier":
-            return [Verifier(node, Site(settings), Reads(systems))]
-        return [Executor(node, Site(settings), systems, FileJournal(settings.data_dir / "claims.db"))]
+            checkers = Checkers(node, settings, FileJournal(settings.data_dir / "checks.db"))
+            return [Verifier(node, Site(settings), Reads(systems)), checkers]
+        journal = partial(FileJournal, settings.data_dir / "claims.db")
+        return [Executor(node, Site(settings), systems, journal()), Transforms(node, settings, journal())]
 
 
 async def _problem(workers: list[Worker]) -> str | None:

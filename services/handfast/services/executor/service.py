@@ -18,13 +18,11 @@ from handfast.events.state import Run, Step
 from handfast.services.executor.injection import injected
 from handfast.services.executor.sender import MAX_DETAIL_CHARACTERS, Sender, sender_for
 from handfast.services.runtime.access import Access
-from handfast.services.runtime.acting import REWOUND, Act, ActingService, reported
+from handfast.services.runtime.acting import Act, ActingService, reported
 from handfast.services.runtime.artifacts import get_file
 from handfast.services.runtime.journal import Journal
 from handfast.services.runtime.node import Node
 from handfast.services.runtime.site import Site
-
-__all__ = ["REWOUND", "Executor"]
 
 
 class Executor(ActingService):

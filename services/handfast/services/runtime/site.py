@@ -28,6 +28,8 @@ def check_accepted(settings: Settings, plan: Plan, terms: Terms) -> None:
 
 def check_reached(config: Config, step: PlannedStep) -> None:
     """Refuse a step whose system this `deploy.yaml` does not say how to act on and read."""
+    if step.kind != "capability":
+        return
     system = step.interface.system
     bundle = Bundle.read(Path(step.bundle_path)) if step.bundle_path else None
     if bundle and bundle.flow and system not in config.settings.systems:

@@ -1,3 +1,0 @@
-from handfast.services.runtime.journal import FileJournal
-
-__all__ = ["FileJournal"]
