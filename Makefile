@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-all lint simulate
+.PHONY: demo test test-all lint simulate bench
 
 demo: .venv/installed  ## Watch the main job run, and three things go wrong.
 	$(BIN)/handfast demo
@@ -14,6 +14,9 @@ test-all: .venv/tools  ## Also the tests against slow outside software.
 
 simulate: .venv/tools  ## The simulator, at length.
 	$(BIN)/python -m tests.simulation 100000
+
+bench: .venv/tools  ## Against Temporal and DBOS. For other parts: make bench PARTS=all
+	$(BIN)/python -m tests.bench.compare $(PARTS)
 
 lint: .venv/tools
 	$(BIN)/ruff check .

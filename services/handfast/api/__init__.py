@@ -10,6 +10,7 @@ from handfast.api.admissions import AdmissionStatus, admissions
 from handfast.api.audit import replay
 from handfast.api.authoring import compose, process
 from handfast.api.certification import Certification, certify
+from handfast.api.code import Sealed, seal
 from handfast.api.doctor import Check, diagnose
 from handfast.api.exports import disclose, export
 from handfast.api.keys import add_key, add_person, finish_rotation, import_signers, new_key, retire_key, rotate_key
@@ -49,6 +50,7 @@ __all__ = [
     "Reason",
     "Refusal",
     "RunStatus",
+    "Sealed",
     "Session",
     "Statement",
     "StepOutcome",
@@ -86,6 +88,7 @@ __all__ = [
     "revoke",
     "rotate_key",
     "run",
+    "seal",
     "serve",
     "status",
     "statuses",
