@@ -3,90 +3,86 @@
 import asyncio
 import secrets
 from contextlib import suppress
-from datetime import datetime
+from pathlib import Path
 
-import orjson
-
-from handfast.api.session import Session
+from handfast.api.requests import Person, acting_as
+from handfast.api.runs import let_close
+from handfast.api.session import Session, StrPath
 from handfast.api.statuses import RunStatus, status_of
-from handfast.contracts.encoding import Model
-from handfast.contracts.judge import Difference
 from handfast.contracts.refusal import Refusal
 from handfast.contracts.trust import Role
 from handfast.events.bodies import Answered, Box, Finding, Inquired, Resolved, Stopped
 from handfast.events.rules import check_resolution
-from handfast.events.sealing import open_inputs
 from handfast.events.slots import Slot
-from handfast.events.state import Run, Step
+from handfast.events.state import Run, Step, continuation_id
+from handfast.services.runtime.artifacts import get_file
+from handfast.services.runtime.evidence import Evidence as Evidence
+from handfast.services.runtime.evidence import Input as Input
+from handfast.services.runtime.evidence import evidence_of, file_name, files_of
 from handfast.services.runtime.node import Node
+from handfast.services.runtime.persons import may_answer
 
 MAX_NOTE_CHARACTERS = 2000
 
-_CLOSING_TIME_S = 5
 _RECHECK_TIME_S = 120
 
 
-class Input(Model):
-    name: str
-    value: str
-    confirmed_by: str | None  # The step whose record check confirmed it, if it was handed off.
-
-
-class Evidence(Model):
-    """One step, with its values decrypted. Show it to the person, and log none of it."""
-
-    inputs: tuple[Input, ...]
-    approval_expires_at: datetime | None
-    reply: str | None  # What the system said with its error.
-    differences: tuple[Difference, ...]
-    notes: tuple[str, ...]
-
-
-async def evidence(session: Session, run_id: str, step: str) -> Evidence:
+async def evidence(session: Session, run_id: str, step: str, *, person: Person = None) -> Evidence:
     """What a step is to save or has sent, and how the latest read differed. It needs a person's key."""
     async with session._using() as host:
         run, found = await session._find_step(host, run_id, step)
-        secret = await host.node.secret(Role.PERSON, run)
-    own, sources = secret.for_step(step), run.sources(found)
-    check = None if found.inherited else next(reversed(found.rechecks.values()), found.check)
-    differences = orjson.loads(own.unbox(check.body.differences)) if check and check.body.differences else []
-    notes = [secret.unbox_text(event.body.note) for event in (found.answer, found.resolution) if event]
-    return Evidence(
-        inputs=tuple(
-            Input(name=name, value=value.text, confirmed_by=sources[name].step)
-            for name, value in open_inputs(secret, sources).items()
-        ),
-        approval_expires_at=found.ask.body.expires_at if found.ask else None,
-        reply=own.unbox_text(found.action.body.detail) if found.action and not found.inherited else None,
-        differences=tuple(differences),
-        notes=tuple(filter(None, notes)),
-    )
+        return await evidence_of(acting_as(host.node, person), run, found)
 
 
-async def approve(session: Session, run_id: str, step: str, *, note: str | None = None) -> RunStatus:
-    """Let a waiting save go ahead with exactly the values that `evidence` shows. It starts no executor."""
+async def files(session: Session, run_id: str, step: str, folder: StrPath, *, person: Person = None) -> list[Path]:
+    """Write the files that a step is given to a folder, each named after its input. Returns their paths."""
     async with session._using() as host:
         run, found = await session._find_step(host, run_id, step)
-        await _answer(host.node, run, found, approved=True, note=note)
+        stored = await files_of(acting_as(host.node, person), run, found)
+        return [await get_file(host.store, file, Path(folder) / file_name(name, file)) for name, file in stored.items()]
+
+
+async def approve(
+    session: Session,
+    run_id: str,
+    step: str,
+    *,
+    note: str | None = None,
+    question: str | None = None,
+    person: Person = None,
+) -> RunStatus:
+    """Let a waiting save go ahead with exactly the values that `evidence` shows. It starts no executor.
+
+    With the `question` of that evidence, it is refused if the log now asks anything else.
+    """
+    async with session._using() as host:
+        run, found = await session._find_step(host, run_id, step)
+        if question is not None and found.ask is not None and found.ask.digest != question:
+            raise Refusal("approval.changed", "The question is not the one that you saw.", "Look at it again.")
+        await _answer(acting_as(host.node, person), run, found, approved=True, note=note)
         return status_of(host.node, run)
 
 
-async def decline(session: Session, run_id: str, step: str, *, note: str | None = None) -> RunStatus:
+async def decline(
+    session: Session, run_id: str, step: str, *, note: str | None = None, person: Person = None
+) -> RunStatus:
     """Refuse a waiting save, which stops the run."""
     async with session._using() as host:
         run, found = await session._find_step(host, run_id, step)
-        await _answer(host.node, run, found, approved=False, note=note)
-        return await _closed(session, run_id)
+        await _answer(acting_as(host.node, person), run, found, approved=False, note=note)
+        return status_of(host.node, await let_close(session, run_id))
 
 
-async def cancel(session: Session, run_id: str, *, note: str | None = None) -> RunStatus:
+async def cancel(session: Session, run_id: str, *, note: str | None = None, person: Person = None) -> RunStatus:
     """Start nothing more in a run. A save in flight is still checked."""
     async with session._using() as host:
-        run = await session._find(host, run_id)
+        node, run = acting_as(host.node, person), await session._find(host, run_id)
         if run.statement is not None and run.address(Slot.STOP) not in run.taken:
             raise Refusal("run.ended", f"Run {run_id} has already ended.", "There is nothing to cancel.")
-        await host.node.record(Role.PERSON, run, None, Stopped(note=await _sealed(host.node, run, note)))
-        return await _closed(session, run_id)
+        for step in run.steps.values():
+            node.signer(Role.PERSON, step.interface.system)
+        await node.record(Role.PERSON, run, None, Stopped(note=await _sealed(node, run, note)))
+        return status_of(node, await let_close(session, run_id))
 
 
 async def reconcile(
@@ -97,20 +93,25 @@ async def reconcile(
     *,
     note: str | None = None,
     executor_stopped: bool = False,
+    person: Person = None,
 ) -> RunStatus:
     """Settle a save that is in doubt, which frees its scope.
 
     For `saved` and `not_saved` the verifier reads again, and the answer stands only if it agrees.
+    `handled_outside` closes the run for good, and also serves for a step that stopped before saving.
     """
     async with session._using() as host:
-        node = host.node
+        node = acting_as(host.node, person)
         run, found = await session._find_step(host, run_id, step)
-        _check_unresolved(found)
         sealed = await _sealed(node, run, note)
         resolution = Resolved(finding=finding, executor_stopped=executor_stopped, note=sealed)
         mark = secrets.token_hex(8)
-        if finding != "handled_outside":
-            await _read_again(session, run, found, mark)
+        if finding == "handled_outside" and not found.unresolved:
+            await close(node, run, found, resolution, mark)
+            return status_of(node, await session._find(host, run_id))
+        _check_unresolved(found)
+        if finding != "handled_outside" and found.kind == "capability":
+            await _read_again(session, node, run, found, mark)
             _check_unresolved(found)
         check_resolution(found, resolution, mark)
         await node.record(Role.PERSON, run, found, resolution, mark=mark)
@@ -119,49 +120,52 @@ async def reconcile(
         return status_of(node, run)
 
 
+async def close(node: Node, run: Run, step: Step, resolution: Resolved, mark: str) -> None:
+    """Close a stopped run that is in no doubt, so that nobody carries it on."""
+    if run.closure or run.statement is None or (step.finished and not step.resolution):
+        state = "already closed" if run.closure else "still open" if run.statement is None else "not stopped there"
+        raise Refusal("reconcile.settled", f"Run {run.id} is {state}.", f"See `handfast status {run.id}`.")
+    later_id = continuation_id(run.id)
+    if await node.follower.run(later_id) is None:
+        await node.record(Role.PERSON, run, step, resolution, mark=mark)
+    # The log's order decides a race: a continuation that follows the closure never starts.
+    if (later := await node.follower.run(later_id)) and not later.closure:
+        raise Refusal("reconcile.continued", f"The run was carried on as run {later_id}.", "Deal with that one.")
+
+
 async def _answer(node: Node, run: Run, step: Step, *, approved: bool, note: str | None) -> None:
     key, now = node.signer(Role.PERSON, step.interface.system), node.now()
     if step.answer is None:
         if step.ask is None or step.ending is not None or run.stopping is not None:
-            cause = f"Step {step.name} is not waiting for an approval."
+            cause = f"Step {step.name} is not waiting for an answer."
             raise Refusal("approval.not_asked", cause, f"See `handfast status {run.id}`.")
         if now >= step.ask.body.expires_at:
             raise Refusal("approval.expired", "The question has expired.", "Resume the run to ask again.")
-        if (
-            run.request.body.terms.separate_approver
-            and node.ledger.trust.keys[key.id].holder == run.request.signer.holder
-        ):
+        if not may_answer(node, run):
             raise Refusal("approval.own_run", "You submitted this run.", "Someone else must answer for it.")
         body = Answered(approved=approved, note=await _sealed(node, run, note))
         await node.record(Role.PERSON, run, step, body, at=now)
     if step.answer is None or (step.answer.key_id, step.answer.body.approved) != (key.id, approved):
         cause = f"Step {step.name} has already been answered."
+        if step.answer is not None:
+            verb = "approved" if step.answer.body.approved else "declined"
+            cause = f"{step.answer.signer.holder} has already {verb} step {step.name}."
         raise Refusal("approval.answered", cause, f"See `handfast status {run.id}`.")
 
 
-async def _read_again(session: Session, run: Run, step: Step, mark: str) -> None:
+async def _read_again(session: Session, node: Node, run: Run, step: Step, mark: str) -> None:
     if step.baseline is None:
         cause = "The log holds no baseline for this step, so no read can tell what it did."
         raise Refusal("reconcile.no_baseline", cause, "Look at the system, then answer `--handled-outside`.")
     async with session._using("verifier") as host:
         session._own_runs.add(run.id)
-        await host.node.record(Role.PERSON, run, step, Inquired(), mark=mark)
+        await node.record(Role.PERSON, run, step, Inquired(), mark=mark)
         with suppress(TimeoutError):
             async with asyncio.timeout(_RECHECK_TIME_S):
                 await session._until(host, run.id, lambda _: mark in step.rechecks or not step.unresolved)
     if mark not in step.rechecks and step.unresolved:
         cause = f"The verifier of {step.interface.system} did not answer."
         raise Refusal("reconcile.no_verifier", cause, "Check that it is running, and try again.")
-
-
-async def _closed(session: Session, run_id: str) -> RunStatus:
-    """Give a stopping run a moment to get its receipt."""
-    session._own_runs.add(run_id)
-    async with session._using("admission", "receipt") as host:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_CLOSING_TIME_S):
-                await session._until(host, run_id, lambda run: run.ended)
-        return status_of(host.node, await session._find(host, run_id))
 
 
 def _check_unresolved(step: Step) -> None:

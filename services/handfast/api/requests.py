@@ -2,37 +2,69 @@
 
 from collections.abc import Mapping
 from functools import partial
+from pathlib import Path
+from typing import TypeAlias
 
+from handfast.api.inputs import to_seal
+from handfast.api.session import StrPath
 from handfast.contracts.encoding import sha256
+from handfast.contracts.keys import PrivateKey
 from handfast.contracts.plan import Plan
 from handfast.contracts.policy import Terms
 from handfast.contracts.refusal import Refusal
 from handfast.contracts.trust import Role
 from handfast.events.bodies import PlanLogged, Requested
-from handfast.events.rules import confirmed_facts
 from handfast.events.sealing import Opened, RunKeys, Secret
 from handfast.events.slots import Address, Slot
 from handfast.events.state import Run, continuation_id
+from handfast.services.runtime.evidence import facts_of
+from handfast.services.runtime.keyring import read_key
 from handfast.services.runtime.node import Node, persist
+from handfast.services.runtime.persons import as_person
+
+# Whose key signs and opens: a key, the path of one, or None for the deployment's own person key.
+Person: TypeAlias = PrivateKey | StrPath | None
 
 
-async def request(node: Node, run_id: str, plan: Plan, terms: Terms, texts: Mapping[str, str], inputs_tag: str) -> None:
-    """Offer the request for its slot. If the run exists by then, the earlier request stands."""
-    types = {name: param.type for step in plan.steps.values() for name, param in step.interface.params.items()}
-    inputs = {name: Opened.new(name, types[name], text) for name, text in texts.items()}
-    await _append(node, Role.SUBMITTER, run_id, plan, terms, inputs, inputs_tag)
+def acting_as(node: Node, person: Person) -> Node:
+    return as_person(node, person if person is None or isinstance(person, PrivateKey) else read_key(Path(person)))
+
+
+async def request(
+    node: Node,
+    run_id: str,
+    plan: Plan,
+    terms: Terms,
+    texts: Mapping[str, str],
+    inputs_tag: str,
+    files: Mapping[str, str] | None = None,
+) -> None:
+    """Offer the request for its slot. If the run exists by then, the earlier request stands.
+
+    `files` names the inputs that are paths, each with the digest that its file must have.
+    """
+    _check_serves(node, Role.SUBMITTER, plan)
+    inputs, pieces = await to_seal(node.store, plan, texts, files or {})
+    await _append(node, Role.SUBMITTER, run_id, plan, terms, inputs, inputs_tag, pieces)
 
 
 async def request_continuation(node: Node, earlier: Run, plan: Plan, terms: Terms) -> None:
     """Carry a run's inputs and confirmed facts over, with their salts, so that their tags show it."""
+    _check_serves(node, Role.PERSON, plan)
     secret = await node.secret(Role.PERSON, earlier)
     inputs = {name: secret.open(sealed) for name, sealed in earlier.request.body.inputs.items()}
     facts = {
-        step: {name: secret.for_step(step).open(sealed) for name, sealed in confirmed.items()}
-        for step, confirmed in confirmed_facts(earlier).items()
+        step.name: {name: secret.for_step(step.name).open(sealed) for name, sealed in facts_of(step).items()}
+        for step in earlier.steps.values()
+        if step.done
     }
-    tag = earlier.request.body.inputs_tag
-    await _append(node, Role.PERSON, continuation_id(earlier.id), plan, terms, inputs, tag, earlier.id, facts)
+    tag, pieces = earlier.request.body.inputs_tag, earlier.request.body.pieces
+    await _append(node, Role.PERSON, continuation_id(earlier.id), plan, terms, inputs, tag, pieces, earlier.id, facts)
+
+
+def _check_serves(node: Node, role: Role, plan: Plan) -> None:
+    for step in plan.steps.values():
+        node.signer(role, step.interface.system)
 
 
 async def _append(
@@ -43,11 +75,10 @@ async def _append(
     terms: Terms,
     inputs: Mapping[str, Opened],
     inputs_tag: str,
+    pieces: tuple[str, ...],
     continues: str | None = None,
     facts: Mapping[str, Mapping[str, Opened]] | None = None,
 ) -> None:
-    for step in plan.steps.values():
-        node.signer(role, step.interface.system)
     plan_at, plan_digest = await _logged(node, role, plan)
     secret = Secret.generate()
     holders = {name: key for name, key in node.keys.trust().keys.items() if name not in node.ledger.withdrawn}
@@ -60,6 +91,7 @@ async def _append(
         inputs_tag=inputs_tag,
         keys_at=await persist(lambda: node.store.put_keys(run_id, keys)),
         keys_digest=sha256(keys),
+        pieces=pieces,
         continues=continues,
         inherited={
             step: {name: secret.for_step(step).seal(value) for name, value in values.items()}

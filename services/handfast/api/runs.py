@@ -1,29 +1,37 @@
 """Starting a run, waiting for it, and carrying it on."""
 
+import asyncio
 import secrets
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TypeAlias
 
 from handfast.api import requests
+from handfast.api.inputs import Fingerprint, fingerprint
 from handfast.api.parents import plan_for
 from handfast.api.reports import write_run_folder
+from handfast.api.requests import Person, acting_as
 from handfast.api.session import Session, StrPath
-from handfast.api.statuses import RunStatus, status_of, with_continuation
-from handfast.contracts.encoding import Model, digest_of
+from handfast.api.statuses import RunStatus, may_wait_for_a_person, status_of, with_continuation
+from handfast.contracts.encoding import Model
 from handfast.contracts.keys import derive
 from handfast.contracts.params import as_texts
 from handfast.contracts.plan import Plan
 from handfast.contracts.policy import APPROVAL_STRENGTH, ApprovalMode, Terms, check_rank
 from handfast.contracts.refusal import Refusal
+from handfast.contracts.stored_file import FILE
 from handfast.events.rules import check_resumable
 from handfast.events.state import Run, continuation_id
 from handfast.services.runtime.config import SERVICES
 from handfast.services.runtime.files import check_writable
+from handfast.services.runtime.persons import with_recipients
 from handfast.services.runtime.site import check_accepted, check_reached
 
 MAX_KEY_CHARACTERS = 256
+
+_CLOSING_TIME_S = 5
 
 Progress: TypeAlias = Callable[[RunStatus], None]
 
@@ -78,7 +86,7 @@ async def wait(
             await host.node.follower.catch_up()
 
         def rests(run: Run) -> bool:
-            if on_progress is None and not (run.request.body.terms.gated or run.alerts):
+            if on_progress is None and not may_wait_for_a_person(run):
                 return run.ended
             status = status_of(host.node, run)
             if on_progress is not None:
@@ -98,6 +106,7 @@ async def resume(
     parent: StrPath | None = None,
     run_dir: StrPath | None = None,
     on_progress: Progress | None = None,
+    person: Person = None,
 ) -> RunStatus:
     """Go on with an open run, or carry a stopped one on as its one continuation.
 
@@ -105,17 +114,39 @@ async def resume(
     """
     if run_dir is not None:
         check_writable(Path(run_dir))
+    async with session._using():
+        run_id = await carry_on(session, run_id, parent=parent, person=person)
+        return await wait(session, run_id, run_dir=run_dir, on_progress=on_progress)
+
+
+async def carry_on(session: Session, run_id: str, *, parent: StrPath | None = None, person: Person = None) -> str:
+    """The id of the run that goes on: this one while it can, or else its continuation. It starts no executor."""
     async with session._using() as host:
         earlier = await session._find(host, run_id)
-        if earlier.statement is not None:
-            run_id = continuation_id(run_id)
-            if await host.node.follower.run(run_id) is None:
-                check_resumable(earlier)
-                plan = _renewed(session, earlier, parent)
-                terms = earlier.request.body.terms.raised_to(session._settings.least_terms)
-                check_runnable(session, plan, terms)
-                await requests.request_continuation(host.node, earlier, plan, terms)
-        return await wait(session, run_id, run_dir=run_dir, on_progress=on_progress)
+        if not earlier.ended and (earlier.statement or earlier.stopping or _lapsed(earlier, host.node.now())):
+            earlier = await let_close(session, run_id)
+        if earlier.statement is None:
+            return run_id
+        later_id = continuation_id(run_id)
+        if await host.node.follower.run(later_id) is None:
+            _check_resumable(earlier)
+            plan = _renewed(session, earlier, parent)
+            terms = earlier.request.body.terms.raised_to(session._settings.least_terms)
+            terms = with_recipients(terms, session._settings, host.node.ledger, plan)
+            check_runnable(session, plan, terms)
+            session._own_runs.add(later_id)
+            await requests.request_continuation(acting_as(host.node, person), earlier, plan, terms)
+        return later_id
+
+
+async def let_close(session: Session, run_id: str) -> Run:
+    """Give a run that can start nothing more a moment to get its receipt."""
+    session._own_runs.add(run_id)
+    async with session._using("admission", "receipt") as host:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_CLOSING_TIME_S):
+                await session._until(host, run_id, lambda run: run.ended)
+        return await session._find(host, run_id)
 
 
 async def dry_run(
@@ -126,9 +157,11 @@ async def dry_run(
     approval_mode: ApprovalMode | None = None,
 ) -> DryRun:
     """Refuse whatever would stop a run that can be known now. It sends nothing and logs nothing."""
-    plan, _, terms = _prepare(session, parent, params, approval_mode)
+    plan, texts, terms = _prepare(session, parent, params, approval_mode)
+    await _fingerprint(plan, texts)
     async with session._using() as host:
         ledger = host.node.ledger
+        terms = with_recipients(terms, session._settings, ledger, plan)
         for name, step in plan.steps.items():
             try:
                 plan.admit(
@@ -137,7 +170,8 @@ async def dry_run(
                     now=datetime.now(UTC),
                     withdrawn=ledger.withdrawn,
                 )
-                check_rank(step.interface.rank, terms.policy)
+                if step.kind == "capability":
+                    check_rank(step.interface.rank, terms.policy)
             except Refusal as refusal:
                 raise refusal.at(f"Step {name}") from None
     return DryRun(
@@ -152,26 +186,49 @@ async def dry_run(
 async def submit_plan(
     session: Session, plan: Plan, texts: Mapping[str, str], terms: Terms, key: str | None = None
 ) -> str:
-    if key is not None and not (0 < len(key) <= MAX_KEY_CHARACTERS and key.isprintable()):
-        cause = f"A key must be 1 to {MAX_KEY_CHARACTERS} printable characters."
-        raise Refusal("run.bad_key", cause, "Use something that names this piece of work, such as its number.")
-    shared = session._keys.run_keys_secret()
-    run_id = secrets.token_hex(16) if key is None else derive(shared, "run", plan.work_digest, key).hex()[:32]
-    inputs_tag = derive(shared, "inputs", run_id, digest_of(texts)).hex()
+    run_id = secrets.token_hex(16) if key is None else keyed_id(session, plan, key)
+    content = await _fingerprint(plan, texts)
+    tag = inputs_tag(session, run_id, content)
     async with session._using(fresh=key is not None) as host:
         follower = host.node.follower
         session._own_runs.add(run_id)
         if key is None or await follower.run(run_id) is None:
-            await requests.request(host.node, run_id, plan, terms, texts, inputs_tag)
+            terms = with_recipients(terms, session._settings, host.node.ledger, plan)
+            await requests.request(host.node, run_id, plan, terms, texts, tag, content.files)
         joined = await follower.run(run_id)
     if joined is None:
         cause = f"The request slot of run {run_id} holds a rejected entry."
         raise Refusal("log.rejected_entry", cause, "Look at the systems, then use another key.")
     same_bundles = all(joined.plan.steps[name].bundle_digest == step.bundle_digest for name, step in plan.steps.items())
-    if joined.request.body.inputs_tag != inputs_tag or not same_bundles:
+    if joined.request.body.inputs_tag != tag or not same_bundles:
         cause = f"This key already belongs to run {run_id}, which has other {'inputs' if same_bundles else 'bundles'}."
         raise Refusal("run.key_conflict", cause, "Repeat that run as it was, or use a new key for new work.")
     return run_id
+
+
+def check_key(key: str) -> None:
+    if not (0 < len(key) <= MAX_KEY_CHARACTERS and key.isprintable()):
+        cause = f"A key must be 1 to {MAX_KEY_CHARACTERS} printable characters."
+        raise Refusal("run.bad_key", cause, "Use something that names this piece of work, such as its number.")
+
+
+def keyed_id(session: Session, plan: Plan, key: str, correction: int = 0) -> str:
+    """A worklist's row that is corrected, having saved nothing, gets a further run under the same key."""
+    check_key(key)
+    labels = (key, str(correction)) if correction else (key,)
+    return derive(session._keys.run_keys_secret(), "run", plan.work_digest, *labels).hex()[:32]
+
+
+def inputs_tag(session: Session, run_id: str, content: Fingerprint) -> str:
+    return derive(session._keys.run_keys_secret(), "inputs", run_id, content.digest).hex()
+
+
+def terms_for(session: Session, plan: Plan, mode: ApprovalMode | None) -> Terms:
+    if mode is not None and mode not in APPROVAL_STRENGTH:
+        raise Refusal("run.bad_mode", "There is no such approval mode.", f"Use {', '.join(APPROVAL_STRENGTH)}.")
+    terms = session._settings.terms(mode)
+    check_runnable(session, plan, terms)
+    return terms
 
 
 def check_runnable(session: Session, plan: Plan, terms: Terms) -> None:
@@ -180,19 +237,35 @@ def check_runnable(session: Session, plan: Plan, terms: Terms) -> None:
     session._keys.trust()
     if session._to_start(SERVICES):  # Otherwise the systems are known only where they are served.
         for step in plan.steps.values():
-            check_reached(session._config, step)
+            if step.kind == "capability":
+                check_reached(session._config, step)
 
 
 def _prepare(
     session: Session, parent: StrPath, params: Mapping[str, object], mode: ApprovalMode | None
 ) -> tuple[Plan, dict[str, str], Terms]:
-    if mode is not None and mode not in APPROVAL_STRENGTH:
-        raise Refusal("run.bad_mode", "There is no such approval mode.", f"Use {', '.join(APPROVAL_STRENGTH)}.")
     plan = plan_for(session._settings, Path(parent))
     texts = plan.check_inputs(as_texts(params))
-    terms = session._settings.terms(mode)
-    check_runnable(session, plan, terms)
-    return plan, texts, terms
+    return plan, texts, terms_for(session, plan, mode)
+
+
+async def _fingerprint(plan: Plan, texts: Mapping[str, str]) -> Fingerprint:
+    has_files = any(param.type == FILE for step in plan.steps.values() for param in step.interface.params.values())
+    return await asyncio.to_thread(fingerprint, plan, texts) if has_files else fingerprint(plan, texts)
+
+
+def _lapsed(run: Run, now: datetime) -> bool:
+    """Whether a question expired while no admission service was there to say so."""
+    waiting = (step for step in run.steps.values() if step.ending is None and step.permit is None)
+    return any(step.ask and now >= step.ask.body.expires_at for step in waiting)
+
+
+def _check_resumable(run: Run) -> None:
+    check_resumable(run)
+    if run.closure:
+        raise Refusal("resume.closed", "The run was dealt with outside Handfast.", "Start a new run.")
+    if run.plan.parent.kind == "trial":
+        raise Refusal("resume.trial", "The run is a trial of a qualification.", "Run `handfast qualify` again.")
 
 
 def _renewed(session: Session, earlier: Run, parent: StrPath | None) -> Plan:

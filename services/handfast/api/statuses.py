@@ -4,21 +4,29 @@ from datetime import datetime
 from pathlib import Path
 
 from handfast.api.reports import write_run_folder
+from handfast.api.requests import Person, acting_as
 from handfast.api.session import Session, StrPath
 from handfast.contracts.encoding import Model
 from handfast.contracts.outcomes import Outcome, StepOutcome
+from handfast.contracts.plan import StepKind
 from handfast.contracts.refusal import Reason
 from handfast.events import decisions
 from handfast.events.bodies import Finding
 from handfast.events.projection import model_calls
-from handfast.events.slots import Address, Slot, of_slot
+from handfast.events.scopes import Scopes
 from handfast.events.state import Run, Step, continuation_id
+from handfast.services.runtime.inbox import inbox_of
+from handfast.services.runtime.index import RunIndex
+from handfast.services.runtime.indexer import Indexer
 from handfast.services.runtime.node import Node
+from handfast.services.runtime.persons import name_of
 
 
 class StepStatus(Model):
     name: str
     system: str
+    kind: StepKind
+    task: str | None  # For a person's step: review, decide, actuate or authenticate.
     admission_id: str | None
     outcome: StepOutcome | None
     code: str | None
@@ -43,6 +51,7 @@ class RunStatus(Model):
     started_at: datetime
     continues: str | None
     continued_by: str | None = None
+    closed: bool  # A person dealt with it outside Handfast, so it never goes on.
     stopped_because: Reason | None
     alerts: tuple[Reason, ...]
     steps: tuple[StepStatus, ...]
@@ -57,18 +66,37 @@ async def status(session: Session, run_id: str, *, run_dir: StrPath | None = Non
         return await with_continuation(host.node, run)
 
 
-async def statuses(session: Session) -> list[RunStatus]:
-    """Every run, oldest first."""
+async def statuses(session: Session, *, last: int | None = None) -> list[RunStatus]:
+    """Every run, or the `last` few, oldest first."""
     async with session._using() as host:
-        follower = host.node.follower
-        requests = host.store.scan(follower.ledger.position, pattern=of_slot(Slot.REQUEST))
-        addresses = [Address.parse(entry.subject) async for entry in requests]
-        found = []
-        for run_id in dict.fromkeys(address.run for address in addresses if address):
-            if run := await follower.run(run_id):
-                found.append(status_of(host.node, run))
-    later = {item.continues: item.run_id for item in found}
-    return [item.model_copy(update={"continued_by": later.get(item.run_id)}) for item in found]
+        with open_index(session) as index:
+            await Indexer(index, host.node.follower, host.store).catch_up()
+            return [_current(host.node, *row) for row in index.documents(last)]
+
+
+async def inbox(session: Session, *, everyones: bool = False, person: Person = None) -> list[RunStatus]:
+    """The runs that need this person, oldest first. Problems go to those whom `problems_to` names."""
+    async with session._using() as host:
+        node = host.node if everyones else acting_as(host.node, person)
+        with open_index(session) as index:
+            await Indexer(index, node.follower, host.store).catch_up()
+            items = await inbox_of(node, index, session._settings, None if everyones else name_of(node))
+        runs = {item.run.id: item.run for section in items.values() for item in section.items}
+        return [status_of(node, run) for run in sorted(runs.values(), key=lambda run: run.request.seq)]
+
+
+def open_index(session: Session) -> RunIndex:
+    shape = " ".join([*RunStatus.model_fields, *StepStatus.model_fields])
+    # Only an ended run's document is ever shown, and nothing in that depends on the scopes or the time.
+    return RunIndex(
+        session._settings.data_dir, shape, lambda run: _status(run, Scopes(), run.request.time).model_dump_json()
+    )
+
+
+def _current(node: Node, run_id: str, document: str, continued_by: str | None) -> RunStatus:
+    live = node.ledger.live_run(run_id)
+    found = status_of(node, live) if live else RunStatus.model_validate_json(document)
+    return found.model_copy(update={"continued_by": continued_by}) if continued_by else found
 
 
 async def with_continuation(node: Node, run: Run) -> RunStatus:
@@ -79,8 +107,17 @@ async def with_continuation(node: Node, run: Run) -> RunStatus:
     return found
 
 
+def may_wait_for_a_person(run: Run) -> bool:
+    """A quick no, for those who would otherwise build a status at every event."""
+    return bool(run.alerts) or any(step.awaits_answer for step in run.steps.values())
+
+
 def status_of(node: Node, run: Run) -> RunStatus:
-    waits = decisions.awaited(run, node.ledger.scopes)
+    return _status(run, node.ledger.scopes, node.now())
+
+
+def _status(run: Run, scopes: Scopes, now: datetime) -> RunStatus:
+    waits = decisions.awaited(run, scopes)
     current = [alert.body.reason for alert in run.alerts if alert.seq > run.events[-1].seq]
     rejected = [
         Reason(code="log.rejected_entry", cause=f"Entry {seq} is rejected. {reason.cause}", remedy=reason.remedy)
@@ -93,9 +130,10 @@ def status_of(node: Node, run: Run) -> RunStatus:
         kind=run.plan.parent.kind,
         outcome=run.statement.predicate.outcome if run.statement and run.ended else None,
         model_calls=run.statement.predicate.model_calls if run.statement else model_calls(run),
-        waiting_for_person=held_back or decisions.waits_for_a_person(run, node.now()),
+        waiting_for_person=held_back or decisions.waits_for_a_person(run, now),
         started_at=run.request.time,
         continues=run.request.body.continues,
+        closed=run.closure is not None,
         stopped_because=run.stopping,
         alerts=(*rejected, *current),
         steps=tuple(_step_status(run, step, waits.get(step.name)) for step in run.steps.values()),
@@ -103,12 +141,13 @@ def status_of(node: Node, run: Run) -> RunStatus:
 
 
 def _step_status(run: Run, step: Step, waiting_for: str | None) -> StepStatus:
-    admission = run.plan.steps[step.name].admission
     reason = step.ending.reason if step.ending else None
     return StepStatus(
         name=step.name,
         system=step.interface.system,
-        admission_id=admission.payload.admission_id if admission else None,
+        kind=step.kind,
+        task=step.planned.task.task_kind if step.planned.task else None,
+        admission_id=step.planned.admission_id,
         outcome=step.outcome,
         code=reason.code if reason else None,
         cause=reason.cause if reason else None,

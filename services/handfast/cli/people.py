@@ -1,11 +1,24 @@
-"""`approve`, `decline`, `cancel` and `reconcile`."""
+"""`inbox`, `approve`, `decline`, `cancel`, `reconcile` and `console`."""
 
+import asyncio
+from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from handfast.cli import views
-from handfast.cli.common import DEPLOY, ConfigOption, Exit, RunArgument, StepArgument, command, complain, say
+from handfast.cli.common import (
+    DEPLOY,
+    ConfigOption,
+    Exit,
+    JsonOption,
+    RunArgument,
+    StepArgument,
+    command,
+    complain,
+    say,
+)
 from handfast.contracts.refusal import Refusal
 
 if TYPE_CHECKING:
@@ -14,38 +27,71 @@ if TYPE_CHECKING:
 commands = typer.Typer()
 
 NoteOption = Annotated[str | None, typer.Option(metavar="TEXT", help="Kept, encrypted, with your decision.")]
+PersonOption = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", envvar="HANDFAST_PERSON", help="Your own key. [default: the deployment's person key]"),
+]
+
+
+@command(commands)
+async def inbox(
+    everyones: Annotated[bool, typer.Option("--all", help="Also the problems that go to other people.")] = False,
+    person: PersonOption = None,
+    as_json: JsonOption = False,
+    config: ConfigOption = DEPLOY,
+) -> None:
+    """List the runs that need you: approvals, records to check, and stops."""
+    from handfast import api
+    from handfast.api.statuses import inbox
+
+    async with api.connect(config) as session:
+        waiting = await inbox(session, everyones=everyones, person=person)
+    if as_json or not waiting:
+        views.show_list(waiting, as_json, "Nothing needs you.")
+    else:
+        say(*(line for status in waiting for line in views.run_lines(status)))
 
 
 @command(commands)
 async def approve(
-    run_id: RunArgument, step: StepArgument, note: NoteOption = None, config: ConfigOption = DEPLOY
+    run_id: RunArgument,
+    step: StepArgument,
+    note: NoteOption = None,
+    person: PersonOption = None,
+    config: ConfigOption = DEPLOY,
 ) -> None:
     """Approve a save that is waiting."""
     from handfast import api
 
     async with api.connect(config) as session:
-        await api.approve(session, run_id, step, note=note)
+        await api.approve(session, run_id, step, note=note, person=person)
     say(f"Approved {step}. If no service is running, go on with: handfast resume {run_id}")
 
 
 @command(commands)
 async def decline(
-    run_id: RunArgument, step: StepArgument, note: NoteOption = None, config: ConfigOption = DEPLOY
+    run_id: RunArgument,
+    step: StepArgument,
+    note: NoteOption = None,
+    person: PersonOption = None,
+    config: ConfigOption = DEPLOY,
 ) -> None:
     """Decline a save that is waiting, which stops its run."""
     from handfast import api
 
     async with api.connect(config) as session:
-        say(*views.run_lines(await api.decline(session, run_id, step, note=note)))
+        say(*views.run_lines(await api.decline(session, run_id, step, note=note, person=person)))
 
 
 @command(commands)
-async def cancel(run_id: RunArgument, note: NoteOption = None, config: ConfigOption = DEPLOY) -> None:
+async def cancel(
+    run_id: RunArgument, note: NoteOption = None, person: PersonOption = None, config: ConfigOption = DEPLOY
+) -> None:
     """Start nothing more in a run. A save in flight is still checked."""
     from handfast import api
 
     async with api.connect(config) as session:
-        say(*views.run_lines(await api.cancel(session, run_id, note=note)))
+        say(*views.run_lines(await api.cancel(session, run_id, note=note, person=person)))
 
 
 @command(commands)
@@ -57,6 +103,7 @@ async def reconcile(
     handled_outside: Annotated[bool, typer.Option("--handled-outside", help="Close the run as dealt with.")] = False,
     executor_stopped: Annotated[bool, typer.Option("--executor-stopped", help="A lost executor is gone.")] = False,
     note: NoteOption = None,
+    person: PersonOption = None,
     config: ConfigOption = DEPLOY,
 ) -> Exit:
     """Settle a save that is in doubt, once you have looked at the record."""
@@ -72,7 +119,9 @@ async def reconcile(
         raise Refusal("usage", "Say what you found.", "Give one of --saved, --not-saved and --handled-outside.")
     async with api.connect(config) as session:
         try:
-            await api.reconcile(session, run_id, step, findings[0], note=note, executor_stopped=executor_stopped)
+            await api.reconcile(
+                session, run_id, step, findings[0], note=note, executor_stopped=executor_stopped, person=person
+            )
         except Refusal as refusal:
             if refusal.code != "reconcile.not_confirmed":
                 raise
@@ -80,3 +129,36 @@ async def reconcile(
             return Exit.NOT_VERIFIED
     say(f"Settled {step}." + ("" if handled_outside else f" Carry the run on with: handfast resume {run_id}"))
     return Exit.OK
+
+
+@command(commands)
+async def console(
+    host: Annotated[str, typer.Option(metavar="ADDRESS", help="Any other than loopback needs TLS.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="0 picks a free one.")] = 8470,
+    url: Annotated[str | None, typer.Option("--url", metavar="URL", help="Its address, if people use a name.")] = None,
+    tls_cert: Annotated[Path | None, typer.Option(metavar="FILE", help="Its certificate, as PEM.")] = None,
+    tls_key: Annotated[Path | None, typer.Option(metavar="FILE", help="That certificate's key.")] = None,
+    rebuild: Annotated[bool, typer.Option("--rebuild", help="Read the list of runs again from the log.")] = False,
+    person: PersonOption = None,
+    config: ConfigOption = DEPLOY,
+) -> None:
+    """Serve the inbox, the list of runs and each run's page, until SIGTERM or Ctrl-C."""
+    from handfast import api
+    from handfast.api.consoles import console
+
+    def ready(address: str, link: str | None) -> None:
+        say(f"ready: the console is at {address}", *([f"Sign in, once, with your own key: {link}"] if link else []))
+
+    with suppress(asyncio.CancelledError):
+        async with api.connect(config) as session:
+            await console(
+                session,
+                host=host,
+                port=port,
+                url=url,
+                tls_cert=tls_cert,
+                tls_key=tls_key,
+                rebuild=rebuild,
+                person=person,
+                on_ready=ready,
+            )

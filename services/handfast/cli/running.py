@@ -1,15 +1,14 @@
 """`run`, `resume` and `status`."""
 
 import asyncio
-import sys
 import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from handfast.cli import views
+from handfast.cli import asking, views
 from handfast.cli.common import (
     DEPLOY,
     ConfigOption,
@@ -21,6 +20,7 @@ from handfast.cli.common import (
     say,
     say_json,
 )
+from handfast.cli.people import PersonOption
 from handfast.contracts.policy import ApprovalMode
 from handfast.contracts.refusal import Refusal
 
@@ -34,6 +34,13 @@ _QUIET_S = 5
 RunDirOption = Annotated[
     Path | None, typer.Option(metavar="DIR", help="Where the receipt and report go. [default: runs/RUN]")
 ]
+CodeTrustOption = Annotated[Path | None, typer.Option(metavar="FILE", help="Who may admit sealed code.")]
+RuntimeOption = Annotated[str | None, typer.Option(metavar="DIGEST", help="Of the runtime that runs sealed code.")]
+TrustedCodeOption = Annotated[bool, typer.Option("--allow-trusted-code", help="Let code run outside a sandbox.")]
+
+
+def _for_rows(help: str, metavar: str | None = None, *names: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=f"Worklists: {help}")
 
 
 @command(commands)
@@ -45,20 +52,68 @@ async def run(
     run_dir: RunDirOption = None,
     approval_mode: Annotated[ApprovalMode | None, typer.Option(help="When a person is asked.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check everything; send and log nothing.")] = False,
+    code_trust: CodeTrustOption = None,
+    code_runtime_environment_digest: RuntimeOption = None,
+    allow_trusted_code: TrustedCodeOption = False,
+    worklist: Annotated[Path | None, typer.Option(metavar="FILE", help="CSV or xlsx: one run for each row.")] = None,
+    results: Annotated[Path | None, _for_rows("the outcomes. [default: NAME-results.csv]", "FILE")] = None,
+    key_column: Annotated[str | None, _for_rows("names each row. [default: its content]", "HEADING")] = None,
+    retry_halted: Annotated[bool, _for_rows("try stopped rows again.", None, "--retry-halted")] = False,
+    wait: Annotated[bool, _for_rows("stay while people approve elsewhere.", None, "--wait")] = False,
+    concurrency: Annotated[int | None, _for_rows("rows at once. [default: 4]", "N")] = None,
+    pause_after: Annotated[int | None, _for_rows("stops in a row. [default: 5]", "N")] = None,
+    max_waiting: Annotated[int | None, _for_rows("rows awaiting approval. [default: 50]", "N")] = None,
+    column: Annotated[list[str] | None, _for_rows("a parameter's column. Repeatable.", "K=HEADING")] = None,
+    sheet: Annotated[str | None, _for_rows("the sheet to read.", "NAME")] = None,
+    encoding: Annotated[str | None, _for_rows("such as cp1252. [default: utf-8]", "NAME")] = None,
+    date_order: Annotated[Literal["dmy", "mdy"] | None, _for_rows("what 03/04/2026 means.")] = None,
+    decimal_mark: Annotated[Literal["point", "comma"] | None, _for_rows("what 1,200 means.")] = None,
+    timezone: Annotated[str | None, _for_rows("of times that name none.", "ZONE")] = None,
+    as_typed: Annotated[list[str] | None, _for_rows("take a column as it stands. Repeatable.", "HEADING")] = None,
+    person: PersonOption = None,
     as_json: JsonOption = False,
     config: ConfigOption = DEPLOY,
 ) -> Exit:
-    """Run a parent, and write its receipt."""
+    """Run a parent, once or for each row of a worklist, and write its receipt."""
     from handfast import api
 
     params = (read_params(params_file) if params_file else {}) | named("--param", param, "NAME=VALUE")
-    async with api.connect(config) as session:
+    pace = _given(concurrency=concurrency, pause_after=pause_after, max_waiting=max_waiting, wait=wait or None)
+    layout = _given(key_column=key_column, sheet=sheet, encoding=encoding, date_order=date_order)
+    layout |= _given(decimal_mark=decimal_mark, timezone=timezone, as_typed=as_typed or None)
+    if worklist is None and (pace or layout or column or results or retry_halted):
+        raise Refusal("usage", "Some of these options are only for a worklist.", "Add --worklist, or leave them out.")
+    if worklist is not None and key is not None:
+        raise Refusal("usage", "Each row of a worklist has a key of its own.", "Use --key-column, not --key.")
+    code = _code(code_trust, code_runtime_environment_digest, allow_trusted_code)
+    async with api.connect(config, code=code) as session:
+        if worklist is not None:
+            from handfast.api.worklist.rows import Layout
+            from handfast.api.worklist.running import Pace
+            from handfast.cli.worklist import run_rows
+
+            return await run_rows(
+                session,
+                parent,
+                worklist,
+                params=params,
+                layout=Layout(**layout, columns=named("--column", column, "NAME=HEADING")),
+                pace=Pace(**pace),
+                results=results or worklist.parent / f"{worklist.stem}-results.csv",
+                run_dir=run_dir or Path("runs"),
+                approval_mode=approval_mode,
+                retry_halted=retry_halted,
+                dry_run=dry_run,
+                as_json=as_json,
+                person=person,
+            )
         if not dry_run:
             return await _follow(
                 session,
                 lambda heard: api.run(session, parent, params, key=key, approval_mode=approval_mode, on_progress=heard),
                 run_dir,
                 as_json,
+                person,
             )
         plan = await api.dry_run(session, parent, params, approval_mode=approval_mode)
     if as_json:
@@ -74,18 +129,24 @@ async def resume(
     run_id: RunArgument,
     parent: Annotated[Path | None, typer.Option(metavar="DIR", help="Take renewed admissions from here.")] = None,
     run_dir: RunDirOption = None,
+    code_trust: CodeTrustOption = None,
+    code_runtime_environment_digest: RuntimeOption = None,
+    allow_trusted_code: TrustedCodeOption = False,
+    person: PersonOption = None,
     as_json: JsonOption = False,
     config: ConfigOption = DEPLOY,
 ) -> Exit:
     """Go on with an open run, or carry a stopped one on without repeating its saves."""
     from handfast import api
 
-    async with api.connect(config) as session:
+    code = _code(code_trust, code_runtime_environment_digest, allow_trusted_code)
+    async with api.connect(config, code=code) as session:
         return await _follow(
             session,
-            lambda heard: api.resume(session, run_id, parent=parent, on_progress=heard),
+            lambda heard: api.resume(session, run_id, parent=parent, on_progress=heard, person=person),
             run_dir,
             as_json,
+            person,
         )
 
 
@@ -94,25 +155,31 @@ async def status(
     run_id: Annotated[str | None, typer.Argument(metavar="[RUN]", help="One run; else all.")] = None,
     show_values: Annotated[bool, typer.Option("--show-values", help="Decrypt with your person key.")] = False,
     run_dir: Annotated[Path | None, typer.Option(metavar="DIR", help="Write the run's receipt here.")] = None,
+    files: Annotated[Path | None, typer.Option(metavar="DIR", help="Write each step's files here.")] = None,
+    last: Annotated[int | None, typer.Option(metavar="N", min=1, max=2**53, help="Only the latest runs.")] = None,
+    person: PersonOption = None,
     as_json: JsonOption = False,
     config: ConfigOption = DEPLOY,
 ) -> None:
     """Show one run, or all."""
     from handfast import api
+    from handfast.api.people import files as fetch_files
 
-    if (show_values or run_dir) and (run_id is None or (show_values and as_json)):
-        raise Refusal("usage", "--show-values and --run-dir are for one run, and values are not JSON.", "Name the run.")
+    if (show_values or run_dir or files) and (run_id is None or (show_values and as_json)):
+        raise Refusal("usage", "These options are for one run, and values are not JSON.", "Name the run.")
     async with api.connect(config) as session:
         if run_id is None:
-            _list(await api.statuses(session), as_json)
+            views.show_list(await api.statuses(session, last=last), as_json, "There are no runs yet.")
             return
         found = await api.status(session, run_id, run_dir=run_dir)
-        _show(found, as_json)
-        for step in found.steps if show_values else ():
-            say(
-                f"  Values of {step.name}:",
-                *views.evidence_lines(await api.evidence(session, run_id, step.name)),
-            )
+        names = [step.name for step in found.steps] if show_values else []
+        values = {name: await api.evidence(session, run_id, name, person=person) for name in names}
+        for step in found.steps if files else ():
+            for path in await fetch_files(session, run_id, step.name, Path(files or "") / step.name, person=person):
+                say(f"Wrote {path}", err=True)
+    _show(found, as_json)
+    for name, evidence in values.items():
+        say(f"  Values of {name}:", *views.evidence_lines(evidence))
 
 
 def read_params(path: Path) -> dict[str, Any]:
@@ -153,6 +220,7 @@ async def _follow(
     start: Callable[[_Narrator], Awaitable["RunStatus"]],
     run_dir: Path | None,
     as_json: bool,
+    person: Path | None,
 ) -> Exit:
     from handfast import api
     from handfast.services.runtime.files import check_writable
@@ -161,7 +229,7 @@ async def _follow(
     narrator = _Narrator()
     try:
         result = await start(narrator)
-        while sys.stdin.isatty() and sys.stderr.isatty() and await _ask_inline(session, result):
+        while asking.at_a_terminal() and await asking.ask(session, result, person):
             result = await api.wait(session, result.run_id, on_progress=narrator)
     except asyncio.CancelledError:
         if narrator.run_id:
@@ -178,36 +246,13 @@ async def _follow(
     return views.exit_code(result)
 
 
-async def _ask_inline(session: "Session", status: "RunStatus") -> bool:
-    """Put the waiting save to the person at the terminal. False if it is left for later."""
-    from handfast import api
-
-    step = next((step for step in status.steps if step.needs_approval), None)
-    if step is None:
-        return False
-    try:
-        form = views.evidence_lines(await api.evidence(session, status.run_id, step.name))
-        say(f"{step.name} is about to save to {step.system}:", *form, err=True)
-        answer = await _typed("Save it? [y]es, [n]o, or Enter to decide later: ")
-        if answer not in ("y", "yes", "n", "no"):
-            return False
-        await (api.approve if answer.startswith("y") else api.decline)(session, status.run_id, step.name)
-    except Refusal as refusal:
-        say(refusal, err=True)
-        return refusal.code in ("approval.answered", "approval.expired", "approval.not_asked")
-    return True
+def _code(trust: Path | None, runtime: str | None, allow_trusted: bool) -> dict[str, Any]:
+    path = trust and trust.absolute()
+    return _given(trust=path, runtime_environment_digest=runtime, allow_trusted=allow_trusted or None)
 
 
-async def _typed(prompt: str) -> str:
-    """A line from the terminal, without blocking the services that share this loop."""
-    typer.echo(prompt, nl=False, err=True)
-    loop, readable = asyncio.get_running_loop(), asyncio.Event()
-    loop.add_reader(sys.stdin, readable.set)
-    try:
-        await readable.wait()
-    finally:
-        loop.remove_reader(sys.stdin)
-    return sys.stdin.readline().strip().lower()
+def _given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
 
 
 def _show(status: "RunStatus", as_json: bool) -> None:
@@ -215,15 +260,3 @@ def _show(status: "RunStatus", as_json: bool) -> None:
         say_json(status.model_dump_json())
     else:
         say(*views.run_lines(status))
-
-
-def _list(statuses: list["RunStatus"], as_json: bool) -> None:
-    if as_json:
-        say_json(f"[{','.join(status.model_dump_json() for status in statuses)}]")
-        return
-    for status in statuses:
-        name = status.name if status.kind == "process" else f"{status.name} ({status.kind})"
-        settled = ", since settled" if any(step.resolution for step in status.steps) else ""
-        say(f"{status.run_id}  {status.started_at:%Y-%m-%d %H:%M:%S}Z  {name}: {views.headline(status)}{settled}")
-    if not statuses:
-        say("There are no runs yet.")

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from handfast.cli.common import Exit
+from handfast.cli.common import Exit, say, say_json
 from handfast.contracts.outcomes import IN_WORDS, Outcome
 
 if TYPE_CHECKING:
     from handfast.api import Evidence, RunStatus, StepStatus
 
 _RESOLUTIONS = {
-    "saved": "A person has since settled it, and the verifier confirmed the record.",
+    "saved": "A person has since settled it as saved.",
     "not_saved": "A person has since settled it: nothing was saved.",
     "handled_outside": "A person has since dealt with it outside Handfast.",
 }
@@ -28,6 +28,21 @@ def headline(status: "RunStatus") -> str:
     return "Waiting for a person" if status.waiting_for_person else "Running"
 
 
+def show_list(statuses: list["RunStatus"], as_json: bool, if_none: str) -> None:
+    if as_json:
+        say_json(f"[{','.join(status.model_dump_json() for status in statuses)}]")
+    else:
+        say(*[_list_line(status) for status in statuses] or [if_none])
+
+
+def _list_line(status: "RunStatus") -> str:
+    name = status.name if status.kind == "process" else f"{status.name} ({status.kind})"
+    settled = any(step.resolution for step in status.steps)
+    since = "carried on" if status.continued_by else "closed" if status.closed else "settled" if settled else ""
+    line = f"{status.run_id}  {status.started_at:%Y-%m-%d %H:%M:%S}Z  {name}: {headline(status)}"
+    return f"{line}, since {since}" if since else line
+
+
 def run_lines(status: "RunStatus") -> Iterator[str]:
     yield f"Run {status.run_id} of {status.name}: {headline(status)}"
     for step in status.steps:
@@ -39,11 +54,18 @@ def run_lines(status: "RunStatus") -> Iterator[str]:
         yield f"  It continues run {status.continues}."
     if status.continued_by:
         yield f"  It was carried on as run {status.continued_by}."
+    elif status.closed:
+        yield "  It is closed: a person dealt with it outside Handfast."
+    elif (in_doubt := [step for step in status.steps if step.outcome == "RECONCILIATION_REQUIRED"]) and all(
+        step.resolution for step in in_doubt
+    ):
+        yield f"  Carry it on with: handfast resume {status.run_id}"
 
 
 def _step_lines(status: "RunStatus", step: "StepStatus") -> Iterator[str]:
     state = IN_WORDS[step.outcome] if step.outcome else f"Waiting for {step.waiting_for or 'an earlier step'}"
-    yield f"  {step.name} on {step.system}: {state}{', in an earlier run' if step.inherited else ''}"
+    place = f", a person's task ({step.task})" if step.task else f" on {step.system}"
+    yield f"  {step.name}{place}: {state}{', in an earlier run' if step.inherited else ''}"
     where = f"{status.run_id} {step.name}"
     if step.code:
         if step.action and step.action != step.cause:
@@ -57,17 +79,21 @@ def _step_lines(status: "RunStatus", step: "StepStatus") -> Iterator[str]:
         else:
             yield f"    {step.remedy}"
     if step.needs_approval:
-        yield f"    See the values: handfast status {status.run_id} --show-values"
+        yield f"    See the values: handfast status {status.run_id} --show-values" + " --files DIR" * bool(step.task)
         yield f"    Then: handfast approve {where} (or decline)"
 
 
 def evidence_lines(evidence: "Evidence") -> Iterator[str]:
     for given in evidence.inputs:
         yield f"    {given.name} = {given.value}" + (
-            f"  (confirmed by {given.confirmed_by})" if given.confirmed_by else ""
+            f"  ({'made' if given.is_file else 'confirmed'} by {given.confirmed_by})" if given.confirmed_by else ""
         )
     if evidence.reply:
         yield f"    The system said: {evidence.reply}"
+    if evidence.read_at:
+        found = evidence.read_problem.cause if evidence.read_problem else "The record is as it was to be saved."
+        yield f"    The read of {evidence.read_at:%Y-%m-%d %H:%M:%S}Z: {found}"
+    yield from (f"    Confirmed: {name} = {value}" for name, value in evidence.facts.items())
     for item in evidence.differences:
         place = ", ".join(filter(None, [item.record and f"record {item.record}", item.field and f"field {item.field}"]))
         values = f"expected {item.expected or 'nothing'}, found {item.found or 'nothing'}"

@@ -21,12 +21,23 @@ def new_folder() -> Path:
     return next(Path(name) for name in names if not Path(name).exists())
 
 
-async def tell(folder: Path, say: Say) -> bool:
-    """Returns whether everything ended as it should."""
+def make_empty(folder: Path) -> None:
     with explained(folder, "write"):
         folder.mkdir(parents=True, exist_ok=True)
         if any(folder.iterdir()):
             raise api.Refusal("demo.not_empty", f"{folder} is not empty.", "Name a new folder with --out.")
+
+
+async def admit(session: api.Session, folder: Path, step: str) -> api.Qualification:
+    result = await workspace.qualify(session, folder, step)
+    if result.admission_id is None:
+        raise api.Refusal("demo.not_admitted", f"{step}: {result.trials[-1].failure}", "Run the demo again.")
+    return result
+
+
+async def tell(folder: Path, say: Say) -> bool:
+    """Returns whether everything ended as it should."""
+    make_empty(folder)
     with apps.emr(folder) as emr, apps.billing(folder) as billing:
         say(f"Started an EMR at {emr.url} and a billing app at {billing.url}.")
         async with api.connect(workspace.lay_out(folder, emr, billing)) as session:
@@ -83,11 +94,9 @@ class _Story:
         return await self._audit() and all(held)
 
     async def _qualify(self, step: str) -> str:
-        result = await workspace.qualify(self.session, self.folder, step)
-        if result.admission_id is None:
-            raise api.Refusal("demo.not_admitted", f"{step}: {result.trials[-1].failure}", "Run the demo again.")
+        result = await admit(self.session, self.folder, step)
         self.say(f"  {step}: {len(result.trials)} trials passed; admission {result.admission_id}")
-        return result.admission_id
+        return str(result.admission_id)
 
     async def _run(self, number: int, title: str, expected: Outcome, records: tuple[int, int]) -> bool:
         self.say("", f"{number}. {title}")

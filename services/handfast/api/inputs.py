@@ -1,0 +1,69 @@
+"""A run's inputs on their way in: what makes two sets of them the same, and the files among them."""
+
+import hashlib
+import mimetypes
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from handfast.contracts.encoding import digest_of
+from handfast.contracts.plan import Plan
+from handfast.contracts.refusal import Refusal
+from handfast.contracts.stored_file import FILE, MAX_FILE_BYTES
+from handfast.contracts.values import Value
+from handfast.events.sealing import Opened
+from handfast.events.store import Store
+from handfast.services.runtime.artifacts import put_file
+
+
+class Fingerprint(NamedTuple):
+    digest: str  # The same for inputs that every step takes as equal: a spreadsheet saves 125.10 again as 125.1.
+    files: dict[str, str]  # A file counts by its SHA-256, and not by its path.
+
+
+def fingerprint(plan: Plan, texts: Mapping[str, str]) -> Fingerprint:
+    spellings: dict[str, set[str]] = {}
+    files = {}
+    for step_name, step in plan.steps.items():
+        for name in filter(texts.get, plan.supplied(step_name)):
+            if (param := step.interface.params[name]).type == FILE:
+                files[name] = _file_digest(name, Path(texts[name]))
+            else:
+                bound = param.bind(name, texts[name])
+                spellings.setdefault(name, set()).add(bound.canonical if isinstance(bound, Value) else texts[name])
+    return Fingerprint(digest_of({name: sorted(found) for name, found in spellings.items()} | files), files)
+
+
+async def to_seal(
+    store: Store, plan: Plan, texts: Mapping[str, str], files: Mapping[str, str]
+) -> tuple[dict[str, Opened], tuple[str, ...]]:
+    """Each input with its salt, once the files are in the object store; and the pieces that they occupy there."""
+    types = {name: param.type for step in plan.steps.values() for name, param in step.interface.params.items()}
+    types |= {
+        name: param.type
+        for step in plan.steps.values()
+        for name, param in step.interface.params.items()
+        if step.kind == "capability"
+    }
+    inputs = {name: Opened.new(name, types[name], text) for name, text in texts.items()}
+    pieces: list[str] = []
+    for name, digest in files.items():
+        path = Path(texts[name])
+        stored = await put_file(store, path, path.name, mimetypes.guess_type(path)[0] or "application/octet-stream")
+        if stored.sha256 != digest:
+            raise Refusal("param.file_changed", f"The file of {name} changed while it was read.", "Try again.")
+        inputs[name] = Opened.new(name, FILE, stored.model_dump_json())
+        pieces += stored.pieces
+    return inputs, tuple(pieces)
+
+
+def _file_digest(name: str, path: Path) -> str:
+    """The refusal leaves the path out, as a file is often named after its patient."""
+    problem = f"it is not a plain file of at most {MAX_FILE_BYTES >> 30} GiB"
+    try:
+        if path.is_file() and path.stat().st_size <= MAX_FILE_BYTES:
+            with path.open("rb") as file:
+                return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        problem = error.strerror or problem
+    raise Refusal("file.unreadable", f"Cannot read the file of {name}: {problem}.", "Check its path and permissions.")

@@ -1,0 +1,1 @@
+"""Worklists: a spreadsheet, with one run for each row."""

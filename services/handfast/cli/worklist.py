@@ -1,0 +1,124 @@
+"""`run --worklist`: its progress bar, its questions and its summary."""
+
+import asyncio
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+from handfast import api
+from handfast.api.worklist.results import RowResult, Worklist
+from handfast.api.worklist.running import Pace, run_worklist
+from handfast.cli import asking
+from handfast.cli.common import Exit, say, say_json
+
+_STOPS_SHOWN = 10
+
+
+async def run_rows(
+    session: api.Session,
+    parent: Path,
+    worklist: Path,
+    *,
+    pace: Pace,
+    results: Path,
+    dry_run: bool,
+    as_json: bool,
+    person: Path | None,
+    **options: Any,
+) -> Exit:
+    desk = _Desk(session, person)
+    try:
+        done = await run_worklist(
+            session,
+            parent,
+            worklist,
+            pace=pace,
+            results=results,
+            dry_run=dry_run,
+            person=person,
+            on_row=None if dry_run else desk.show,
+            on_question=desk.ask if asking.at_a_terminal() and not pace.wait else None,
+            **options,
+        )
+    except asyncio.CancelledError:
+        say("Interrupted; nothing is lost. The same command goes on from here.", err=True)
+        raise
+    finally:
+        desk.bar.stop()
+    if as_json:
+        say_json(done.model_dump_json())
+    else:
+        say(*_summary(done, pace, dry_run))
+    if dry_run or done.verified:
+        return Exit.OK
+    went_wrong = any(row.code or row.outcome not in (None, api.Outcome.VERIFIED) for row in done.rows)
+    return Exit.NOT_VERIFIED if went_wrong or done.paused else Exit.WAITING
+
+
+class _Desk:
+    """The terminal, which the bar and the questions take in turn."""
+
+    def __init__(self, session: api.Session, person: Path | None) -> None:
+        self.bar = Progress(
+            BarColumn(),
+            MofNCompleteColumn(),
+            TimeRemainingColumn(),
+            TextColumn("{task.description}", markup=False),
+            console=Console(stderr=True),
+            transient=True,
+            disable=not sys.stderr.isatty(),
+        )
+        self._task = self.bar.add_task("")
+        self._session, self._person = session, person
+        self._rows: dict[int, RowResult] = {}
+        self._counts: Counter[str] = Counter()
+        self._ended = 0
+        self._turn = asyncio.Lock()
+
+    def show(self, row: RowResult) -> None:
+        if before := self._rows.get(row.row):
+            self._counts[before.status] -= 1
+            self._ended -= before.outcome is not None
+        self._rows[row.row] = row
+        self._counts[row.status] += 1
+        self._ended += row.outcome is not None
+        self.bar.update(self._task, total=len(self._rows), completed=self._ended, description=_tally(self._counts))
+        if not self._turn.locked():
+            self.bar.start()
+
+    async def ask(self, number: int, status: api.RunStatus) -> None:
+        async with self._turn:
+            self.bar.stop()
+            # It may have been answered elsewhere while the rows before it were asked about.
+            await asking.ask(
+                self._session, await api.status(self._session, status.run_id), self._person, f"Row {number}: "
+            )
+
+
+def _tally(counts: Counter[str]) -> str:
+    return ", ".join(f"{count} {status[0].lower()}{status[1:]}" for status, count in counts.most_common() if count)
+
+
+def _summary(done: Worklist, pace: Pace, dry_run: bool) -> Iterator[str]:
+    if done.ignored_columns:
+        yield f"Columns that no step takes: {', '.join(done.ignored_columns)}."
+    counts = Counter(row.status for row in done.rows)
+    yield f"{len(done.rows)} row{'s' * (len(done.rows) != 1)}: {_tally(counts)}."
+    if dry_run:
+        yield "Every row is sound. Nothing was sent or logged."
+        return
+    stopped = [row for row in done.rows if row.code]
+    for row in stopped[:_STOPS_SHOWN]:
+        yield f"  Row {row.row}: {row.status}. {row.cause} [{row.code}]"
+    if len(stopped) > _STOPS_SHOWN:
+        yield f"  And {len(stopped) - _STOPS_SHOWN} more."
+    if done.paused and counts["Not started"]:
+        yield f"Paused after {pace.pause_after} stops in a row. Check the systems, then run the same command again."
+    elif counts["Waiting for a person"]:
+        yield "Answer in `handfast console`, or see `handfast inbox`. Then run the same command again, or add --wait."
+    yield f"Each row's outcome, and what to do next: {done.results}"

@@ -1,0 +1,63 @@
+"""What every request must pass before a page sees it, and what every reply carries."""
+
+import logging
+from collections.abc import Sequence
+
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.responses import PlainTextResponse, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from handfast.services.runtime.worker import without_values
+
+MAX_BODY_BYTES = 64 << 10
+
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+    "connect-src 'self'; form-action 'self'; frame-ancestors 'none'; base-uri 'none'",
+    "Cache-Control": "no-store",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+
+logger = logging.getLogger("handfast")
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, origins: Sequence[str]) -> None:
+        self._app = app
+        self._origins = {origin.partition("://")[2]: origin for origin in origins}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        started = False
+
+        async def guarded(message: Message) -> None:
+            nonlocal started
+            if message["type"] == "http.response.start":
+                started = True
+                MutableHeaders(scope=message).update(_HEADERS)
+            await send(message)
+
+        try:
+            await (self._refusal(scope) or self._app)(scope, receive, guarded)
+        except Exception as error:
+            logger.error("The console failed on a page: %s", without_values(error))
+            if not started:
+                await PlainTextResponse("The console failed. See its output.", 500)(scope, receive, guarded)
+
+    def _refusal(self, scope: Scope) -> Response | None:
+        headers = Headers(scope=scope)
+        # Another site's name can be made to point at loopback, and its scripts would then count as ours.
+        origin = self._origins.get(headers.get("host", "").lower())
+        if origin is None:
+            return PlainTextResponse("The console does not answer to this name. Start it with --url.", 421)
+        scope["origin"] = origin
+        if scope["method"] in ("GET", "HEAD"):
+            return None
+        if headers.get("origin") != origin:
+            return PlainTextResponse("This request did not come from the console's own pages.", 403)
+        length = headers.get("content-length", "")
+        if "transfer-encoding" in headers or not length.isdecimal() or int(length) > MAX_BODY_BYTES:
+            return PlainTextResponse(f"A request must state its length: at most {MAX_BODY_BYTES >> 10} KiB.", 413)
+        return None

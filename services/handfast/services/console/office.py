@@ -1,0 +1,48 @@
+"""What the console's pages work with."""
+
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from handfast.contracts.keys import PrivateKey
+from handfast.events.bodies import Finding
+from handfast.services.console.search import ValueSearch
+from handfast.services.console.signin import SignIns
+from handfast.services.runtime.config import Settings
+from handfast.services.runtime.index import RunIndex
+from handfast.services.runtime.indexer import Indexer
+from handfast.services.runtime.node import Node
+
+
+class Decisions(Protocol):
+    """The operations that the commands use too. Each signs with the key that it is given, or raises `Refusal`."""
+
+    async def approve(self, key: PrivateKey, run_id: str, step: str, question: str, note: str) -> None: ...
+
+    async def decline(self, key: PrivateKey, run_id: str, step: str, note: str) -> None: ...
+
+    async def reconcile(
+        self, key: PrivateKey, run_id: str, step: str, finding: Finding, note: str, executor_stopped: bool
+    ) -> None: ...
+
+    async def cancel(self, key: PrivateKey, run_id: str, note: str) -> None: ...
+
+    async def resume(self, key: PrivateKey, run_id: str) -> str:
+        """Returns the id of the run that goes on."""
+
+    def unserved(self) -> bool:
+        """Whether it is known that no `serve` is running."""
+
+
+@dataclass
+class Office:
+    node: Node
+    settings: Settings
+    index: RunIndex
+    indexer: Indexer
+    decisions: Decisions
+    sign_ins: SignIns = field(init=False)
+    search: ValueSearch = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.sign_ins = SignIns(self.node)
+        self.search = ValueSearch(self.index, self.sign_ins)

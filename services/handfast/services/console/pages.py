@@ -1,0 +1,116 @@
+"""What each page shows, for one signed-in person."""
+
+import asyncio
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from markupsafe import Markup
+
+from handfast.contracts.refusal import Refusal
+from handfast.contracts.trust import Role
+from handfast.events import attention, decisions
+from handfast.events.slots import RUN_ID
+from handfast.events.state import Run, Step, continuation_id
+from handfast.services.console import words
+from handfast.services.console.office import Office
+from handfast.services.console.signin import Visit
+from handfast.services.runtime.drawing import svg
+from handfast.services.runtime.evidence import Evidence, evidence_of, shown
+from handfast.services.runtime.inbox import inbox_of
+from handfast.services.runtime.index import state_of
+from handfast.services.runtime.persons import recipients
+from handfast.services.runtime.pictures import Box, picture_of
+
+PAGE_ROWS = 50
+
+
+class Card(NamedTuple):
+    run: Run
+    step: Step
+    evidence: Evidence | None
+    unreadable: Refusal | None  # Why there is no evidence. Nothing that cannot be shown can be approved.
+
+
+class _PlainBox(Box):
+    """Without the admission's id and the stop's code, which say nothing to a coordinator."""
+
+    @property
+    def lines(self) -> list[str]:
+        return [self.state] if self.state else []
+
+
+async def inbox(office: Office, visit: Visit, everyones: bool) -> dict[str, Any]:
+    name = None if everyones else visit.name
+    sections = await inbox_of(visit.person, office.index, office.settings, name, PAGE_ROWS)
+    cards = {
+        kind: await asyncio.gather(*(_card(visit, *item) for item in section.items))
+        for kind, section in sections.items()
+    }
+    return {
+        "sections": sections,
+        "cards": cards,
+        "everyones": everyones,
+        "total": sum(len(section.items) + section.more for section in sections.values()),
+        "for_others": sum(section.for_others for section in sections.values()),
+    }
+
+
+async def runs(office: Office, visit: Visit, query: str, state: str, before: int) -> dict[str, Any]:
+    by_value = office.search.matching(visit, query) if query else []
+    rows = office.index.search(query, state, before, PAGE_ROWS + 1, by_value)
+    return {
+        "rows": rows[:PAGE_ROWS],
+        "older": rows[PAGE_ROWS - 1].seq if len(rows) > PAGE_ROWS else None,
+        "labels": await office.search.labels(visit, rows[:PAGE_ROWS]),
+        "counts": office.index.counts(),
+        "covered": office.search.covered(visit) if query else None,
+        "query": query,
+        "state": state,
+    }
+
+
+async def run(office: Office, visit: Visit, run_id: str) -> dict[str, Any]:
+    found, node = await find(office, run_id), visit.person
+    later = await node.follower.run(continuation_id(run_id)) if found.statement else None
+    cards = {name: await _card(visit, found, step) for name, step in found.steps.items()}
+    secret = None
+    with suppress(Refusal):
+        secret = await node.secret(Role.PERSON, found)
+    needs = [] if later else attention.needs(found)
+    stopped_at = attention.stopped_at(found) if found.statement else None
+    in_doubt = any(step.unresolved for step in found.steps.values())
+    return {
+        "run": found,
+        "later": later,
+        "state": "continued" if later else state_of(found),
+        "cards": cards,
+        "needs": [need for need in needs if need.kind not in ("stopped", "settled")],
+        "resumable": None if later or found.closure or in_doubt or found.plan.parent.kind == "trial" else stopped_at,
+        "goes_to": recipients(office.settings, node.ledger, found.plan) if needs else [],
+        "waits": decisions.awaited(found, node.ledger.scopes),
+        "alerts": [alert.body.reason for alert in found.alerts if alert.seq > found.events[-1].seq]
+        + [rejection.reason for rejection in found.rejections],
+        "inputs": shown(secret, found.request.body.inputs) if secret else {},
+        "graph": _graph(found),
+        "timeline": list(words.timeline(found, secret)),
+    }
+
+
+async def find(office: Office, run_id: str) -> Run:
+    found = await office.node.follower.run(run_id) if RUN_ID.fullmatch(run_id) else None
+    if found is None:
+        raise Refusal("run.unknown", "There is no such run.", "Look for it under Runs.")
+    return found
+
+
+def _graph(run: Run) -> Markup:
+    picture = picture_of(run)
+    boxes = [dict(box) | ({"title": "End"} if box.kind == "terminal" else {}) for box in picture.nodes]
+    return Markup(svg(picture.model_copy(update={"nodes": tuple(_PlainBox(**box) for box in boxes)})))
+
+
+async def _card(visit: Visit, run: Run, step: Step) -> Card:
+    try:
+        return Card(run, step, await evidence_of(visit.person, run, step), None)
+    except Refusal as refusal:
+        return Card(run, step, None, refusal)
