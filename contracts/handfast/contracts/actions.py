@@ -38,11 +38,12 @@ class HttpAction(ActionSpec):
     headers: dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")], Template] = {}
     body: JsonTemplate = Field(None, alias="json")
     form: dict[str, Template] | None = None
+    file: ParamName | None = None
 
     @model_validator(mode="after")
     def _one_body(self) -> Self:
-        if self.body is not None and self.form is not None:
-            raise ValueError("give `json` or `form`, not both")
+        if sum(body is not None for body in (self.body, self.form, self.file)) > 1:
+            raise ValueError("give only one of `json`, `form` and `file`")
         return self
 
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, SerializeAsAny, ValidationInfo, model_validator
 
-from handfast.contracts.actions import ACTIONS, ActionSpec
+from handfast.contracts.actions import ACTIONS, ActionSpec, HttpAction
 from handfast.contracts.documents import Misplaced, Place
 from handfast.contracts.effects import Effect, Fields
 from handfast.contracts.encoding import Model, Name, ParamName
@@ -17,6 +17,7 @@ from handfast.contracts.templates import (
     EACH,
     ITEM,
     STEP_KEY,
+    TEXT,
     Bindings,
     ScalarTemplate,
     Template,
@@ -99,13 +100,20 @@ class Capability(Model):
 
     def echoed(self, effect: Effect) -> list[str]:
         """The parameters that an effect confirms whole. Each is a fact under its own name."""
-        return [name for name in effect.whole_values() if name in self.params]
+        return [name for name in effect.whole_values() if name in self.params and self.params[name].is_scalar]
+
+    def is_input(self, name: str) -> bool:
+        """Whether a name stands for something that a step is given, and not for a field of a record."""
+        coded = name.endswith(".code") and name.removesuffix(".code") in self.codes
+        return coded or name == STEP_KEY or self._declared(name) is not None
 
     def bindings(self, texts: Mapping[str, str], step_key: str) -> Bindings:
         inputs = self.interface.bind(texts)
         for name, codes in self.codes.items():
             code = codes[value.text] if isinstance(value := inputs[name], Value) else None
             inputs[f"{name}.code"] = None if code is None else Value.of(literal_cell(code, code))
+        # The executor fills in the path of each file that was given.
+        inputs |= {f"{name}.path": None for name, param in self.params.items() if param.type == "file"}
         return Bindings({**inputs, STEP_KEY: Value("text", step_key)})
 
     @model_validator(mode="after")
@@ -114,10 +122,10 @@ class Capability(Model):
             if name in (*self.params, *self.identity, *self.effects):
                 raise ValueError(f"the name `{name}` is reserved")
         for name in self.codes:
-            if name not in self.params or self.params[name].type == "list":
-                raise Misplaced(("codes", name), "codes belong to a declared parameter that is not a list")
+            if name not in self.params or not self.params[name].is_scalar:
+                raise Misplaced(("codes", name), "codes belong to a declared parameter that is not a list or a file")
         for name in references(self.scope):
-            if name not in self.params or self.params[name].type == "list":
+            if name not in self.params or not self.params[name].is_scalar:
                 raise Misplaced(("scope",), f"{{{name}}} is not a parameter with one value")
 
         identified: list[str] = []
@@ -131,7 +139,14 @@ class Capability(Model):
             identified.append(name)
         for name, read in self.reads.items():
             self._check_names(("reads", name), read.references(), identified)
-        self._check_names(("action",), self.action.references(), identified)
+        files = {f"{name}.path" for name, param in self.params.items() if param.type == "file"}
+        self._check_names(("action",), (name for name in self.action.references() if name not in files), identified)
+        if (
+            isinstance(self.action, HttpAction)
+            and self.action.file
+            and self.params.get(self.action.file) != Param(type="file")
+        ):
+            raise Misplaced(("action", "file"), "it must name a `file` parameter that is not optional")
         self._check_effects(identified)
         return self
 
@@ -163,14 +178,13 @@ class Capability(Model):
             raise Misplaced(("effects",), "at least one effect needs an exact count")
 
     def _check_names(self, place: Place, names: Iterable[str], records: Container[str]) -> None:
-        known = {*self.params, *(f"{name}.code" for name in self.codes), STEP_KEY}
         for name in names:
             if EACH in name:
                 if self._declared(name) is None:
                     repeated, _, rest = name.rpartition(f".{EACH}")
                     problem = f"has no {{{ITEM}{rest}}}" if rest else "is not a list parameter"
                     raise Misplaced(place, f"`for_each` names {repeated.replace(f'.{EACH}', '')}, which {problem}")
-            elif name not in known and not ("." in name and root(name) in records):
+            elif not self.is_input(name) and not ("." in name and root(name) in records):
                 problem = f"{{{name}}} is neither a parameter nor a field of a record identified before it"
                 raise Misplaced(place, problem)
 
@@ -183,7 +197,10 @@ class Capability(Model):
     def _declared(self, name: str) -> Param | None:
         param: Param | None = Param(type="object", fields=self.params)
         for part in name.split("."):
-            param = param and (param.item if part == EACH else param.fields.get(part))
+            if param and param.is_scalar and part == TEXT:
+                param = Param(type="text")
+            else:
+                param = param and (param.item if part == EACH else param.fields.get(part))
         return param
 
     @staticmethod

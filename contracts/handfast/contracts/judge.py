@@ -316,7 +316,7 @@ def _matching(read: str, table: Table, patterns: list[Pattern]) -> list[list[str
 
 def _fillable(templates: object, capability: Capability, bindings: Bindings) -> bool:
     """False while the templates name the record of an effect that is not confirmed."""
-    needed = {root(name) for name in references(templates) if name not in bindings.inputs}
+    needed = {root(name) for name in references(templates) if not capability.is_input(name)}
     return all(name in bindings.found for name in needed & capability.effects.keys())
 
 

@@ -8,6 +8,7 @@ from pydantic import BeforeValidator
 from handfast.contracts.encoding import Model, ParamName
 from handfast.contracts.records import Cell, cell_of, dump_exact, load_exact
 from handfast.contracts.refusal import Refusal
+from handfast.contracts.stored_file import StoredFile
 from handfast.contracts.values import SPELLING, ScalarType, Value
 
 MAX_INPUT_BYTES = 64 << 10
@@ -15,12 +16,22 @@ MAX_INPUT_BYTES = 64 << 10
 Bound: TypeAlias = "Value | list[Bound] | dict[str, Bound] | None"
 
 
+class JsonText(str):
+    """The text of a value that was given as a number, a boolean, a list or an object."""
+
+    __slots__ = ()
+
+
 class Param(Model):
-    type: ScalarType | Literal["list", "object"]
+    type: ScalarType | Literal["file", "list", "object"]
     optional: bool = False
     item: "Param | None" = None
     fields: dict[ParamName, "Param"] = {}
     choices: tuple[str, ...] = ()
+
+    @property
+    def is_scalar(self) -> bool:
+        return self.type not in ("file", "list", "object")
 
     def bind(self, name: str, text: str | None) -> Bound:
         """The typed value of a text. A list travels as JSON."""
@@ -45,6 +56,13 @@ class Param(Model):
             if not isinstance(cell, dict) or not cell.keys() <= self.fields.keys():
                 raise _mistyped(name, f"an object with only the fields {', '.join(self.fields)}")
             return {key: param._bind(f"{name}.{key}", cell.get(key)) for key, param in self.fields.items()}
+        if self.type == "file":
+            if not isinstance(cell, str) or not cell:
+                raise _mistyped(name, "the path of a file")
+            try:
+                return Value("file", StoredFile.parse(cell).sha256)
+            except Refusal:  # Until a run is submitted, it is still a path.
+                return Value("file", cell)
         given = Value.of(cell)
         value = given and Value.parse(self.type, given.text)
         if value is None:
@@ -52,6 +70,12 @@ class Param(Model):
         if self.choices and value.text not in self.choices:
             raise _mistyped(name, f"one of {', '.join(self.choices)}")
         return value
+
+
+def _parameter(declaration: Any) -> Param:
+    if declaration in ("file", "optional file"):
+        return Param(type="file", optional=declaration != "file")
+    return _declared(declaration)
 
 
 def _declared(declaration: Any) -> Param:
@@ -65,11 +89,11 @@ def _declared(declaration: Any) -> Param:
             return Param(type="list", item=_declared(item))
     raise ValueError(
         f"a type is one of {', '.join(get_args(ScalarType))}, perhaps after `optional`, "
-        "or a list such as [text] or [{code: text, amount: decimal}]"
+        "or a list of those such as [text] or [{code: text, amount: decimal}], or file"
     )
 
 
-DeclaredParam = Annotated[Param, BeforeValidator(_declared)]
+DeclaredParam = Annotated[Param, BeforeValidator(_parameter)]
 
 
 def as_texts(params: Mapping[str, object]) -> dict[str, str]:
@@ -81,7 +105,8 @@ def as_texts(params: Mapping[str, object]) -> dict[str, str]:
         cell = cell_of(given)
         try:
             if cell is not None:
-                texts[name] = value.text if (value := Value.of(cell)) else dump_exact(cell).decode()
+                text = value.text if (value := Value.of(cell)) else dump_exact(cell).decode()
+                texts[name] = text if value and value.type == "text" else JsonText(text)
         except TypeError:
             raise _mistyped(name, "valid Unicode, and not deeply nested") from None
     if sum(len(text.encode(errors="replace")) for text in texts.values()) > MAX_INPUT_BYTES:

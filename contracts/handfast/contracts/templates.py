@@ -20,6 +20,7 @@ ITEM = "item"
 STEP_KEY = "step_key"
 FOR_EACH = "for_each"
 EACH = "[]"
+TEXT = "text"
 
 _TOKEN = re.compile(r"\{\{|\}\}|\{([A-Za-z_][A-Za-z0-9_]*(?:\.[A-Za-z0-9_-]+)*)\}|\{")
 _JSON_WORDS: dict[str, Cell] = {"true": True, "false": False, "null": None}
@@ -179,6 +180,9 @@ class Bindings:
             return item[rest]
         if value := Value.of(records.single(records.field(self.found.get(name), rest))):
             return value
+        if name in self.inputs and name not in self.found and path.endswith(f".{TEXT}"):
+            value = self.value(path.removesuffix(f".{TEXT}"))
+            return value and Value("text", value.text)
         raise _unusable(path, "has no single value in the record that was read")
 
 

@@ -33,7 +33,7 @@ SPELLING: dict[ScalarType, str] = {
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Value:
-    type: ScalarType
+    type: ScalarType | Literal["file"]  # A file stands for its digest, and compares as text.
     text: str
 
     def __repr__(self) -> str:
@@ -97,7 +97,7 @@ def compare(expected: Value | None, cell: Cell) -> bool | None:
     if found.text == "" != expected.text:
         return False
     match expected.type:
-        case "text":
+        case "text" | "file":
             return found.text == expected.text
         case "integer":  # An id: 00123 is a neighbour of 123, not a spelling of it.
             return number(cell) == Decimal(expected.text)

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import httpx
@@ -26,7 +27,14 @@ class HttpSender(Sender[HttpAction]):
 
     @asynccontextmanager
     async def prepare(self, action: HttpAction, bindings: Bindings, bundle: Bundle) -> AsyncIterator[Send]:
-        headers = httpx.Headers({} if action.body is None else {"Content-Type": "application/json"})
+        headers = httpx.Headers()
+        content: bytes | AsyncIterator[bytes] | None = None
+        if action.body is not None:
+            content, headers["Content-Type"] = dump_exact(bindings.json(action.body)), "application/json"
+        elif action.file:
+            path = Path(bindings.text(f"{{{action.file}.path}}"))
+            content, headers["Content-Type"] = _pieces(path), "application/octet-stream"
+            headers["Content-Length"] = str(path.stat().st_size)
         for name, text in bindings.texts(action.headers).items():
             if not (text.isascii() and text.isprintable()) or text != text.strip():
                 cause = f"The value for the header {name} has a character that a header cannot carry."
@@ -36,7 +44,7 @@ class HttpSender(Sender[HttpAction]):
             action.method,
             self._endpoint.url(bindings.url_path(action.path), bindings.texts(action.params)),
             headers,
-            content=None if action.body is None else dump_exact(bindings.json(action.body)),
+            content=content,
             data=None if action.form is None else bindings.texts(action.form),
         )
         yield partial(self._send, request)
@@ -64,3 +72,9 @@ class HttpSender(Sender[HttpAction]):
 
     async def aclose(self) -> None:
         await self._endpoint.aclose()
+
+
+async def _pieces(path: Path) -> AsyncIterator[bytes]:
+    with path.open("rb") as file:
+        while piece := await asyncio.to_thread(file.read, 1 << 20):
+            yield piece

@@ -193,7 +193,7 @@ class Tab:
             task.add_done_callback(self._in_flight.discard)
 
     async def _answer(self, event: dict[str, Any]) -> None:
-        result = await self._forward(event["request"])
+        result = await self._forward(event["request"], redirected="redirectedRequestId" in event)
         with suppress(Error):  # The page may have moved on.
             if isinstance(result, Mishap):
                 if event["resourceType"] in _CARRIES_RECORDS:
@@ -207,9 +207,11 @@ class Tab:
                 self._note("error", f"the system answered HTTP {result['responseCode']}")
             await self._devtools.send("Fetch.fulfillRequest", {"requestId": event["requestId"], **result})
 
-    async def _forward(self, asked: dict[str, Any]) -> dict[str, Any] | Mishap:
+    async def _forward(self, asked: dict[str, Any], *, redirected: bool) -> dict[str, Any] | Mishap:
         if asked["method"] not in ("GET", "HEAD") and not self.may_write:
             return Mishap("write", f"the page tried to send a {asked['method'][:7]} while it may only read")
+        if asked["method"] not in ("GET", "HEAD") and redirected:
+            return Mishap("write", "a redirect asked for a form to be sent again")
         headers = {**asked["headers"], "Cache-Control": "no-cache", "Pragma": "no-cache"}
         try:
             if not self._endpoint.is_own(url := httpx.URL(asked["url"])):

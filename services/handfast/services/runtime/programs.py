@@ -35,9 +35,16 @@ async def run_program(
     Its whole group is killed when it exits, when its time is up, or when the caller is cancelled:
     a child that lived on could save after the record was checked.
     """
-    transport, output = await asyncio.get_running_loop().subprocess_exec(
-        _Output, *argv, cwd=cwd, env=env, start_new_session=True
-    )
+    loop = asyncio.get_running_loop()
+    starting = loop.create_task(loop.subprocess_exec(_Output, *argv, cwd=cwd, env=env, start_new_session=True))
+    try:
+        transport, output = await asyncio.shield(starting)
+    except asyncio.CancelledError:  # It may be running already, and asyncio would kill only the leader.
+        with suppress(OSError):
+            transport, _ = await starting
+            _kill_group(transport)
+            transport.close()
+        raise
     try:
         try:
             feed = cast(asyncio.WriteTransport, transport.get_pipe_transport(0))
@@ -45,13 +52,17 @@ async def run_program(
             feed.write_eof()
             in_time, _ = await asyncio.wait([output.exited], timeout=seconds)
         finally:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(transport.get_pid(), signal.SIGKILL)
+            _kill_group(transport)
         # Not without limit: a daemon that left the group may hold the pipes open.
         await asyncio.wait([output.closed], timeout=_LAST_WORDS_S)
         return Finished(transport.get_returncode() if in_time else None, *map(bytes, output.streams.values()))
     finally:
         transport.close()
+
+
+def _kill_group(transport: asyncio.SubprocessTransport) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(transport.get_pid(), signal.SIGKILL)
 
 
 class _Output(asyncio.SubprocessProtocol):

@@ -22,7 +22,7 @@ from handfast.contracts.refusal import Reason, Refusal
 from handfast.contracts.templates import Bindings
 from handfast.contracts.trust import Role
 from handfast.events import decisions
-from handfast.events.bodies import Acted, BaselineTaken, Checked, Claimed, Rechecked
+from handfast.events.bodies import BaselineTaken, Checked, Claimed, Rechecked
 from handfast.events.decisions import Check, DeclareLost, Recheck, TakeBaseline, Wait, Withhold
 from handfast.events.sealing import Opened, Secret
 from handfast.events.state import Run, Step
@@ -36,10 +36,6 @@ _MAX_INLINE_BYTES = 64 << 10
 _MANY_RECORDS = 1000
 
 T = TypeVar("T")
-
-EXECUTOR_SILENT = Reason(
-    code="action.lost", cause="The executor did not report by its deadline.", remedy="The check decides."
-)
 
 
 class Verifier(Service):
@@ -63,9 +59,7 @@ class Verifier(Service):
                 case TakeBaseline():
                     yield Job(f"baseline {step.name}", partial(self._take_baseline, run, step))
                 case DeclareLost():
-                    calls = None if step.interface.may_call_models else 0
-                    lost = Acted(status="lost", model_calls=calls, reason=EXECUTOR_SILENT)
-                    yield Job(f"lost {step.name}", partial(node.record, self.role, run, step, lost))
+                    yield Job(f"lost {step.name}", partial(node.record, self.role, run, step, decisions.lost(step)))
                 case Check():
                     yield Job(f"check {step.name}", partial(self._check, run, step))
                 case Recheck(mark):
