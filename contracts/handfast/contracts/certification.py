@@ -14,6 +14,7 @@ from handfast.contracts.flow.capability import FlowCapability
 from handfast.contracts.plan import Plan, bundle_changed
 from handfast.contracts.policy import check_rank
 from handfast.contracts.process import ProcessContract
+from handfast.contracts.process_v1 import ProcessContractV1
 from handfast.contracts.refusal import Reason, Refusal
 
 
@@ -60,7 +61,10 @@ def admission_problems(
 ) -> Iterator[Refusal]:
     """Without `signers`, everything but the signature."""
     step = plan.steps[name]
-    if step.admission is None or not isinstance(plan.parent, ProcessContract):
+    if step.kind != "capability":
+        yield from _code_and_task_problems(plan, name, policy, signers, now, withdrawn)
+        return
+    if step.admission is None or not isinstance(plan.parent, ProcessContract | ProcessContractV1):
         if policy.admissions == "required":
             yield Refusal("policy.not_admitted", "It has no admission.", "Qualify it, and join it in a process.")
         return
@@ -76,11 +80,33 @@ def admission_problems(
         check_validity(payload, now)
         if payload.admission_id in withdrawn:
             raise Refusal("admission.revoked", f"Admission {payload.admission_id} is revoked.", "Renew it.")
-        if (datetime.fromisoformat(payload.expires_at) - now).days < policy.min_days_left:
-            cause = f"Its admission expires at {payload.expires_at}, in under {policy.min_days_left} days."
-            raise Refusal("policy.expires_soon", cause, "Renew it.")
+        _check_days_left(payload.expires_at, now, policy)
     except Refusal as refusal:
         yield refusal
+
+
+def _code_and_task_problems(
+    plan: Plan, name: str, policy: CertifyPolicy, signers: Signers | None, now: datetime, withdrawn: Container[str]
+) -> Iterator[Refusal]:
+    step = plan.steps[name]
+    if step.code and step.code.manifest.source_archive_digest != f"sha256:{step.bundle_digest}":
+        yield bundle_changed(name)
+        return
+    try:
+        # The plan holds the key of a code step's signer, if the deployment knows it.
+        plan.admit(name, signers=Signers.model_construct({}), now=now, withdrawn=withdrawn)
+        if step.code:
+            _check_days_left(step.code.admission.payload.expires_at, now, policy)
+    except Refusal as refusal:
+        about_files = refusal.code.startswith(("admission.digest_mismatch", "policy."))
+        if about_files or (policy.admissions != "pinned" and (signers or refusal.code != "admission.untrusted")):
+            yield refusal
+
+
+def _check_days_left(expires_at: str, now: datetime, policy: CertifyPolicy) -> None:
+    if (datetime.fromisoformat(expires_at) - now).days < policy.min_days_left:
+        cause = f"Its admission expires at {expires_at}, in under {policy.min_days_left} days."
+        raise Refusal("policy.expires_soon", cause, "Renew it.")
 
 
 def value_warnings(capabilities: Mapping[str, Capability]) -> Iterator[Reason]:

@@ -9,6 +9,7 @@ from handfast.contracts.flow.capability import FlowCapability
 from handfast.contracts.injection import Injection, identifying
 from handfast.contracts.outcomes import StepOutcome
 from handfast.contracts.templates import STEP_KEY, Bindings, references, root
+from handfast.contracts.values import Value
 
 
 class NormalSave(NamedTuple):
@@ -86,6 +87,8 @@ def _values_sent(capability: Capability, bindings: Bindings) -> Iterator[str]:
     """A list counts once for each field of its items."""
     for name in dict.fromkeys(capability.action.references()):
         bound = bindings.inputs.get(name)
+        if isinstance(bound, Value) and bound.type == "file":
+            continue  # It has no neighbouring value to send instead.
         if isinstance(bound, list) and bound and isinstance(bound[0], dict):
             yield from (f"{name}.{field}" for field, value in bound[0].items() if value)
         elif name != STEP_KEY and (bound or (name not in bindings.inputs and root(name) in capability.identity)):

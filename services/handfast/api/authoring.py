@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from handfast.api.parents import parent_file, refused_parent
+from handfast.api.parents_v1 import read_contract
 from handfast.api.session import StrPath
 from handfast.contracts.admission import Admission, AdmissionPayload
 from handfast.contracts.composition import Composition
@@ -16,9 +17,10 @@ from handfast.contracts.documents import validate
 from handfast.contracts.encoding import NAME
 from handfast.contracts.graph import Graph, Handoff
 from handfast.contracts.process import HaltClass, ProcessContract
+from handfast.contracts.process_v1 import ProcessContractV1
 from handfast.contracts.refusal import Refusal
 from handfast.services.runtime.bundles import COMPOSITION_FILE, PROCESS_FILE, Bundle
-from handfast.services.runtime.files import explained, read_json, write_bytes
+from handfast.services.runtime.files import explained, read_bytes, read_json, write_bytes
 
 _HANDOFF = re.compile(r"([^.=]+)\.([^.=]+)=([^.=]+)\.([^.=]+)")
 
@@ -105,12 +107,14 @@ def process(
     return draft.folder / PROCESS_FILE
 
 
-def renewable(parent: StrPath, bundle: Bundle, admission: Path) -> tuple[Path, ProcessContract, list[str]]:
+def renewable(
+    parent: StrPath, bundle: Bundle, admission: Path
+) -> tuple[Path, ProcessContract | ProcessContractV1, list[str]]:
     """A process, and those of its children that run this bundle or point at this admission's file."""
     path = parent_file(Path(parent))
     if path is None or path.name != PROCESS_FILE:
         raise Refusal("parent.not_found", f"{parent} is not a process.", "Name a folder that `handfast process` wrote.")
-    contract = read_json(ProcessContract, path)
+    contract = read_contract(path)
     names = []
     for child in contract.children:
         if (
@@ -132,6 +136,9 @@ def repoint(parent: StrPath, bundle: Bundle, admission: Path) -> None:
     path, contract, names = renewable(parent, bundle, admission)
     pins = _pins(read_json(Admission, admission).payload)
     pins["envelope"] = os.path.relpath(admission.resolve(), path.parent)
+    if isinstance(contract, ProcessContractV1) and pins["envelope"].startswith("../"):  # It holds its own copies.
+        pins["envelope"] = f"admissions/{pins['admission_id']}.json"
+        write_bytes(path.parent / pins["envelope"], read_bytes(admission))
     children = tuple(child.model_copy(update=pins) if child.name in names else child for child in contract.children)
     write_bytes(path, contract.model_copy(update={"children": children}).to_bytes())
 

@@ -55,9 +55,9 @@ def certify(
     now, revoked = datetime.now(UTC), revoked_by_variable()
     problems = [
         problem.at(f"Step {name}").reason
-        for name, capability in capabilities.items()
+        for name in plan.graph.order
         for problem in (
-            *certification.capability_problems(capability, rules),
+            *(certification.capability_problems(capabilities[name], rules) if name in capabilities else ()),
             *certification.admission_problems(plan, name, rules, signers=signers, now=now, withdrawn=revoked),
         )
     ]

@@ -14,6 +14,7 @@ from urllib.parse import urlsplit
 from handfast.api import people
 from handfast.api.admissions import evidence_beside
 from handfast.api.authoring import renewable, repoint
+from handfast.api.code_qualification import is_code, qualify_code
 from handfast.api.parents import trial_of
 from handfast.api.runs import check_runnable, submit_plan, wait
 from handfast.api.session import Session, StrPath
@@ -61,6 +62,21 @@ async def qualify(
     `inject` then writes wrong records on purpose, and is for a staging system only. The admission goes to
     `out`, its evidence beside it as `<name>.evidence.json`, and each process in `update` is pointed at it.
     """
+    if not timedelta(seconds=1) <= valid_for <= MAX_LIFETIME:
+        raise Refusal("qualify.lifetime", "An admission lasts from a second to 30 days.", "Correct --valid-for.")
+    if is_code(Path(bundle)):
+        if inject or list(update):
+            raise Refusal("usage", "--inject and --update do not apply to sealed code.", "Leave them out.")
+        _workflow(session)  # Refuses a key that this deployment would not believe.
+        signed, ran = await qualify_code(
+            session, Path(bundle), Path(cases), Path(out), valid_for=valid_for, on_trial=on_trial
+        )
+        return Qualification(
+            admission_id=signed.admission_id if signed else None,
+            expires_at=datetime.fromisoformat(signed.expires_at) if signed else None,
+            refused_because=tuple(trial.failure for trial in ran if trial.failure),
+            trials=tuple(ran),
+        )
     plan, loaded = trial_of(Path(bundle), session._settings)
     cases_bytes, path, parents = read_bytes(Path(cases)), Path(out), list(update)
     capability, declared = loaded.capability, parse_yaml(Cases, cases_bytes, str(cases))
@@ -70,7 +86,7 @@ async def qualify(
         except Refusal as refusal:
             cause = f"{cases}, case {case.name}: {refusal.cause}"
             raise Refusal(refusal.code, cause, "Correct its `params`.") from None
-    _check_output(path, loaded, Path(cases), valid_for)
+    _check_output(path, loaded, Path(cases))
     for parent in parents:
         check_writable(renewable(parent, loaded, path)[0].parent)
     check_rank(capability.interface.rank, "standard")
@@ -191,9 +207,7 @@ def _inputs(plan: Plan, case: Case) -> dict[str, str]:
     return plan.check_inputs(as_texts(case.params_for(str(10**8 + secrets.randbelow(9 * 10**8)))))
 
 
-def _check_output(out: Path, bundle: Bundle, cases: Path, valid_for: timedelta) -> None:
-    if not timedelta(seconds=1) <= valid_for <= MAX_LIFETIME:
-        raise Refusal("qualify.lifetime", "An admission lasts from a second to 30 days.", "Correct --valid-for.")
+def _check_output(out: Path, bundle: Bundle, cases: Path) -> None:
     if out.is_dir() or out.resolve().is_relative_to(bundle.folder.resolve()):
         cause = f"{out} is a folder, or is inside the bundle, whose digest it would change."
         raise Refusal("qualify.bad_output", cause, "Name a file outside the bundle.")

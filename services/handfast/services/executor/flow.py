@@ -20,7 +20,7 @@ from handfast.services.runtime.programs import Finished, environment, run_progra
 
 _QUIET = {"DO_NOT_TRACK": "1", "OPENADAPT_FLOW_NO_AUTO_INSTALL": "1"}
 # Approvals are ours, and already given. A repair would run something other than what was admitted.
-_OPTIONS = ("--approval-mode", "not_gated", "--no-auto-repair")
+_OPTIONS = ("--approval-mode", "not_gated", "--no-auto-repair", "--allow-unencrypted")
 
 
 class FlowSender(Sender[FlowAction]):
@@ -40,7 +40,6 @@ class FlowSender(Sender[FlowAction]):
                 raise Refusal("site.not_installed", f"The executor finds no program {settings.program}.", remedy)
             (scratch / "params.json").write_bytes(orjson.dumps(action.texts(bindings)))
             argv = [program, "run", str(copy), "--config", settings.config, "--pin-digest", bundle.digest, *_OPTIONS]
-            argv += ["--profile", settings.profile] if settings.profile else ["--allow-unencrypted"]
             argv += ["--params-file", str(scratch / "params.json"), "--run-dir", str(scratch / "run")]
             here = partial(run_program, cwd=Path(settings.config).parent, env=env)
             # Asked now, a refusal halts the step. After the claim it would need reconciling.

@@ -67,7 +67,7 @@ def page(picture: Picture) -> str:
         f"<style>body{{font:16px/1.5 system-ui,sans-serif;margin:2rem;color:{_INK};background:#fff}}"
         "h1{margin:0;overflow-wrap:anywhere}div{overflow-x:auto}</style>\n"
         f"<h1>{_text(picture.name)}</h1>\n<p>{about}</p>\n<div>{svg(picture)}</div>\n"
-        "<p>A blue arrow carries the fact that it names. A grey one only sets the order.</p>\n</html>\n"
+        "<p>A blue arrow carries the fact or file that it names. A grey one only sets the order.</p>\n</html>\n"
     )
 
 
@@ -79,7 +79,7 @@ def mermaid(picture: Picture) -> str:
         if box.outcome:
             lines.append("  style {} fill:{},stroke:{},color:{}".format(ids[box.id], *_COLOURS[box.outcome], _INK))
     for arrow in picture.edges:
-        line = f'-.->|"{_mermaid_text(arrow.label)}"|' if arrow.kind == "handoff" else "-->"
+        line = f'-.->|"{_mermaid_text(arrow.label)}"|' if arrow.label else "-->"
         lines.append(f"  {ids[arrow.source]} {line} {ids[arrow.target]}")
     return "\n".join(lines) + "\n"
 

@@ -1,7 +1,7 @@
 """The settings under a system's `act` that say how OpenAdapt Flow's bundles are run on it."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import AfterValidator, ValidationInfo
 
@@ -20,7 +20,6 @@ def _program(name: str, info: ValidationInfo) -> str:
 class LocalFlow(Model):
     config: Annotated[str, AfterValidator(_beside_config)]
     program: Annotated[str, AfterValidator(_program)] = "openadapt-flow"
-    profile: Literal["demo", "standard", "regulated"] | None = None
 
 
 class RemoteFlow(Model):

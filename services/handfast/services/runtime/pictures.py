@@ -37,7 +37,7 @@ class Box(Model):
 class Arrow(Model):
     source: str
     target: str
-    kind: Literal["order", "handoff"]
+    kind: Literal["order", "handoff", "file"]
     label: str = ""
 
 
@@ -60,6 +60,9 @@ def picture_of(subject: Plan | Run) -> Picture:
     for handoff in graph.handoffs:
         label = handoff.source if handoff.source == handoff.target else f"{handoff.source} as {handoff.target}"
         edges.append(Arrow(source=handoff.from_child, target=handoff.to_child, kind="handoff", label=label))
+    for name in graph.order:
+        files = plan.files_into(name)
+        edges += [Arrow(source=file.producer, target=name, kind="file", label=f"file {file.output}") for file in files]
     boxes = [_box(plan, name, run.steps if run else {}) for name in graph.order]
     return Picture(
         name=plan.parent.name,
