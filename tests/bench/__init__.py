@@ -1,0 +1,1 @@
+"""Measurements. pytest collects nothing here."""

@@ -1,0 +1,1 @@
+"""Handfast, Temporal and DBOS on one job. docs/performance.md has the method."""

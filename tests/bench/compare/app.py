@@ -1,0 +1,91 @@
+"""The system of record: a keep-alive HTTP app that is light enough not to be what is measured.
+
+It stores every save, repeats too. How a run's key starts sets how its saves behave:
+
+    slow-   each takes a second
+    shown-  the first is stored and never answered
+    late-   the first is stored and never answered, and reads do not show it
+"""
+
+import asyncio
+import re
+from collections import Counter, defaultdict
+
+import orjson
+
+SLOW_SAVE_S = 1
+
+_LENGTH = re.compile(rb"content-length: *(\d+)", re.IGNORECASE)
+_REPLY = b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%b"
+
+
+class Books:
+    def __init__(self):
+        self.records = defaultdict(list)  # By table and owner.
+        self.saves = defaultdict(Counter)  # By run and table.
+        self.requests = 0
+        self.slow_saves = 0
+
+    def read(self, path, argument):
+        if path == "/saves":
+            return {run: tables for run, tables in self.saves.items() if run.startswith(argument)}
+        if path == "/slow-saves":
+            return self.slow_saves
+        if path == "/requests":
+            return self.requests
+        self.requests += 1
+        return {"items": self.records.get((path, argument), [])}
+
+    def save(self, path, record, answer):
+        self.requests += 1
+        run = record["run"]
+        self.saves[run][path[1:]] += 1
+        hangs = run.startswith(("shown-", "late-")) and self.saves[run].total() == 1
+        record["id"] = f"R{self.requests}"
+        if not (hangs and run.startswith("late-")):
+            self.records[path, record["owner"]].append(record)
+        if run.startswith("slow-"):
+            self.slow_saves += 1
+            asyncio.get_running_loop().call_later(SLOW_SAVE_S, self._finish, answer, record)
+        elif not hangs:
+            answer(record)
+
+    def _finish(self, answer, record):
+        self.slow_saves -= 1
+        answer(record)
+
+
+class Connection(asyncio.Protocol):
+    def __init__(self, books):
+        self._books, self._received = books, b""
+
+    def connection_made(self, transport):
+        self._transport = transport
+
+    def data_received(self, data):
+        self._received += data
+        head, ended, body = self._received.partition(b"\r\n\r\n")
+        length = _LENGTH.search(head)
+        if not ended or (length and len(body) < int(length[1])):
+            return
+        self._received = b""  # No client here pipelines.
+        path, _, query = head.split(b" ", 2)[1].decode().partition("?")
+        if body:
+            self._books.save(path, orjson.loads(body), self._answer)
+        else:
+            self._answer(self._books.read(path, query.partition("=")[2]))
+
+    def _answer(self, document):
+        body = orjson.dumps(document)
+        self._transport.write(_REPLY % (len(body), body))
+
+
+async def main():
+    books = Books()
+    server = await asyncio.get_running_loop().create_server(lambda: Connection(books), "127.0.0.1", 0, backlog=4096)
+    print(server.sockets[0].getsockname()[1], flush=True)
+    await server.serve_forever()
+
+
+if __name__ == "__main__":
+    asyncio.run(main())
