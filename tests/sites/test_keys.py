@@ -72,7 +72,7 @@ async def test_retiring_refuses_an_unknown_key_and_the_operators_own(deployment)
 
 async def test_an_added_person_approves_with_their_own_key(clinic):
     async with clinic.connect() as session:
-        api.add_person(session, "Night desk", clinic.folder / "night.pem")
+        half = api.add_person(session, "Night desk", clinic.folder / "night.pem")
     clinic.configure(keys={"person": "night.pem"}, separate_approver=True)
     async with clinic.connect() as session:
         run_id = (await api.run(session, clinic.parent, clinic.params(), approval_mode="each_item")).run_id
@@ -80,7 +80,7 @@ async def test_an_added_person_approves_with_their_own_key(clinic):
             await api.approve(session, run_id, step)
             await api.wait(session, run_id, run_dir=clinic.folder / "run")
     children = api.verify(clinic.folder / "run/receipt.json", clinic.trust).predicate.children
-    assert all("Night desk" in child.approved_by for child in children)
+    assert [child.approved_by for child in children] == [half.id] * 2
 
 
 async def test_an_imported_signers_admission_runs(clinic):

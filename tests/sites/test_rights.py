@@ -151,7 +151,8 @@ async def test_the_largest_event_and_a_large_baseline_cross_a_leaf_link(network)
         seq = await store.append(entry)
         assert await store.at(seq) == entry._replace(seq=seq)
         assert [found.seq async for found in store.scan(seq)] == [seq]
-        await store.put_blob("digest", blob)
+        for _ in range(2):  # As after a lost ack.
+            await store.put_blob("digest", blob)
         assert await store.get_blob("digest") == blob
 
 

@@ -38,6 +38,7 @@ class Follower:
         self._last: Entry | None = None
         self._strangers: set[str] = set()  # Signers of entries that the trust file did not list at the time.
         self._misjudged = False
+        self._subscribed_at = 0.0
         self._turn = asyncio.Lock()
         self._broken = asyncio.Event()
         self._waiting: list[tuple[int, int, asyncio.Future[None]]] = []
@@ -86,6 +87,15 @@ class Follower:
 
     async def catch_up(self) -> None:
         await self.reach(await self.store.end())
+
+    async def steady_for(self, seconds: float) -> None:
+        """Return once the ledger is up to date, and the feed has been unbroken for this long."""
+        while True:
+            await self.catch_up()
+            remaining = self._subscribed_at + seconds - asyncio.get_running_loop().time()
+            if remaining <= 0 and not self._broken.is_set():
+                return
+            await asyncio.sleep(max(remaining, WATCH_INTERVAL_S / 4))
 
     async def run(self, run_id: str) -> Run | None:
         """A run as of the ledger's position, loaded from the store if it is not in memory."""
@@ -170,6 +180,7 @@ class Follower:
                 logger.warning("The log no longer holds entry %d as it was. Reading it again.", self._last.seq)
                 await self._rebuild()
             self.session += 1
+            self._subscribed_at = asyncio.get_running_loop().time()
             self._broken.clear()
         try:
             await self._feed.restart(self.ledger.position + 1, self._receive)

@@ -208,7 +208,11 @@ class JetStreamStore:
 
     async def put_blob(self, digest: str, data: bytes) -> None:
         with outages():
-            await (await self._js.object_store(BLOBS_BUCKET)).put(digest, data)
+            bucket = await self._js.object_store(BLOBS_BUCKET)
+            try:  # After a lost ack it may be there. Replacing it takes a purge, to which services have no right.
+                await bucket.get_info(digest)
+            except NotFoundError:
+                await bucket.put(digest, data)
 
     async def get_blob(self, digest: str) -> bytes | None:
         with outages():
