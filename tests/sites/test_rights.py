@@ -43,7 +43,7 @@ def verified(running):
         ("clinic", "verifier", [f"hf.emr.permit.{RUN}.intake", f"hf.billing.check.{RUN}.posting", DELETE_KEYS]),
         ("clinic", None, [f"hf.emr.claim.{RUN}.intake", f"hf._.request.{RUN}._", f"hfkeys.{RUN}.a"]),
         ("hub1", "admission", [f"hf.emr.check.{RUN}.intake", f"hf._.receipt.{RUN}._", DELETE_KEYS]),
-        ("hub1", "receipt", [f"hf.emr.claim.{RUN}.intake", "$JS.API.STREAM.CREATE.ANOTHER"]),
+        ("hub1", "receipt", [f"hf.emr.claim.{RUN}.intake", "$JS.API.STREAM.CREATE.ANOTHER", DELETE_KEYS]),
         ("portal", None, [f"hf.emr.answer.{RUN}.intake", "hf._.revocation._._=a", DELETE_KEYS]),
         ("desk", None, [f"hf.emr.check.{RUN}.intake", "hf._.retirement._._=a", DELETE_KEYS]),
     ],

@@ -214,6 +214,10 @@ class JetStreamStore:
             except NotFoundError:
                 await bucket.put(digest, data)
 
+    async def delete_blob(self, digest: str) -> None:
+        with self._asking(BLOBS_BUCKET), suppress(NotFoundError):
+            await (await self._js.object_store(BLOBS_BUCKET)).delete(digest)
+
     async def get_blob(self, digest: str) -> bytes | None:
         with outages():
             bucket = await self._js.object_store(BLOBS_BUCKET)

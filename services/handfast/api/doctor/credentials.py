@@ -15,7 +15,6 @@ from handfast.services.runtime.config import KeyName, Settings
 from handfast.services.runtime.files import read_bytes
 from handfast.services.runtime.keyring import Keyring, read_key
 
-ADMISSION_NOTICE = timedelta(days=7)
 CERTIFICATE_NOTICE = timedelta(days=30)
 
 
@@ -62,7 +61,9 @@ def certificate_check(path: Path, now: datetime) -> Check:
     )
 
 
-def admission_checks(plans: Iterable[Plan], trust: Trust, withdrawn: Container[str], now: datetime) -> Iterator[Check]:
+def admission_checks(
+    plans: Iterable[Plan], trust: Trust, withdrawn: Container[str], now: datetime, notice: timedelta
+) -> Iterator[Check]:
     for plan in plans:
         for step, planned in plan.steps.items():
             if planned.admission is None:
@@ -74,5 +75,5 @@ def admission_checks(plans: Iterable[Plan], trust: Trust, withdrawn: Container[s
                 yield refused(name, refusal)
                 continue
             detail = f"{payload.admission_id} expires at {payload.expires_at}."
-            near = datetime.fromisoformat(payload.expires_at) - now < ADMISSION_NOTICE
+            near = datetime.fromisoformat(payload.expires_at) - now < notice
             yield warning(name, detail, "Qualify the bundle again before then.") if near else ok(name, detail)

@@ -1,6 +1,6 @@
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from handfast.api.doctor import credentials
@@ -39,7 +39,8 @@ async def every_check(session: Session, parents: Iterable[StrPath]) -> list[Chec
         except Refusal as refusal:
             checks.append(refused("log", refusal))
     checks += credentials.key_checks(settings, session._keys, withdrawn)
-    admissions = list(credentials.admission_checks(plans, trust, withdrawn or (), now))
+    notice = timedelta(days=settings.expiry_warning_days)
+    admissions = list(credentials.admission_checks(plans, trust, withdrawn or (), now, notice))
     if withdrawn is None:
         admissions.append(unknown("admissions", "The log is out of reach, and with it any revocation."))
     checks += admissions or [unknown("admissions", "No admitted parent is known here.", "Name a parent's folder.")]

@@ -91,7 +91,9 @@ class Draft:
             self._add_key(role, "hub", self._topology.hub)
         for name, node in self._topology.hub.items():
             self._add_conf(name, servers.hub_conf(self._topology, name, self._password))
-            self._add_host(name, servers.hub_users(name), self._hub_urls, [node.address], self._replicas)
+            self._add_host(
+                name, servers.hub_users(self._topology, name), self._hub_urls, [node.address], self._replicas
+            )
 
     def _add_sites(self) -> None:
         for name, site in self._topology.sites.items():

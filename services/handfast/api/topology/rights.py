@@ -25,6 +25,7 @@ _READING = (
 )
 _PUT_KEYS = "hfkeys.*.*"
 _PUT_BLOBS = f"$O.{BLOBS_BUCKET}.>"
+_ERASING = (f"{API}.STREAM.MSG.DELETE.{KEYS_STREAM}", f"{API}.STREAM.PURGE.{BLOBS_STREAM}", _PUT_BLOBS)
 _WATCHING = monitor_permissions()["publish"]["allow"]
 
 _PUBLISHING = {
@@ -36,10 +37,9 @@ _PUBLISHING = {
         NOTICE_SUBJECTS,
         f"{API}.STREAM.INFO.{NOTICES_STREAM}",
         f"{API}.STREAM.MSG.GET.{NOTICES_STREAM}",
-        f"{API}.STREAM.MSG.DELETE.{KEYS_STREAM}",  # It erases runs whose retention has passed.
     ),
     # It makes, backs up and restores the streams, and erases run keys.
-    Role.OPERATOR: (f"{API}.>", "$JS.SNAPSHOT.>", CHECKPOINT_SUBJECT),
+    Role.OPERATOR: (f"{API}.>", "$JS.SNAPSHOT.>", _PUT_BLOBS, CHECKPOINT_SUBJECT),
 }
 _SUBSCRIBING = {
     Role.RECEIPT: (CHECKPOINT_SUBJECT,),
@@ -55,6 +55,7 @@ class User:
     name: str
     roles: tuple[Role, ...] = ()
     systems: tuple[str, ...] = ("*",)
+    erases: bool = False
 
     @property
     def inbox(self) -> str:
@@ -63,7 +64,7 @@ class User:
     @property
     def publishes(self) -> list[str]:
         extras = (subject for role in self.roles for subject in _PUBLISHING.get(role, ()))
-        return distinct([*_READING, *self._slots(), *extras])
+        return distinct([*_READING, *self._slots(), *extras, *(_ERASING if self.erases else ())])
 
     @property
     def subscribes(self) -> list[str]:

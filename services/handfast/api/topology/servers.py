@@ -5,6 +5,7 @@ the hub enforces a site's rights, whatever that site's own server allows.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 from handfast.api.topology.model import OPERATOR, Topology
@@ -39,8 +40,10 @@ def service_users(host: str, *roles: Role, systems: tuple[str, ...] = ("*",)) ->
     return users | {None: User(f"{host}:reader")}
 
 
-def hub_users(name: str) -> dict[Role | None, User]:
-    return service_users(name, Role.ADMISSION, Role.RECEIPT)
+def hub_users(topology: Topology, name: str) -> dict[Role | None, User]:
+    users = service_users(name, Role.ADMISSION, Role.RECEIPT)
+    # The receipt service may delete only where it has a retention period to keep.
+    return users | {Role.RECEIPT: replace(users[Role.RECEIPT], erases="erase_after_days" in topology.settings)}
 
 
 def site_users(topology: Topology, name: str) -> dict[Role | None, User]:
@@ -101,7 +104,7 @@ def site_conf(topology: Topology, name: str, password: Passwords) -> Conf:
 
 
 def _hub_accounts(topology: Topology, password: Passwords) -> Conf:
-    users = [*(user for name in topology.hub for user in hub_users(name).values()), *client_users(topology)]
+    users = [*(user for name in topology.hub for user in hub_users(topology, name).values()), *client_users(topology)]
     accounts: Conf = {}
     importers: dict[tuple[str, str], list[str]] = {}
     for name in topology.sites:

@@ -3,7 +3,7 @@
 import asyncio
 import re
 import ssl
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 from urllib.parse import urlsplit
@@ -19,7 +19,7 @@ from nats.aio.msg import Msg
 from nats.js import api
 
 from handfast.contracts.refusal import Refusal
-from handfast.events.jetstream import LOG_STREAM, OLDEST_SERVER, JetStreamStore, delivered, on_a_live_node, outages
+from handfast.events.jetstream import LOG_STREAM, OLDEST_SERVER, JetStreamStore, delivered, on_a_live_node
 from handfast.events.store import Deliver
 from handfast.services.runtime.config import Login, Tls
 
@@ -111,20 +111,6 @@ class Bus:
             await self._subscriber.start()
 
         await on_a_live_node(subscribe)
-
-    async def request_checkpoint(self) -> int:
-        """Ask any receipt service for a checkpoint. Returns its sequence number."""
-        with outages():
-            reply = await self.broker.connection.request(CHECKPOINT_SUBJECT, timeout=10)
-        return int(reply.data) if reply.data.isdigit() else 0
-
-    async def answer_checkpoint_requests(self, checkpoint: Callable[[], Awaitable[int]]) -> None:
-        async def on_request(_: Msg) -> str:
-            return str(await checkpoint())
-
-        subscriber = self.broker.subscriber(CHECKPOINT_SUBJECT, queue="receipt", decoder=_undecoded)
-        subscriber(on_request)
-        await subscriber.start()
 
     async def server_reports(self, expected: int) -> list[dict[str, Any]]:
         """What the hub's servers say of themselves. It is empty where nothing offers that."""
