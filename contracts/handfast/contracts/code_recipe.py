@@ -1,5 +1,6 @@
 """`code.yaml`, and the archive and manifest that a folder of Python becomes. Equal files give equal bytes."""
 
+import posixpath
 import stat
 from collections.abc import Mapping
 from io import BytesIO
@@ -30,11 +31,7 @@ runpy.run_path(sys.argv[0], run_name="__main__")
 '''
 
 
-def _plainly(path: str) -> str:
-    return "/".join(part for part in path.split("/") if part not in ("", "."))
-
-
-_Path = Annotated[Relative, AfterValidator(_plainly)]
+_Path = Annotated[Relative, AfterValidator(lambda path: posixpath.normpath(path))]
 
 
 class RecipeOutput(Model):
@@ -76,7 +73,7 @@ class Recipe(Model):
 
 def seal(recipe: Recipe, files: Mapping[str, bytes], *, default_python: str) -> tuple[bytes, Manifest]:
     script, *arguments = recipe.entrypoint
-    script, lockfile = _plainly(script), recipe.lockfile or _LOCKFILE
+    script, lockfile = posixpath.normpath(script), recipe.lockfile or _LOCKFILE
     members = {**({} if recipe.lockfile else {_LOCKFILE: _NO_DEPENDENCIES}), **files}
     for what, name in (("entrypoint", script), ("lockfile", lockfile)):
         if name not in members:

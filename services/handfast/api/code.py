@@ -11,10 +11,10 @@ from handfast.contracts.code_recipe import RECIPE_FILE, Recipe
 from handfast.contracts.documents import MAX_DEPTH, parse_yaml
 from handfast.contracts.encoding import Model
 from handfast.contracts.refusal import Refusal
+from handfast.services.runtime.code_steps import ARCHIVE_FILE
 from handfast.services.runtime.files import explained, read_bytes, write_bytes
 from handfast.services.runtime.sealed.archive import MAX_ARCHIVE_BYTES, MAX_MEMBERS
 
-ARCHIVE_FILE = "source.zip"
 MANIFEST_FILE = "manifest.json"
 
 _ADDED_MEMBERS = 2  # Sealing may add a lockfile and a starter.

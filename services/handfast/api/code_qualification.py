@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, Self
 from zipfile import ZipFile
 
-from handfast.api.code import ARCHIVE_FILE, MANIFEST_FILE
+from handfast.api.code import MANIFEST_FILE
 from handfast.api.session import Session
 from handfast.contracts import code_campaign
 from handfast.contracts.admission import timestamp
@@ -28,6 +28,7 @@ from handfast.contracts.outcomes import StepOutcome
 from handfast.contracts.refusal import Refusal
 from handfast.services.runtime import sealed
 from handfast.services.runtime.code_settings import CodeSettings
+from handfast.services.runtime.code_steps import ARCHIVE_FILE
 from handfast.services.runtime.files import check_writable, explained, read_bytes, read_json, write_bytes
 from handfast.services.runtime.sealed.interpreter import interpreter
 
