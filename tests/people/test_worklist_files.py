@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from handfast.api.worklist import rows, sheets
 from handfast.api.worklist.cells import ColumnReader, defused, tidy
 from handfast.api.worklist.results import RowResult, write_results
-from handfast.api.worklist.rows import Layout, read_table
+from handfast.api.worklist.rows import Reading, read_table
 from handfast.api.worklist.sheets import Cell
 from tests.support.history import interface, plan_of
 from tests.support.people import refused
@@ -33,10 +33,10 @@ def plan(types, optional=()):
 
 @pytest.fixture
 def read(tmp_path):
-    def read(content, types=TYPES, shared=None, optional=(), **layout):
+    def read(content, types=TYPES, shared=None, optional=(), **reading):
         path = tmp_path / "list"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_table(path, plan(types, optional), shared or {}, Layout(**layout))
+        return read_table(path, plan(types, optional), shared or {}, Reading(**reading))
 
     return read
 
@@ -99,7 +99,7 @@ def test_a_key_outlives_a_spreadsheets_dropping_a_trailing_zero_but_not_a_leadin
 
 
 @pytest.mark.parametrize(
-    ("kind", "cell", "option", "layout", "settled"),
+    ("kind", "cell", "option", "reading", "settled"),
     [
         ("date", "03/04/2026", "--date-order dmy", {"date_order": "dmy"}, "2026-04-03"),
         ("date", "03/04/2026", "--date-order mdy", {"date_order": "mdy"}, "2026-03-04"),
@@ -112,12 +112,14 @@ def test_a_key_outlives_a_spreadsheets_dropping_a_trailing_zero_but_not_a_leadin
         ("datetime", "2026-07-04 9:30 PM", "--timezone", {"timezone": "America/Chicago"}, "2026-07-04T21:30:00-05:00"),
     ],
 )
-def test_an_ambiguous_cell_is_refused_with_its_row_its_column_and_the_option(read, kind, cell, option, layout, settled):
+def test_an_ambiguous_cell_is_refused_with_its_row_its_column_and_the_option(
+    read, kind, cell, option, reading, settled
+):
     content, types = f"Title\nmrn,Value\n\n00123,{cell}\n".encode("cp1252"), {"mrn": "text", "value": kind}
     with pytest.raises(Exception, match=f"row 4, column Value: .*\n.*{option}") as raised:
         read(content, types)
     assert raised.value.code.startswith("worklist.")
-    assert read(content, types, **layout).rows[0].texts["value"] == settled
+    assert read(content, types, **reading).rows[0].texts["value"] == settled
 
 
 @pytest.mark.parametrize(
@@ -160,7 +162,7 @@ def xlsx_row(*cells):
 
 
 @pytest.mark.parametrize(
-    ("content", "layout", "code", "says"),
+    ("content", "reading", "code", "says"),
     [
         (CLEAN.encode("utf-16"), {}, "worklist.encoding", "--encoding utf-16"),
         (CLEAN, {"encoding": "klingon"}, "usage", "no text encoding"),
@@ -189,9 +191,9 @@ def xlsx_row(*cells):
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 30 else "",
 )
-def test_what_cannot_be_read_safely_is_refused_by_its_cause(read, content, layout, code, says):
+def test_what_cannot_be_read_safely_is_refused_by_its_cause(read, content, reading, code, says):
     with refused(code) as raised:
-        read(content, **layout)
+        read(content, **reading)
     assert says in str(raised.value)
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from handfast import api
 from handfast.api.statuses import inbox
-from handfast.api.worklist.rows import Layout
+from handfast.api.worklist.rows import Reading
 from handfast.api.worklist.running import Pace, run_worklist
 from handfast.demo import apps
 from tests.support.deployment import eventually
@@ -105,10 +105,10 @@ async def test_an_outage_pauses_it_and_only_settled_rows_are_tried_again(clinic)
 
 
 async def test_halted_rows_are_tried_again_on_request_and_may_be_corrected_if_they_saved_nothing(clinic):
-    good, layout = referrals(clinic, 1)[0], Layout(key_column="referral no")
+    good, reading = referrals(clinic, 1)[0], Reading(key_column="referral no")
     lines = ["00777,R-late,knee,1", good, "00l23,R-typo,knee,2", "00778,R-by-hand,knee,3"]
     async with clinic.connect() as session:
-        first = await work(session, clinic, lines, layout=layout, pace=Pace(concurrency=1, pause_after=3))
+        first = await work(session, clinic, lines, reading=reading, pace=Pace(concurrency=1, pause_after=3))
         assert not first.paused
         assert [row.code for row in first.rows] == ["identity.not_found", None, *["identity.not_found"] * 2]
         single = {"mrn": "00500", "referral_no": "R-00500", "reason": "knee", "amount": "125.10"}
@@ -117,19 +117,19 @@ async def test_halted_rows_are_tried_again_on_request_and_may_be_corrected_if_th
         clinic.emr.sql("insert into patients values ('P-late', '00777'), ('P-by-hand', '00778')")
         clinic.billing.sql("insert into accounts (patient_id) values ('P-late')")
         await api.reconcile(session, first.rows[3].run_id, "intake", "handled_outside")
-        assert (await work(session, clinic, lines, layout=layout)).started == 0
+        assert (await work(session, clinic, lines, reading=reading)).started == 0
 
         lines[2] = "00123,R-typo,knee,2"
         with refused("run.key_conflict") as raised:
-            await work(session, clinic, lines, layout=layout)
+            await work(session, clinic, lines, reading=reading)
         assert "row 4" in raised.value.cause and "--retry-halted" in raised.value.remedy
         for changed in (good.replace("125.10", "99"), lines[3].replace("00778", "00124")):
             with refused("run.key_conflict"):
-                await work(session, clinic, [lines[0], changed], layout=layout, retry_halted=True)
+                await work(session, clinic, [lines[0], changed], reading=reading, retry_halted=True)
         assert len(clinic.emr.saves_received) == 1
 
         for started in (2, 0):
-            done = await work(session, clinic, lines, layout=layout, retry_halted=True)
+            done = await work(session, clinic, lines, reading=reading, retry_halted=True)
             assert (done.started, [row.outcome for row in done.rows]) == (started, [*["VERIFIED"] * 3, "HALTED"])
         with refused("resume.closed"):
             await api.resume(session, first.rows[2].run_id)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from handfast.contracts.encoding import digest_of
+from handfast.contracts.params import JsonText
 from handfast.contracts.plan import Plan
 from handfast.contracts.refusal import Refusal
 from handfast.contracts.stored_file import FILE, MAX_FILE_BYTES
@@ -38,14 +39,7 @@ async def to_seal(
     store: Store, plan: Plan, texts: Mapping[str, str], files: Mapping[str, str]
 ) -> tuple[dict[str, Opened], tuple[str, ...]]:
     """Each input with its salt, once the files are in the object store; and the pieces that they occupy there."""
-    types = {name: param.type for step in plan.steps.values() for name, param in step.interface.params.items()}
-    types |= {
-        name: param.type
-        for step in plan.steps.values()
-        for name, param in step.interface.params.items()
-        if step.kind == "capability"
-    }
-    inputs = {name: Opened.new(name, types[name], text) for name, text in texts.items()}
+    inputs = {name: Opened.new(name, _type_of(plan, name, text), text) for name, text in texts.items()}
     pieces: list[str] = []
     for name, digest in files.items():
         path = Path(texts[name])
@@ -55,6 +49,14 @@ async def to_seal(
         inputs[name] = Opened.new(name, FILE, stored.model_dump_json())
         pieces += stored.pieces
     return inputs, tuple(pieces)
+
+
+def _type_of(plan: Plan, name: str, text: str) -> str:
+    """Only a capability declares types. Code gets a value back as it was given: as text, or as JSON."""
+    for step in plan.steps.values():
+        if step.kind == "capability" and name in step.interface.params:
+            return step.interface.params[name].type
+    return "json" if isinstance(text, JsonText) else "text"
 
 
 def _file_digest(name: str, path: Path) -> str:

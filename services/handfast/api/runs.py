@@ -11,6 +11,7 @@ from typing import TypeAlias
 from handfast.api import requests
 from handfast.api.inputs import Fingerprint, fingerprint
 from handfast.api.parents import plan_for
+from handfast.api.parents_v1 import check_code_runnable
 from handfast.api.reports import write_run_folder
 from handfast.api.requests import Person, acting_as
 from handfast.api.session import Session, StrPath
@@ -239,6 +240,7 @@ def check_runnable(session: Session, plan: Plan, terms: Terms) -> None:
         for step in plan.steps.values():
             if step.kind == "capability":
                 check_reached(session._config, step)
+        check_code_runnable(session._settings, plan)
 
 
 def _prepare(

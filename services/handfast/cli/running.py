@@ -79,16 +79,16 @@ async def run(
 
     params = (read_params(params_file) if params_file else {}) | named("--param", param, "NAME=VALUE")
     pace = _given(concurrency=concurrency, pause_after=pause_after, max_waiting=max_waiting, wait=wait or None)
-    layout = _given(key_column=key_column, sheet=sheet, encoding=encoding, date_order=date_order)
-    layout |= _given(decimal_mark=decimal_mark, timezone=timezone, as_typed=as_typed or None)
-    if worklist is None and (pace or layout or column or results or retry_halted):
+    reading = _given(key_column=key_column, sheet=sheet, encoding=encoding, date_order=date_order)
+    reading |= _given(decimal_mark=decimal_mark, timezone=timezone, as_typed=as_typed or None)
+    if worklist is None and (pace or reading or column or results or retry_halted):
         raise Refusal("usage", "Some of these options are only for a worklist.", "Add --worklist, or leave them out.")
     if worklist is not None and key is not None:
         raise Refusal("usage", "Each row of a worklist has a key of its own.", "Use --key-column, not --key.")
     code = _code(code_trust, code_runtime_environment_digest, allow_trusted_code)
     async with api.connect(config, code=code) as session:
         if worklist is not None:
-            from handfast.api.worklist.rows import Layout
+            from handfast.api.worklist.rows import Reading
             from handfast.api.worklist.running import Pace
             from handfast.cli.worklist import run_rows
 
@@ -97,7 +97,7 @@ async def run(
                 parent,
                 worklist,
                 params=params,
-                layout=Layout(**layout, columns=named("--column", column, "NAME=HEADING")),
+                reading=Reading(**reading, columns=named("--column", column, "NAME=HEADING")),
                 pace=Pace(**pace),
                 results=results or worklist.parent / f"{worklist.stem}-results.csv",
                 run_dir=run_dir or Path("runs"),

@@ -23,7 +23,7 @@ MAX_PROBLEMS_SHOWN = 20
 HEADER_WITHIN_ROWS = 50
 
 
-class Layout(Model):
+class Reading(Model):
     """How to read a worklist, where the file itself does not say."""
 
     key_column: str | None = None  # Else a row's key is its content.
@@ -73,9 +73,9 @@ def plain(heading: str) -> str:
     return re.sub(r"[\W_]+", "", heading.casefold())
 
 
-def read_table(path: Path, plan: Plan, shared: Mapping[str, str], layout: Layout) -> Table:
+def read_table(path: Path, plan: Plan, shared: Mapping[str, str], reading: Reading) -> Table:
     """`shared` holds the parameters that are the same for every row."""
-    return _Reader(path, plan, shared, layout).table()
+    return _Reader(path, plan, shared, reading).table()
 
 
 def refuse_rows(path: Path, problems: list[Refusal]) -> Refusal:
@@ -88,16 +88,16 @@ def refuse_rows(path: Path, problems: list[Refusal]) -> Refusal:
 
 
 class _Reader:
-    def __init__(self, path: Path, plan: Plan, shared: Mapping[str, str], layout: Layout) -> None:
-        self._path, self._plan, self._shared, self._layout = path, plan, shared, layout
+    def __init__(self, path: Path, plan: Plan, shared: Mapping[str, str], reading: Reading) -> None:
+        self._path, self._plan, self._shared, self._reading = path, plan, shared, reading
         self._params: dict[str, list[Param]] = {}
         for step_name, step in plan.steps.items():
             for name in plan.supplied(step_name):
                 self._params.setdefault(name, []).append(step.interface.params[name])
-        if unknown := [name for name in (*shared, *layout.columns) if name not in self._params]:
+        if unknown := [name for name in (*shared, *reading.columns) if name not in self._params]:
             cause = f"No step takes a parameter named {unknown[0][:128]!r} from a worklist."
             raise Refusal("param.unknown", cause, f"The parameters are: {', '.join(self._params) or 'none'}.")
-        self._titles = {name: layout.columns.get(name, name) for name in self._params}
+        self._titles = {name: reading.columns.get(name, name) for name in self._params}
         self._required = [
             name for name, params in self._params.items() if name not in shared and not all(p.optional for p in params)
         ]
@@ -124,13 +124,13 @@ class _Reader:
 
     def _header(self) -> _Header:
         """The first row that names every required column, in the one sheet or by the one separator that has it."""
-        sheets = read_sheets(self._path, self._layout.encoding)
-        if (wanted_sheet := self._layout.sheet) is not None:
+        sheets = read_sheets(self._path, self._reading.encoding)
+        if (wanted_sheet := self._reading.sheet) is not None:
             sheets = [sheet for sheet in sheets if plain(sheet.name or "") == plain(wanted_sheet)]
             if not sheets:
                 raise Refusal("worklist.sheet", f"{self._path} has no sheet {wanted_sheet!r}.", "Correct `--sheet`.")
         required = {plain(self._titles[name]) for name in self._required}
-        known = {plain(title) for title in (*self._titles.values(), self._layout.key_column) if title}
+        known = {plain(title) for title in (*self._titles.values(), self._reading.key_column) if title}
         fitting, nearest, malformed = [], None, None
         for sheet in sheets:
             try:
@@ -153,7 +153,7 @@ class _Reader:
 
     def _no_header(self, nearest: _Header | None) -> Refusal:
         if nearest and any(map(is_undecoded, nearest.headings)):
-            return wrong_encoding(self._layout.encoding).at(f"{self._path}, row {nearest.number}")
+            return wrong_encoding(self._reading.encoding).at(f"{self._path}, row {nearest.number}")
         found = nearest.found if nearest else ()
         missing = [name for name in self._required or self._params if plain(self._titles[name]) not in found]
         place = f"{self._path}, row {nearest.number}: the header" if nearest else f"{self._path} has no header: it"
@@ -168,7 +168,7 @@ class _Reader:
         columns = {}
         for name, params in self._params.items():
             title = self._titles[name]
-            if plain(title) not in header.found and name not in self._layout.columns:
+            if plain(title) not in header.found and name not in self._reading.columns:
                 continue
             if name in self._shared:
                 cause = f"{name} is both a column of {self._path} and a parameter for all rows."
@@ -179,7 +179,7 @@ class _Reader:
         return columns
 
     def _key_column(self, header: _Header, columns: Mapping[str, _Column]) -> _Column | None:
-        if (title := self._layout.key_column) is None:
+        if (title := self._reading.key_column) is None:
             return None
         same = (column for name, column in columns.items() if plain(title) in (plain(name), plain(self._titles[name])))
         return next(same, None) or self._column(header, title, plain(title), "text")
@@ -191,9 +191,9 @@ class _Reader:
         if len(places) != 1:
             cause = f"{self._path}, row {header.number}: the header has {len(places) or 'no'} columns named {title}."
             raise Refusal("worklist.column_missing" if not places else "worklist.ambiguous", cause, "It needs one.")
-        layout = self._layout
-        as_typed = not {plain(name), plain(title)}.isdisjoint(map(plain, layout.as_typed))
-        reader = ColumnReader(kind, name, as_typed, layout.date_order, layout.decimal_mark, _zone(layout.timezone))
+        reading = self._reading
+        as_typed = not {plain(name), plain(title)}.isdisjoint(map(plain, reading.as_typed))
+        reader = ColumnReader(kind, name, as_typed, reading.date_order, reading.decimal_mark, _zone(reading.timezone))
         return _Column(places[0], reader)
 
     def _body(self, header: _Header) -> Iterator[tuple[int, list[Cell]]]:
@@ -224,7 +224,7 @@ class _Reader:
 
         for place, cell in enumerate(cells):
             if is_undecoded(cell.text):
-                yield at(wrong_encoding(self._layout.encoding), place)
+                yield at(wrong_encoding(self._reading.encoding), place)
                 return
         width = max(place for place, heading in enumerate(header.headings) if heading) + 1
         if header.sheet.name is None and any(tidy(cell.text) for cell in cells[width:]):

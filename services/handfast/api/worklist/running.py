@@ -14,7 +14,7 @@ from handfast.api.session import Session, StrPath
 from handfast.api.statuses import RunStatus, may_wait_for_a_person, status_of
 from handfast.api.worklist.history import History, Standing
 from handfast.api.worklist.results import RowResult, Worklist, refused, result_of, write_results
-from handfast.api.worklist.rows import MAX_PROBLEMS_SHOWN, Layout, Row, read_table, refuse_rows
+from handfast.api.worklist.rows import MAX_PROBLEMS_SHOWN, Reading, Row, read_table, refuse_rows
 from handfast.contracts.params import as_texts
 from handfast.contracts.policy import ApprovalMode
 from handfast.contracts.refusal import Refusal
@@ -55,7 +55,7 @@ async def run_worklist(
     worklist: StrPath,
     *,
     params: Mapping[str, object] | None = None,
-    layout: Layout | None = None,
+    reading: Reading | None = None,
     pace: Pace | None = None,
     results: StrPath | None = None,
     run_dir: StrPath | None = None,
@@ -77,7 +77,7 @@ async def run_worklist(
         raise Refusal("usage", "The results would replace the worklist.", "Give `--results` another name.")
     if run_dir is not None:
         check_writable(Path(run_dir))
-    table = read_table(path, plan, as_texts(params or {}), layout or Layout())
+    table = read_table(path, plan, as_texts(params or {}), reading or Reading())
     terms = runs.terms_for(session, plan, approval_mode)
     if dry_run:
         await runs.dry_run(session, parent, table.rows[0].texts, approval_mode=approval_mode)
