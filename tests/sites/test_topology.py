@@ -181,3 +181,13 @@ def test_the_command_says_what_it_wrote(tmp_path):
         shell.write("topology.yaml", EXAMPLE)
         printed = shell.cli("topology", "topology.yaml", "--out", "hosts").stdout
     assert "Wrote hosts/clinic: deploy.yaml, keys/executor.pem, keys/verifier.pem, nats.conf" in printed
+
+
+def test_a_password_is_replaced_when_its_line_is_deleted(write, hosts):
+    write()
+    kept = json.loads((hosts / "authority/secrets.json").read_text())
+    old = kept["passwords"].pop("portal")
+    (hosts / "authority/secrets.json").write_text(json.dumps(kept))
+    changed = [str(path.relative_to(hosts)) for path in write().written]
+    assert changed == ["authority/secrets.json", "hub/nats.conf", "portal/deploy.yaml"]
+    assert old.encode() not in b"".join(contents(hosts).values())
