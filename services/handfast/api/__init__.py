@@ -11,21 +11,25 @@ from handfast.api.audit import replay
 from handfast.api.authoring import compose, process
 from handfast.api.certification import Certification, certify
 from handfast.api.code import Sealed, seal
+from handfast.api.consoles import console
 from handfast.api.doctor import Check, diagnose
 from handfast.api.exports import disclose, export
 from handfast.api.keys import add_key, add_person, finish_rotation, import_signers, new_key, retire_key, rotate_key
 from handfast.api.monitoring import watch
 from handfast.api.operations import erase, init, restored, revoke, serve
-from handfast.api.people import Evidence, Input, approve, cancel, decline, evidence, reconcile
+from handfast.api.people import Evidence, Input, approve, cancel, decline, evidence, files, reconcile
 from handfast.api.pictures import visualize, visualize_run
 from handfast.api.qualification import Qualification, TrialResult, qualify
 from handfast.api.receipts import verify, verify_evidence
 from handfast.api.runs import DryRun, dry_run, resume, run, submit, wait
 from handfast.api.session import Session, connect
 from handfast.api.specs import WrittenProcess, process_from_spec
-from handfast.api.statuses import RunStatus, StepStatus, status, statuses
+from handfast.api.statuses import RunStatus, StepStatus, inbox, status, statuses
 from handfast.api.streams import create_streams
 from handfast.api.topology import Layout, write_hosts
+from handfast.api.worklist.results import RowResult, Worklist
+from handfast.api.worklist.rows import Reading
+from handfast.api.worklist.running import Pace, run_worklist
 from handfast.contracts.outcomes import Outcome, StepOutcome
 from handfast.contracts.receipt import Statement
 from handfast.contracts.refusal import Reason, Refusal
@@ -45,10 +49,13 @@ __all__ = [
     "Layout",
     "Notice",
     "Outcome",
+    "Pace",
     "PublicHalf",
     "Qualification",
+    "Reading",
     "Reason",
     "Refusal",
+    "RowResult",
     "RunStatus",
     "Sealed",
     "Session",
@@ -56,6 +63,7 @@ __all__ = [
     "StepOutcome",
     "StepStatus",
     "TrialResult",
+    "Worklist",
     "WrittenProcess",
     "add_key",
     "add_person",
@@ -65,6 +73,7 @@ __all__ = [
     "certify",
     "compose",
     "connect",
+    "console",
     "create_streams",
     "decline",
     "diagnose",
@@ -73,8 +82,10 @@ __all__ = [
     "erase",
     "evidence",
     "export",
+    "files",
     "finish_rotation",
     "import_signers",
+    "inbox",
     "init",
     "new_key",
     "process",
@@ -88,6 +99,7 @@ __all__ = [
     "revoke",
     "rotate_key",
     "run",
+    "run_worklist",
     "seal",
     "serve",
     "status",
