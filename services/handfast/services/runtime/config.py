@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from pydantic import BeforeValidator, Field, model_validator
 
 from handfast.contracts.capability import Capability
-from handfast.contracts.documents import Place, load_yaml, validate
+from handfast.contracts.documents import Misplaced, Place, load_yaml, validate
 from handfast.contracts.encoding import Hex, Model, Name
 from handfast.contracts.policy import ApprovalMode, Policy, Terms
 from handfast.contracts.reads import one_or_more
@@ -90,6 +90,14 @@ class Settings(Model):
     expiry_warning_days: float = Field(7, ge=0, le=365)
     erase_after_days: float | None = Field(None, gt=0, le=36_500)
     systems: dict[Name, System]
+
+    @model_validator(mode="after")
+    def _mounts_hold_no_keys(self) -> Self:
+        private = [path.resolve() for path in (self.data_dir, self.trust_path, *self.keys.values())]
+        for name, mount in self.code.mounts.items():
+            if any(path.is_relative_to(mount.resolve()) or mount.resolve().is_relative_to(path) for path in private):
+                raise Misplaced(("code", "mounts", name), "it would show code the keys, the trust file or data_dir")
+        return self
 
     @property
     def embedded(self) -> bool:
