@@ -4,7 +4,7 @@ import asyncio
 import secrets
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from functools import partial
 from typing import TypeAlias
 
@@ -23,6 +23,7 @@ from handfast.services.runtime.node import Node
 from handfast.services.runtime.worker import Job, Service, must_finish, without_values
 
 _REPORTING_TIME_S = 10
+_REDATE_S = 1
 _OVERRUN_S = 1  # How long past its time an action has to stop by itself, and say what it knows.
 
 Act: TypeAlias = Callable[[float], Awaitable[Acted]]  # Called at most once, with the seconds that it has.
@@ -82,16 +83,21 @@ class ActingService(Service):
     async def _claim(self, run: Run, step: Step) -> bool:
         if not decisions.claimable(run, step):
             return False
-        ledger, now = self.node.ledger, self.node.now()
-        signers = ledger.trust.qualification
-        if reason := decisions.before_claim(run, step, signers=signers, withdrawn=ledger.withdrawn, now=now):
-            await self.node.withhold(self.role, run, step, reason)
-            return False
         # Claim first. A crash after this costs one read of the record. Acting first would leave no
         # trace of the save, and the next executor would make it again.
         must_finish(step.interface.timeout_ms / 1000 + _REPORTING_TIME_S)
         nonce = secrets.token_hex(16)
-        await self.node.record(self.role, run, step, Claimed(nonce=nonce), at=now)
+        while step.claim is None:
+            ledger, now = self.node.ledger, self.node.now()
+            signers = ledger.trust.qualification
+            if reason := decisions.before_claim(run, step, signers=signers, withdrawn=ledger.withdrawn, now=now):
+                await self.node.withhold(self.role, run, step, reason)
+                break
+            # The deadline counts from the claim's date, so one that sat out an outage would arrive expired.
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_REDATE_S):
+                    await self.node.record(self.role, run, step, Claimed(nonce=nonce), at=now)
+                break
         return decisions.won(step, nonce)
 
     async def _act(self, run: Run, step: Step, act: Act) -> Acted:
