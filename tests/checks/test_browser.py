@@ -1,5 +1,8 @@
 """The `browser` action and the `ui_readback` read, in Chromium."""
 
+import asyncio
+import threading
+
 import pytest
 import yaml
 
@@ -7,6 +10,7 @@ from handfast import api
 from handfast.services.executor.browser import BrowserSender
 from tests.support import referrals
 from tests.support.checks import access, ids, read, refused, send
+from tests.support.deployment import eventually
 from tests.support.web import HANG_UP, Reply
 
 PARAMS = {"mrn": "00001", "number": "R-1", "reason": "<b>knee</b> \"'", "priority": "urgent"}
@@ -54,6 +58,25 @@ async def test_a_form_is_saved_once_and_only_after_the_claim_even_if_the_reply_i
     assert hospital.rows("select number, reason, priority from referrals where number like 'R-%'") == [
         {"number": number, "reason": PARAMS["reason"], "priority": "urgent"} for number in ("R-1", "R-2")
     ]
+
+
+@pytest.mark.slow
+async def test_a_page_that_changes_patient_during_the_claim_is_not_saved(hospital):
+    claimed, behave = threading.Event(), hospital.answer
+    hospital.extra_html = """<script>
+    (async function poll() { mrn.innerText = await (await fetch("/who")).text(); setTimeout(poll, 1500) })()
+    </script>"""
+    hospital.answer = lambda request: f"0000{1 + claimed.is_set()}" if request.path == "/who" else behave(request)
+
+    async def switch_patient():
+        claimed.set()
+        asked = len(hospital.requests)
+        await asyncio.to_thread(eventually, lambda: len(hospital.requests) > asked + 1)
+
+    sender = BrowserSender(access(url=hospital.url, browser=referrals.signed_in("clerk"), timeout=15))
+    report = await send(sender, form(), PARAMS, between=switch_patient)
+    await sender.aclose()
+    assert (report.status, hospital.saves_received) == ("failed", [])
 
 
 @pytest.mark.slow
@@ -155,6 +178,8 @@ async def test_a_separate_session_verifies_under_standard_and_the_banner_never_d
     async with deployment.connect() as session:
         saved, lost = [await api.run(session, process, referrals.params(number=number)) for number in ("R-1", "R-2")]
         assert (await api.evidence(session, lost.run_id, "refer")).reply == "Saved"
+        async with session._using() as host:
+            assert (await session._find(host, lost.run_id)).steps["refer"].action.body.screen_rank == 4
     assert (saved.outcome, saved.steps[0].rank) == ("VERIFIED", 2)
     assert (lost.outcome, lost.steps[0].code) == ("RECONCILIATION_REQUIRED", "check.missing")
     users = {(request.method, request.headers["Cookie"]) for request in hospital.requests if "patients" in request.path}

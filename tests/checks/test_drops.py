@@ -10,6 +10,7 @@ from email.message import EmailMessage
 import pytest
 
 from handfast.contracts.records import MAX_READ_BYTES
+from handfast.contracts.refusal import Refusal
 from handfast.services.verifier import folders
 from tests.support.checks import capability, ids, judged, read, refused
 
@@ -27,10 +28,11 @@ def drop(more="format: csv", path="out.csv"):
         ("", CLEAN.encode()),
         ("", CLEAN.replace("\n", "\r\n").encode("utf-8-sig")),
         ("", '\n id ,name,amount,\n,,,\n"00123",Zoë,125.10,'.encode()),
+        ("", CLEAN.replace(",", ", ").encode()),
         ('delimiter: ";", encoding: windows-1252', CLEAN.replace(",", ";").encode("cp1252")),
         ('delimiter: "\\t", encoding: utf-16', CLEAN.replace(",", "\t").encode("utf-16")),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 async def test_a_csv_file_as_it_is_really_saved(tmp_path, more, data):
     (tmp_path / "out.csv").write_bytes(data)
@@ -45,10 +47,11 @@ async def test_a_csv_file_as_it_is_really_saved(tmp_path, more, data):
         (b"id;name\n", "read.no_key", "`delimiter`"),
         (b"Monthly report\nid,name\n", "read.no_key", "first row"),
         (b"id,name\n1,Ann\n2", "read.malformed", "line 3"),
+        (b"id,amount\n1,5\n,5\n", "read.no_key", "no single value for its key"),
         (b'id,name\n1,"Ann', "read.malformed", "unclosed quote"),
         (CLEAN.encode("cp1252"), "read.malformed", "`encoding`"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 async def test_an_ambiguous_csv_file_names_its_cause(tmp_path, data, code, saying):
     (tmp_path / "out.csv").write_bytes(data)
@@ -119,6 +122,8 @@ async def waits_for(finish, spec, folder):
 
 async def test_a_draft_beside_the_file_is_waited_for(tmp_path):
     (draft := tmp_path / "out.csv.part").write_text(CLEAN)
+    with pytest.raises(Refusal, match=r"read\.(still_writing|timeout)"):
+        await read(drop(path="*.csv"), folder=tmp_path, timeout=0.2)
     assert await waits_for(lambda: draft.rename(tmp_path / "out.csv"), drop(path="*.csv"), tmp_path) == [ROW]
 
 

@@ -174,7 +174,7 @@ class Table:
         if not isinstance(record, dict):
             raise unreadable("read.malformed", "a record is not an object with fields")
         parts = [field(record, path) for path in self._key]
-        if not all(isinstance(part, str | bool) for part in parts):
+        if not all(isinstance(part, str | bool) for part in parts) or set(parts) == {""}:
             raise unreadable("read.no_key", f"a record has no single value for its key, {', '.join(self._key)}")
         key = str(parts[0]) if len(parts) == 1 else orjson.dumps(parts).decode()
         if key in self.rows:

@@ -143,6 +143,8 @@ class Bindings:
     def arguments(self, templates: Sequence[str]) -> list[str]:
         """A program's arguments, one for each template. A value must not turn into an option."""
         filled = [self.text(template) for template in templates]
+        if any("\0" in text for text in filled):
+            raise unsafe("A value for an argument holds a NUL character.")
         for template, text in zip(templates, filled, strict=True):
             if template == "--":
                 break

@@ -193,7 +193,7 @@ class Tab:
             task.add_done_callback(self._in_flight.discard)
 
     async def _answer(self, event: dict[str, Any]) -> None:
-        result = await self._forward(event["request"], redirected="redirectedRequestId" in event)
+        result = await self._forward(event)
         with suppress(Error):  # The page may have moved on.
             if isinstance(result, Mishap):
                 if event["resourceType"] in _CARRIES_RECORDS:
@@ -207,10 +207,13 @@ class Tab:
                 self._note("error", f"the system answered HTTP {result['responseCode']}")
             await self._devtools.send("Fetch.fulfillRequest", {"requestId": event["requestId"], **result})
 
-    async def _forward(self, asked: dict[str, Any], *, redirected: bool) -> dict[str, Any] | Mishap:
+    async def _forward(self, event: dict[str, Any]) -> dict[str, Any] | Mishap:
+        asked = event["request"]
+        if event["resourceType"] == "EventSource":  # It never ends, so the page would never settle.
+            return Mishap("unanswered", "the page needs a stream of events")
         if asked["method"] not in ("GET", "HEAD") and not self.may_write:
             return Mishap("write", f"the page tried to send a {asked['method'][:7]} while it may only read")
-        if asked["method"] not in ("GET", "HEAD") and redirected:
+        if asked["method"] not in ("GET", "HEAD") and "redirectedRequestId" in event:
             return Mishap("write", "a redirect asked for a form to be sent again")
         headers = {**asked["headers"], "Cache-Control": "no-cache", "Pragma": "no-cache"}
         try:

@@ -66,7 +66,9 @@ def _records(spec: FileRead, file: io.BufferedReader) -> Iterable[Cell]:
 
 
 def _rows(spec: FileRead, text: str) -> Iterator[Cell]:
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=spec.delimiter, strict=True)
+    # A space after a delimiter is part of a value, unless the header has one too.
+    padded = f"{spec.delimiter} " in text.lstrip().partition("\n")[0]
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=spec.delimiter, skipinitialspace=padded, strict=True)
     rows = (row for row in reader if any(map(str.strip, row)))
     try:
         header = [name.strip() for name in next(rows, [])]

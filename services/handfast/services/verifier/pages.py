@@ -1,6 +1,7 @@
 """What the reads over HTTP share: fresh pages of JSON, within limits, and the proof that none is missing."""
 
 import asyncio
+import json
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -111,8 +112,10 @@ class PagedReader(Reader[S]):
 def parsed(data: bytes) -> Cell:
     try:
         return load_exact(data)
+    except json.JSONDecodeError as error:
+        raise unreadable("read.malformed", f"it is not JSON, from line {error.lineno}, column {error.colno}") from None
     except (ValueError, RecursionError):
-        raise unreadable("read.malformed", "it is not one whole JSON document, with each name given once") from None
+        raise unreadable("read.malformed", "its JSON is not UTF-8, nests too deeply, or gives a name twice") from None
 
 
 def given(cells: Iterable[Cell]) -> list[Cell]:

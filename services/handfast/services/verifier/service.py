@@ -33,7 +33,7 @@ from handfast.services.verifier import snapshots
 from handfast.services.verifier.reads import Reads
 
 _MAX_INLINE_BYTES = 64 << 10
-_MANY_RECORDS = 1000
+_MANY_RECORDS = 200
 
 T = TypeVar("T")
 
