@@ -100,20 +100,22 @@ class Contender:
     def members(self):
         return meter.members({name: process.pid for name, process in self.processes.items()})
 
-    def load(self, at_once, kind="run", **size):
+    def load(self, at_once, kind="run", may_stop=False, **size):
         """Run a batch, and hold it to the app's own records. `size` is `seconds` or `runs`."""
         prefix = f"{kind}-{secrets.token_hex(4)}-"
         requests, cpu = self.ask_app("/requests"), meter.cpu_seconds(self.members())
         batch = self.ask(prefix=prefix, at_once=at_once, **size)
         cpu = meter.cpu_seconds(self.members()) - cpu
         runs = len(batch["latencies_ms"])
-        once_each = {f"{prefix}{number}": dict.fromkeys(job.TABLES, 1) for number in range(runs)}
-        assert batch["outcomes"] == {self.good_outcome: runs}, batch["outcomes"]
-        assert self.ask_app("/saves", prefix) == once_each, "some run did not save exactly once in each table"
-        assert self.ask_app("/requests") - requests == runs * job.REQUESTS_PER_RUN, "some run did other work"
+        good, saves = batch["outcomes"].get(self.good_outcome, 0), self.ask_app("/saves", prefix).values()
+        assert all(max(tables.values()) == 1 for tables in saves), "some run saved twice"
+        assert sum(len(tables) == len(job.TABLES) for tables in saves) >= good, "some run ended well, and did not save"
+        if not may_stop:
+            assert good == len(saves) == runs, batch["outcomes"]
+            assert self.ask_app("/requests") - requests == runs * job.REQUESTS_PER_RUN, "some run did other work"
         cpu_ms = {name: seconds * 1000 / runs for name, seconds in cpu.items()}
         app_cpu_ms = cpu_ms.pop("app", 0)
-        return batch | {"runs": runs, "rate": runs / batch["seconds"], "cpu_ms": cpu_ms, "app_cpu_ms": app_cpu_ms}
+        return batch | {"runs": runs, "rate": good / batch["seconds"], "cpu_ms": cpu_ms, "app_cpu_ms": app_cpu_ms}
 
     def until(self, name, ready):
         eventually(lambda: self._alive(name) and ready())

@@ -79,7 +79,7 @@ def in_flight(options):
             contender.load(options.at_once, seconds=1)
             with meter.sampling(lambda: (time.monotonic(), contender.ask_app("/slow-saves")), 0.1) as samples:
                 began, seconds = time.monotonic(), 4 * options.seconds
-                batch = contender.load(offered, "slow", seconds=seconds)
+                batch = contender.load(offered, "slow", may_stop=True, seconds=seconds)
         steady = [count for at, count in samples if seconds / 4 <= at - began <= seconds]
         peak = max(count for _, count in samples)
         results.append(batch | {"offered": offered, "sustained": statistics.mean(steady), "peak": peak})

@@ -79,8 +79,11 @@ def _stored(results):
 
 
 def _in_flight(results):
-    rows = [[one["offered"], f"{one['sustained']:.0f}", one["peak"], f"{one['rate']:.1f}"] for one in results]
-    return _table(["Runs kept open", "Saves in progress, mean", "Peak", "Runs a second"], rows)
+    def row(one):
+        outcomes = ", ".join(f"{count} {outcome}" for outcome, count in one["outcomes"].items())
+        return [one["offered"], f"{one['sustained']:.0f}", one["peak"], f"{one['rate']:.1f}", outcomes]
+
+    return _table(["Runs kept open", "Saves in progress, mean", "Peak", "Runs a second", "Outcomes"], map(row, results))
 
 
 def _replay(rounds):
@@ -125,7 +128,7 @@ def _targets(results):
         figure = f"Throughput with {results['options']['stored_runs']:,} runs stored, against an empty log"
         yield _at_least(figure, _rate(logs["stored"]) / _rate(logs["empty"]), 0.85, 1)
     if loads := results.get("in-flight"):
-        most = max(one["sustained"] for one in loads)
+        most = max((one["sustained"] for one in loads if one["outcomes"].keys() == {"VERIFIED"}), default=0)
         yield [
             "Runs in flight when each save takes a second",
             f"{most:.0f}",

@@ -10,7 +10,8 @@ async def main(keyed):
 
         async def run(key):
             status = await api.run(session, "job", {"owner": key, "run": key}, key=key if keyed else None)
-            return status.outcome
+            stops = (step.code for step in status.steps if step.code and step.outcome != "VERIFIED")
+            return f"{status.outcome} ({code})" if (code := next(stops, None)) else status.outcome
 
         await obey(run, run)
 
