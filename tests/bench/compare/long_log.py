@@ -18,11 +18,13 @@ import nats
 
 from handfast.contracts.encoding import sha256
 from handfast.contracts.trust import Role
+from handfast.events import notices
 from handfast.events.bodies import BODIES, Checkpoint
 from handfast.events.jetstream import JetStreamStore
 from handfast.events.sealing import RunKeys, Secret
 from handfast.events.signing import EMPTY_CHAIN, sign
 from handfast.events.slots import Address, Slot
+from handfast.services.receipt.board import Board
 from handfast.services.runtime.server_binary import find_server
 from tests.support import history
 from tests.support.deployment import Deployment
@@ -113,4 +115,9 @@ async def _load(endpoint, batches):
         checkpoint = Checkpoint(through=position, chain=chain, live=())
         address = Address(Slot.CHECKPOINT, mark=secrets.token_hex(8))
         await append([sign(checkpoint, address, history.key("receipt"), history.START)])
+    # As in a log that was served. Without a heartbeat, the receipt service would search all of it for missed notices.
+    board, last = Board(connection), await store.at(position)
+    await board.create()
+    heartbeat = notices.heartbeat(history.START, position, sha256(last.data), history.START)
+    await board.post(heartbeat, history.key("receipt"))
     await connection.close()
