@@ -127,6 +127,8 @@ def test_an_ambiguous_cell_is_refused_with_its_row_its_column_and_the_option(
     [
         ("decimal", "(1,200.50)", "-1200.50"),
         ("decimal", "1\u202f200,5 €", "1200.5"),
+        ("decimal", "80.25-", "-80.25"),
+        ("text", "Lee\xa0Ann", "Lee Ann"),
         ("decimal", "1,200,000", "1200000"),
         ("decimal", "0.125", "0.125"),
         ("decimal", ".5", "0.5"),

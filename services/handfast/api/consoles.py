@@ -12,6 +12,7 @@ from handfast.contracts.keys import PrivateKey
 from handfast.contracts.refusal import Refusal
 from handfast.contracts.trust import Role
 from handfast.events.bodies import Finding
+from handfast.services.console.office import Office
 from handfast.services.runtime.config import SERVICES
 from handfast.services.runtime.indexer import Indexer
 from handfast.services.runtime.worker import background
@@ -34,7 +35,6 @@ async def console(
     `on_ready` gets its address and, if there is a `person` key here, a link that signs its holder in once.
     """
     from handfast.services.console.app import build_app  # FastAPI is slow to import.
-    from handfast.services.console.office import Office
     from handfast.services.console.server import Listener
 
     tls = (Path(tls_cert), Path(tls_key or tls_cert)) if tls_cert else None
@@ -45,17 +45,23 @@ async def console(
             index.clear()
         indexer = Indexer(index, node.follower, hosted.store)
         office = Office(node, session._settings, index, indexer, _Decisions(session))
-        try:
-            link = (
-                f"{listener.url}/sign-in?ticket={office.sign_ins.ticket(acting_as(node, person).signer(Role.PERSON))}"
-            )
-        except Refusal:
-            if person is not None:
-                raise
-            link = None
+        ticket = _ticket(session, office, person)
+        link = ticket and f"{listener.url}/sign-in?ticket={ticket}"
         async with background(indexer.follow()), background(office.search.keep_up()):
             ready = None if on_ready is None else lambda: on_ready(listener.url, link)
             await listener.serve(build_app(office, listener.origins), ready, hosted.check_connected)
+
+
+def _ticket(session: Session, office: Office, person: Person) -> str | None:
+    """In production only on request, because whoever reads a service's output could use it."""
+    if person is None and session._settings.production:
+        return None
+    try:
+        return office.sign_ins.ticket(acting_as(office.node, person).signer(Role.PERSON))
+    except Refusal:
+        if person is not None:
+            raise
+        return None
 
 
 @dataclass(frozen=True)

@@ -81,7 +81,7 @@ async def cancel(session: Session, run_id: str, *, note: str | None = None, pers
             raise Refusal("run.ended", f"Run {run_id} has already ended.", "There is nothing to cancel.")
         for step in run.steps.values():
             node.signer(Role.PERSON, step.interface.system)
-        await node.record(Role.PERSON, run, None, Stopped(note=await _sealed(node, run, note)))
+        await node.record(Role.PERSON, run, None, Stopped(note=await sealed_note(node, run, note)))
         return status_of(node, await let_close(session, run_id))
 
 
@@ -103,7 +103,7 @@ async def reconcile(
     async with session._using() as host:
         node = acting_as(host.node, person)
         run, found = await session._find_step(host, run_id, step)
-        sealed = await _sealed(node, run, note)
+        sealed = await sealed_note(node, run, note)
         resolution = Resolved(finding=finding, executor_stopped=executor_stopped, note=sealed)
         mark = secrets.token_hex(8)
         if finding == "handled_outside" and not found.unresolved:
@@ -143,7 +143,7 @@ async def _answer(node: Node, run: Run, step: Step, *, approved: bool, note: str
             raise Refusal("approval.expired", "The question has expired.", "Resume the run to ask again.")
         if not may_answer(node, run):
             raise Refusal("approval.own_run", "You submitted this run.", "Someone else must answer for it.")
-        body = Answered(approved=approved, note=await _sealed(node, run, note))
+        body = Answered(approved=approved, note=await sealed_note(node, run, note))
         await node.record(Role.PERSON, run, step, body, at=now)
     if step.answer is None or (step.answer.key_id, step.answer.body.approved) != (key.id, approved):
         cause = f"Step {step.name} has already been answered."
@@ -174,7 +174,7 @@ def _check_unresolved(step: Step) -> None:
         raise Refusal("reconcile.settled", cause, f"See `handfast status {step.run_id}`.")
 
 
-async def _sealed(node: Node, run: Run, note: str | None) -> Box | None:
+async def sealed_note(node: Node, run: Run, note: str | None) -> Box | None:
     """A note may well name a patient, so it is encrypted like any value."""
     if not note:
         return None

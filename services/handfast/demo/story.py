@@ -44,6 +44,7 @@ async def tell(folder: Path, say: Say) -> bool:
             held = await _Story(folder, session, emr, billing, say).tell()
     say(
         "",
+        "To approve saves and settle stops in a browser: handfast demo --console",
         f"The bundles, config, receipts and log are in {folder}. Edit them, and run your own:",
         f"  cd {folder}",
         "  handfast demo --apps &",

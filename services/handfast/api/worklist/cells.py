@@ -24,7 +24,8 @@ _PLAIN_NUMBER = re.compile(r"-?[0-9]+([.,][0-9]+)?")
 _KEPT_AS_TEXT = re.compile(r"=\"([^\"]*)\"|'([0-9]+)")  # Two ways in which exports protect leading zeros.
 _ERROR = re.compile(r"#(N/A|REF!|VALUE!|DIV/0!|NAME\?|NUM!|NULL!|SPILL!|CALC!|#{2,})")
 _SCIENTIFIC = re.compile(r"[-+]?[0-9]([.,][0-9]+[eE][-+]?|[eE][-+])[0-9]{1,3}")
-_INVISIBLE = " \t\n\r\xa0\u202f\u2007\u3000\u200b\u200e\u200f\ufeff"
+_HARD_SPACE = re.compile("[\xa0\u202f\u2007]")
+_INVISIBLE = " \t\n\r\u3000\u200b\u200e\u200f\ufeff"
 _AMOUNT = re.compile(
     r"(?P<sign>[-+]?) ?(?P<before>[$€£¥]?) ?(?P<late>-?)(?P<digits>[0-9., ']{0,200}[0-9]) ?(?P<after>[$€£¥]?)"
 )
@@ -46,7 +47,7 @@ def defused(text: str) -> str:
 
 
 def tidy(text: str) -> str:
-    text = unicodedata.normalize("NFC", text.strip(_INVISIBLE))
+    text = unicodedata.normalize("NFC", _HARD_SPACE.sub(" ", text).strip(_INVISIBLE))
     kept = _KEPT_AS_TEXT.fullmatch(text)
     return (kept[1] or kept[2] or "") if kept else _GUARDED.sub(r"\1", text)
 
@@ -110,7 +111,7 @@ class ColumnReader:
         if _SCIENTIFIC.fullmatch(text):
             remedy = "Show all of its digits in the spreadsheet, and save the file again."
             raise Refusal("worklist.damaged", "The number is in scientific form, and may have lost digits.", remedy)
-        plain = re.sub(r"^\((.*)\)$", r"-\1", unicodedata.normalize("NFKC", text))
+        plain = re.sub(r"^\((.*)\)$|^(.*)-$", r"-\1\2", text)  # Two ways in which ledgers write a credit.
         amount = _AMOUNT.fullmatch(plain.replace("\u2212", "-").replace("\u2019", "'"))
         if amount is None or (amount["sign"] and amount["late"]):
             return text

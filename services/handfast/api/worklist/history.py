@@ -60,7 +60,8 @@ class History:
         step = attention.stopped_at(run)
         assert step is not None
         person = acting_as(self._node, self._person)
-        await people.close(person, run, step, Resolved(finding="handled_outside"), _REPLACED)
+        note = await people.sealed_note(person, run, "Replaced by a corrected row of a worklist.")
+        await people.close(person, run, step, Resolved(finding="handled_outside", note=note), _REPLACED)
         if (await self.standing(row, retry=False))[0].corrections <= corrections:
             raise Refusal("resume.closed", "Someone has just dealt with it outside Handfast.", "Remove the row.")
         return await self._submit(row, corrections + 1)

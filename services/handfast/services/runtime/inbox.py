@@ -52,5 +52,9 @@ async def inbox_of(
             run = await node.follower.run(row.id)
             if run and (needs := attention.needs(run)):
                 add(needs[0].kind, run, needs[0].step)
-        sections[kind].more += len(rows) - len(rows[:limit])
+        section, unread = sections[kind], len(rows) - len(rows[:limit])
+        if section.for_others and not section.items:
+            section.for_others += unread
+        else:
+            section.more += unread
     return sections
