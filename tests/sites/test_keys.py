@@ -130,6 +130,8 @@ def test_a_new_key_never_replaces_one_and_a_bad_request_leaves_no_file(tmp_path)
     for role, holder, name in [("person", "desk", "key.pem"), ("boss", "desk", "b.pem"), ("person", "", "c.pem")]:
         with pytest.raises(api.Refusal):
             api.new_key(role, holder, tmp_path / name)
+    with pytest.raises(api.Refusal, match="cannot be held to systems"):
+        api.new_key("qualifier", "staging", tmp_path / "d.pem", systems=["emr"])
     assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == {"key.pem": before}
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from enum import StrEnum
 from typing import Annotated, Literal, Self, TypeAlias
 
-from pydantic import StringConstraints, model_validator
+from pydantic import StringConstraints, field_validator, model_validator
 
 from handfast.contracts.admission import LOCAL_DEV_KEY, Signer, Signers, signer_id
 from handfast.contracts.documents import Misplaced
@@ -77,8 +77,17 @@ class PublicHalf(Model):
     def id(self) -> str:
         return signer_id(self.public_key) if self.role == "qualifier" else key_id(self.public_key)
 
+    @field_validator("role", mode="before")
+    @classmethod
+    def _known_role(cls, role: object) -> object:
+        if role not in (*Role, "qualifier"):  # Otherwise each side of the union would complain on its own.
+            raise ValueError(f"it should be one of {', '.join(Role)}, qualifier")
+        return role
+
     @model_validator(mode="after")
-    def _secret(self) -> Self:
+    def _sound(self) -> Self:
+        if self.role == "qualifier" and self.systems is not None:
+            raise Misplaced(("systems",), "a qualifier's key cannot be held to systems")
         if self.public_key == LOCAL_DEV_KEY.public_key:
             raise Misplaced(("public_key",), "this is OpenAdapt's local-dev key, with which anybody can sign")
         return self
