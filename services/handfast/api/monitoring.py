@@ -16,6 +16,7 @@ from handfast.contracts.refusal import Refusal
 from handfast.events.notices import KINDS, Notice
 from handfast.events.store import Unavailable
 from handfast.services.runtime.node import patiently
+from handfast.services.runtime.worker import stop_if_cancelled
 
 if TYPE_CHECKING:
     from handfast.services.runtime.bus import Bus
@@ -73,6 +74,7 @@ async def watch(
             on_ready()
         lost = False
         while True:
+            stop_if_cancelled()
             await tend()
             if bus.closed.is_set():
                 cause = "The NATS server closed the connection, and refuses a new one."

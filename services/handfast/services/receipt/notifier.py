@@ -25,7 +25,7 @@ from handfast.events.store import Unavailable
 from handfast.services.receipt.board import Board
 from handfast.services.runtime.config import Settings
 from handfast.services.runtime.node import Node, backoff
-from handfast.services.runtime.worker import without_values
+from handfast.services.runtime.worker import stop_if_cancelled, without_values
 
 HEARTBEAT_EVERY_S = 15.0
 
@@ -57,7 +57,9 @@ class Notifier:
         while True:
             self._woken.clear()
             beat = clock() >= beat_at
-            if not await self._try_round(beat=beat):
+            posted = await self._try_round(beat=beat)
+            stop_if_cancelled()
+            if not posted:
                 await asyncio.sleep(next(pauses))
                 continue
             beat_at, pauses = clock() + HEARTBEAT_EVERY_S if beat else beat_at, backoff(0.25, 10)

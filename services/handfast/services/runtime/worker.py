@@ -26,6 +26,7 @@ from handfast.services.runtime.node import Node, backoff
 # How long a command's own services leave another command's run to that command.
 COURTESY_S = 2.0
 _LONGEST_TIMER_S = 60.0  # Timers do not follow the wall clock through a suspend or a step.
+_CANCEL_AGAIN_S = 2.0
 
 logger = logging.getLogger("handfast")
 
@@ -212,5 +213,13 @@ async def background(work: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
     try:
         yield
     finally:
-        task.cancel()
-        await asyncio.wait([task])
+        while not task.done():  # A cancellation can be lost: see `stop_if_cancelled`.
+            task.cancel()
+            await asyncio.wait([task], timeout=_CANCEL_AGAIN_S)
+
+
+def stop_if_cancelled() -> None:
+    """For an endless loop around nats-py, which swallows a cancellation that arrives while it flushes."""
+    task = asyncio.current_task()
+    if task is not None and task.cancelling():
+        raise asyncio.CancelledError
