@@ -193,7 +193,9 @@ class Auditor:
             case BaselineTaken():
                 step = self._run_of(event).steps[event.address.step]
                 rival = self._ledger.scopes.ahead_of(step) if step.ending is None else None
-                if rival and rival.permit and step.permit and (rival.baseline or rival.permit.seq < step.permit.seq):
+                if rival is None or rival.run_id in self._faulty_runs:  # Its hold may be a mere effect of that fault.
+                    return
+                if rival.baseline or (rival.permit and step.permit and rival.permit.seq < step.permit.seq):
                     raise broken("scope", f"Run {rival.run_id} still held the same scope.")
 
     def _check_covers(self, checkpoint: Checkpoint) -> None:

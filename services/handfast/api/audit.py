@@ -1,4 +1,4 @@
-"""For auditors, who have files and public keys and nothing else: replay an export, verify a receipt."""
+"""For auditors, who have files and public keys and nothing else: replay an export."""
 
 import asyncio
 import sqlite3
@@ -10,8 +10,8 @@ from os import PathLike
 from pathlib import Path
 
 from handfast.api.audit_report import render_report
-from handfast.api.exports import export, last_checkpoint, read_lines
-from handfast.api.receipts import read_receipt, verify
+from handfast.api.exports import last_checkpoint, read_lines
+from handfast.api.receipts import read_receipt
 from handfast.api.session import StrPath
 from handfast.contracts.evidence_receipt import EvidenceReceipt
 from handfast.contracts.receipt import Receipt
@@ -27,8 +27,6 @@ from handfast.events.state import Rejection
 from handfast.events.tally import Tally
 from handfast.events.timeline import RunState, state_of, timeline
 from handfast.services.runtime.files import check_writable, explained, read_json, write_bytes
-
-__all__ = ["export", "replay", "verify"]
 
 _LINES_BETWEEN_PROGRESS = 256
 

@@ -16,7 +16,6 @@ from handfast.contracts.refusal import Refusal
 from handfast.contracts.trust import Role
 from handfast.events.bodies import Restored, Revoked
 from handfast.events.slots import Address, Slot
-from handfast.events.state import continuation_id
 from handfast.services.runtime import locks
 from handfast.services.runtime.config import SERVICES, Config
 from handfast.services.runtime.erasure import erase_run
@@ -115,10 +114,4 @@ async def erase(session: Session, run_id: str) -> list[str]:
     """
     async with session._using() as host:
         run = await session._find(host, run_id)
-        await erase_run(host.node, Role.OPERATOR, run)
-        copies, related = [], await host.node.follower.run(run.origin)
-        while related is not None:
-            if related.id != run_id and not related.erased:
-                copies.append(related.id)
-            related = await host.node.follower.run(continuation_id(related.id))
-        return copies
+        return [other.id for other in await erase_run(host.node, host.store, Role.OPERATOR, run)]

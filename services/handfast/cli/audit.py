@@ -53,11 +53,10 @@ async def disclose(
     config: ConfigOption = DEPLOY,
 ) -> None:
     """Write one value with its salt, for an auditor to check with `replay --disclosure`."""
-    from handfast.api import connect
-    from handfast.api.exports import disclose
+    from handfast import api
 
-    async with connect(config) as session:
-        await disclose(session, run_id, value, out)
+    async with api.connect(config) as session:
+        await api.disclose(session, run_id, value, out)
     say(f"Wrote {out}. It holds the value in the clear.", err=True)
 
 

@@ -38,7 +38,7 @@ async def watch(
     config: ConfigOption = DEPLOY,
 ) -> None:
     """Show halts, reconciliations and other notices as they happen, until SIGTERM or Ctrl-C."""
-    from handfast.api import connect, monitoring
+    from handfast import api
     from handfast.api.webhook import SECRET_VARIABLE, Webhook
 
     receiver = Webhook(webhook, os.environ.get(SECRET_VARIABLE, "")) if webhook else None
@@ -55,8 +55,8 @@ async def watch(
         async with AsyncExitStack() as stack:
             if receiver is not None:
                 await stack.enter_async_context(receiver)
-            await monitoring.watch(
-                await stack.enter_async_context(connect(config)),
+            await api.watch(
+                await stack.enter_async_context(api.connect(config)),
                 show,
                 name=name,
                 kinds=kind or (),

@@ -130,7 +130,7 @@ class Host:
         await stack.enter_async_context(background(self.notifier.keep_posting()))
         if settings.erase_after_days is not None:
             period = timedelta(days=settings.erase_after_days)
-            await stack.enter_async_context(background(keep_erasing(self.node, connection, period)))
+            await stack.enter_async_context(background(keep_erasing(self.node, self.store, connection, period)))
 
     def _build(self, name: ServiceName) -> list[Service]:
         node, settings = self.node, self.config.settings

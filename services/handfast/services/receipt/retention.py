@@ -10,7 +10,7 @@ from nats.js.errors import NotFoundError
 
 from handfast.contracts.refusal import Refusal
 from handfast.contracts.trust import Role
-from handfast.events.jetstream import KEYS_STREAM, outages
+from handfast.events.jetstream import KEYS_STREAM, JetStreamStore, outages
 from handfast.events.slots import RUN_ID
 from handfast.events.store import Unavailable
 from handfast.services.runtime.erasure import erase_run
@@ -22,25 +22,25 @@ _ORPHANED_AFTER = timedelta(days=1)  # Keys are stored just before their request
 logger = logging.getLogger("handfast")
 
 
-async def keep_erasing(node: Node, connection: Client, period: timedelta) -> None:
+async def keep_erasing(node: Node, store: JetStreamStore, connection: Client, period: timedelta) -> None:
     while True:
         try:
-            await sweep(node, connection, period)
+            await sweep(node, store, connection, period)
         except (Unavailable, Refusal) as setback:
             logger.warning("Erasing the runs past their retention period must wait. %s", setback)
         await asyncio.sleep(min(max(period.total_seconds() / 10, 1), _LONGEST_PAUSE_S))
 
 
-async def sweep(node: Node, connection: Client, period: timedelta) -> None:
+async def sweep(node: Node, store: JetStreamStore, connection: Client, period: timedelta) -> None:
     now = node.now()
     await node.follower.catch_up()
     async for run_id, stored_at in _keys_stored(connection, before=now - period):
         run = await node.follower.run(run_id)
         if run is None:
             if stored_at <= now - _ORPHANED_AFTER:
-                await node.store.erase_keys(run_id)
+                await store.erase_keys(run_id)
         elif not run.live and (run.erased or run.events[-1].time <= now - period):
-            await erase_run(node, Role.RECEIPT, run)
+            await erase_run(node, store, Role.RECEIPT, run)
             logger.info("Erased the values of run %s.", run_id, extra={"run_id": run_id})
 
 

@@ -219,7 +219,7 @@ async def background(work: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
 
 
 def stop_if_cancelled() -> None:
-    """For an endless loop around nats-py, which swallows a cancellation that arrives while it flushes."""
+    """For an endless loop around nats-py, which can swallow a cancellation as it flushes or gets a reply."""
     task = asyncio.current_task()
     if task is not None and task.cancelling():
         raise asyncio.CancelledError

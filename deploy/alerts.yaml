@@ -1,0 +1,51 @@
+# Prometheus alert rules. They expect the scrape job to be named `handfast`.
+# Every service follows the whole log and counts all runs, so rules take the max over instances, not the sum.
+groups:
+  - name: handfast
+    rules:
+      - alert: HandfastServiceDown
+        expr: up{job="handfast"} == 0
+        for: 2m
+        labels: {severity: page}
+        annotations: {summary: "{{ $labels.instance }} does not answer."}
+      - alert: HandfastNotReady
+        expr: handfast_ready == 0
+        for: 5m
+        labels: {severity: page}
+        annotations: {summary: "The {{ $labels.service }} service cannot work. Its /readyz says why."}
+      - alert: HandfastMonitorsUnreported
+        expr: >-
+          time() - max(handfast_heartbeat_timestamp_seconds) > 120 or absent(handfast_heartbeat_timestamp_seconds)
+        for: 2m
+        labels: {severity: page}
+        annotations: {summary: "No receipt service is posting notices, so halts may be going unreported."}
+      - alert: HandfastRejectedEntry
+        expr: max(increase(handfast_rejected_entries_total[15m])) > 0
+        labels: {severity: page}
+        annotations: {summary: "An entry in the log broke a rule. Find out who wrote it."}
+      - alert: HandfastOpenReconciliation
+        expr: max(handfast_open_reconciliations) > 0
+        for: 5m
+        labels: {severity: page}
+        annotations: {summary: "A save is in doubt, and holds its scope until a person settles it."}
+      - alert: HandfastRunOverdue
+        expr: max(handfast_overdue_runs) > 0
+        for: 5m
+        labels: {severity: page}
+        annotations: {summary: "A run has not moved. `handfast status` says what it waits for."}
+      - alert: HandfastManyHalts
+        expr: >-
+          max(increase(handfast_runs_total{outcome="HALTED"}[30m])) > 4
+          and max(increase(handfast_runs_total{outcome="HALTED"}[30m]))
+          > 0.2 * max(sum without (outcome) (increase(handfast_runs_total[30m])))
+        labels: {severity: ticket}
+        annotations: {summary: "More than a fifth of recent runs stopped."}
+      - alert: HandfastConsumerLag
+        expr: handfast_consumer_lag_entries > 500
+        for: 5m
+        labels: {severity: ticket}
+        annotations: {summary: "The {{ $labels.service }} service is falling behind the log."}
+      - alert: HandfastJobsFailing
+        expr: increase(handfast_jobs_total{result="failed"}[10m]) > 0
+        labels: {severity: ticket}
+        annotations: {summary: "The {{ $labels.service }} service met an unexpected error. Its output says where."}
