@@ -2,7 +2,7 @@
 
 Each request that the tab makes is handed to the system's `Endpoint`, redirects included. So credentials
 and limits are the same as for any other kind, and Chromium cannot send a form again after a
-dropped connection, as it does when left alone.
+dropped connection, as it may when left alone.
 """
 
 import asyncio

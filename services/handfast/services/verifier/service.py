@@ -34,6 +34,7 @@ from handfast.services.verifier.reads import Reads
 
 _MAX_INLINE_BYTES = 64 << 10
 _MANY_RECORDS = 200
+_AFTER_AN_OUTAGE_S = 5
 
 T = TypeVar("T")
 
@@ -59,11 +60,17 @@ class Verifier(Service):
                 case TakeBaseline():
                     yield Job(f"baseline {step.name}", partial(self._take_baseline, run, step))
                 case DeclareLost():
-                    yield Job(f"lost {step.name}", partial(node.record, self.role, run, step, decisions.lost(step)))
+                    yield Job(f"lost {step.name}", partial(self._declare_lost, run, step))
                 case Check():
                     yield Job(f"check {step.name}", partial(self._check, run, step))
                 case Recheck(mark):
                     yield Job(f"recheck {step.name} {mark}", partial(self._check, run, step, mark))
+
+    async def _declare_lost(self, run: Run, step: Step) -> None:
+        # An outage that cut us off cut the executor off too. Its report is on its way, and says more.
+        await self.node.follower.steady_for(_AFTER_AN_OUTAGE_S)
+        if step.action is None and step.ending is None:
+            await self.node.record(self.role, run, step, decisions.lost(step))
 
     async def _take_baseline(self, run: Run, step: Step) -> None:
         assert step.permit is not None
