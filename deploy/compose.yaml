@@ -40,7 +40,7 @@ services:
 
   hub:
     <<: *handfast
-    command: [serve, admission, receipt]
+    command: [serve, admission, receipt, "--listen=0.0.0.0:9464"]
     volumes: ["./hosts/hub:/host"]
     depends_on:
       operator: {condition: service_completed_successfully}
@@ -51,7 +51,7 @@ services:
 
   clinic:
     <<: *handfast
-    command: [serve, executor, verifier]
+    command: [serve, executor, verifier, "--listen=0.0.0.0:9464"]
     volumes: ["./hosts/clinic:/host"]
     network_mode: service:clinic-nats  # A site's leaf node listens on loopback only.
     environment: [EMR_URL, EMR_WRITE_TOKEN, EMR_READ_TOKEN, EMR_DATABASE]
@@ -64,7 +64,7 @@ services:
 
   office:
     <<: *handfast
-    command: [serve, executor, verifier]
+    command: [serve, executor, verifier, "--listen=0.0.0.0:9464"]
     volumes: ["./hosts/office:/host"]
     network_mode: service:office-nats
     environment: [BILLING_URL, BILLING_DATABASE]

@@ -10,29 +10,19 @@ from pathlib import Path
 import pytest
 
 from handfast import api
-from handfast.services.runtime import locks
+from tests.support.outside import cached, call
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
-CACHE = Path.home() / ".cache/handfast-tests"
-
-
-async def installed(name, program, install):
-    folder = CACHE / name
-    CACHE.mkdir(parents=True, exist_ok=True)
-    with await locks.lock(CACHE / f"{name}.lock"):
-        if not (folder / program).exists():
-            subprocess.run([part.format(folder=folder) for part in install], check=True, capture_output=True)
-    return folder / program
 
 
 @pytest.fixture
-async def compose():
+def compose():
     if shutil.which("docker") and not subprocess.run(["docker", "compose", "version"], capture_output=True).returncode:
         return ["docker", "compose"]
     if not shutil.which("micromamba"):
         pytest.skip("Docker Compose is absent, and so is micromamba, which could install it")
-    install = ["micromamba", "create", "-qy", "-p", "{folder}", "-c", "conda-forge", "docker-compose=5.5.1"]
-    return [await installed("docker-compose-5.5.1", "bin/docker-compose", install)]
+    install = ["micromamba", "create", "-qy", "-c", "conda-forge", "docker-compose=5.5.1", "-p"]
+    return [cached("docker-compose-5.5.1", lambda folder: call(*install, folder / "env")) / "env/bin/docker-compose"]
 
 
 @pytest.mark.slow
@@ -47,7 +37,7 @@ def test_compose_accepts_its_file_which_fits_the_example_topology(compose, tmp_p
         if verb == "nats-server":
             assert (folder / arguments[-1]).is_file()
         else:
-            assert all((folder / f"keys/{role}.pem").is_file() for role in arguments)
+            assert all((folder / f"keys/{role}.pem").is_file() for role in arguments if role.isalpha())
             variables = set(re.findall(r"\$\{(\w+)\}", (folder / "deploy.yaml").read_text()))
             assert variables == set(service.get("environment", ()))
     (alias,) = services["hub-nats"]["networks"]["default"]["aliases"]
@@ -55,9 +45,10 @@ def test_compose_accepts_its_file_which_fits_the_example_topology(compose, tmp_p
 
 
 @pytest.mark.slow
-async def test_the_dockerfile_lints_and_copies_what_exists():
-    install = ["npm", "install", "--ignore-scripts", "--prefix", "{folder}", "dockerfile-utils@0.16.3"]
-    linter = await installed("dockerfile-utils-0.16.3", "node_modules/.bin/dockerfile-utils", install)
+def test_the_dockerfile_lints_and_copies_what_exists():
+    install = ["npm", "install", "--ignore-scripts", "--no-package-lock", "dockerfile-utils@0.16.3", "--prefix"]
+    folder = cached("dockerfile-utils-0.16.3", lambda folder: call(*install, folder))
+    linter = folder / "node_modules/.bin/dockerfile-utils"
     done = subprocess.run([linter, "lint", DEPLOY / "Dockerfile"], capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (0, "")
     sent = (DEPLOY / "Dockerfile.dockerignore").read_text().splitlines()
