@@ -9,7 +9,9 @@ from handfast.api.doctor.credentials import certificate_check
 from handfast.api.doctor.server import clock_check
 from handfast.events.jetstream import LOG_STREAM
 from handfast.services.runtime.keyring import read_key
+from tests.support import v1
 from tests.support.deployment import eventually
+from tests.support.flow import flow_intake
 from tests.support.network import free_ports
 
 
@@ -35,6 +37,7 @@ def test_a_sound_site_sees_the_hub_through_its_leaf_node(running):
     assert "hub1 runs 2." in checks["server"]["detail"]
 
 
+@pytest.mark.slow
 async def test_it_finds_lax_fsync_a_missing_stream_and_an_edited_one(network):
     conf = network.hub[0].folder / "nats.conf"
     conf.write_text(conf.read_text().replace('"always"', '"2m"'))
@@ -102,6 +105,24 @@ async def test_it_judges_keys_admissions_and_reads_and_changes_nothing(clinic):
     assert "no such table: charges" in checks["read billing"].detail
     assert (await checks_at(clinic))["streams"] == checks["streams"]  # It counts the entries.
     assert len(clinic.emr.saves_received) == 1
+
+
+async def test_it_reads_for_a_flow_bundle_as_the_site_says(clinic):
+    flow_intake(clinic)
+    for table, status in (("referrals", "ok"), ("absent", "failed")):
+        records = {"kind": "sql", "key": "id", "query": f"select * from {table}"}
+        emr = {"read": {"database": "sqlite:///emr.db", "records": records}, "bundles": "intake"}
+        clinic.configure(systems={"emr": emr})
+        assert (await checks_at(clinic))["read emr"].status == status
+
+
+async def test_it_judges_the_admissions_of_code(deployment):
+    checks = await checks_at(deployment, v1.reviewed_claim(deployment))
+    assert [name for name in checks if name.startswith("admission ")] == [
+        "admission claims.build",
+        "admission claims.check",
+    ]
+    assert "expires at" in checks["admission claims.build"].detail
 
 
 async def test_a_system_that_is_down_fails_with_no_bundle_to_try(deployment):

@@ -70,6 +70,7 @@ async def test_retiring_refuses_an_unknown_key_and_the_operators_own(deployment)
             await api.retire_key(session, read_key(deployment.data_dir / "keys/operator.pem").id)
 
 
+@pytest.mark.slow
 async def test_an_added_person_approves_with_their_own_key(clinic):
     async with clinic.connect() as session:
         half = api.add_person(session, "Night desk", clinic.folder / "night.pem")

@@ -7,6 +7,7 @@ import shutil
 import pytest
 
 from handfast import api
+from tests.support import v1
 from tests.support.deployment import Clinic, eventually
 from tests.support.network import SITES, Host, Network
 
@@ -87,4 +88,16 @@ async def test_a_hub_restored_behind_a_running_site_leads_to_no_second_save(tmp_
             after = await api.run(session, network.parent, Clinic.params(referral_no="R-3"))
         assert after.outcome == "VERIFIED"
         assert [save["number"] for save in network.emr.saves_received] == ["R-1", "R-2", "R-3"]
+        assert (await network.audit()).findings == []
+
+
+async def test_code_runs_at_the_site_that_lists_local_and_its_file_reaches_a_person(tmp_path, nats_server):
+    with Network(tmp_path, production=False) as network:
+        network.topology["sites"]["clinic"]["systems"]["local"] = {}
+        await network.lay_out().start_servers()
+        network.serve()
+        parent = v1.reviewed_claim(Host(network.out / "staging"))
+        async with network.desk.connect() as session, asyncio.timeout(120):
+            status = await api.run(session, parent, {"patient": "P-7001"})
+        assert status.waiting_for_person, status
         assert (await network.audit()).findings == []

@@ -82,6 +82,7 @@ async def test_the_hub_holds_a_site_to_its_rights_whatever_the_sites_own_server_
         assert (await client.jetstream().get_msg(KEYS_STREAM, 1)).subject.startswith(f"hfkeys.{run_id}.")
 
 
+@pytest.mark.slow
 async def test_a_command_that_its_login_may_not_run_says_so(running, verified):
     config = running.portal.folder / "as-operator.yaml"
     borrowed = {"keys": {"operator": str(running.operator.folder / "keys/operator.pem")}}

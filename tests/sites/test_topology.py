@@ -176,6 +176,7 @@ def test_it_never_writes_over_folders_that_it_cannot_account_for(write, hosts):
     assert contents(hosts) == before
 
 
+@pytest.mark.slow
 def test_the_command_says_what_it_wrote(tmp_path):
     with Deployment(tmp_path) as shell:
         shell.write("topology.yaml", EXAMPLE)

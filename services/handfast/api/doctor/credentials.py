@@ -66,9 +66,9 @@ def admission_checks(
 ) -> Iterator[Check]:
     for plan in plans:
         for step, planned in plan.steps.items():
-            if planned.admission is None:
+            if (admission := planned.code.admission if planned.code else planned.admission) is None:
                 continue
-            name, payload = f"admission {plan.parent.name}.{step}", planned.admission.payload
+            name, payload = f"admission {plan.parent.name}.{step}", admission.payload
             try:
                 plan.admit(step, signers=trust.qualification, now=now, withdrawn=withdrawn)
             except Refusal as refusal:

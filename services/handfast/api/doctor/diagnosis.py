@@ -20,7 +20,7 @@ from handfast.services.runtime.bus import Bus
 
 async def every_check(session: Session, parents: Iterable[StrPath]) -> list[Check]:
     settings, now = session._settings, datetime.now(UTC)
-    plans = [load_plan(Path(parent), with_paths=True) for parent in parents]
+    plans = [load_plan(Path(parent), with_paths=True, settings=settings) for parent in parents]
     checks = await _server(session)
     if settings.tls and settings.tls.cert:
         checks.append(credentials.certificate_check(settings.tls.cert, now))
@@ -80,6 +80,8 @@ async def _reads(session: Session, plans: Sequence[Plan]) -> list[Check]:
         pointed_at = {Path(step.bundle_path) for step in steps if step.bundle_path and Path(step.bundle_path).is_dir()}
         if unset := session._config.unset.get(("systems", name, "read")):
             checks.append(unknown(f"read {name}", unset.cause, "Run this with the verifier's environment."))
+        elif system.read is None and system.act is None and ("systems", name, "act") not in session._config.unset:
+            continue  # It only runs code.
         elif system.read is None:
             checks.append(unknown(f"read {name}", "This host's deploy.yaml does not say how to read it."))
         else:

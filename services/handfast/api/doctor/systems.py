@@ -15,7 +15,8 @@ from handfast.contracts.refusal import Refusal
 from handfast.contracts.templates import Bindings
 from handfast.contracts.values import Value
 from handfast.services.runtime.access import Access
-from handfast.services.runtime.bundles import Bundle
+from handfast.services.runtime.bundles import CAPABILITY_FILE, Bundle
+from handfast.services.runtime.code_steps import ARCHIVE_FILE
 from handfast.services.runtime.database import Database
 from handfast.services.runtime.http import NO_REPLY, Endpoint
 from handfast.services.verifier.reads import Reads
@@ -30,7 +31,8 @@ async def read_check(system: str, access: Access, bundles: Iterable[Path]) -> Ch
     name, taken, doubt = f"read {system}", 0, None
     try:
         async with aclosing(Reads({system: access})) as reads:
-            for capability in (Bundle.read(folder).capability for folder in bundles):
+            for folder in filter(_may_read, bundles):
+                capability = Bundle.read(folder).on(system, read=access.records).capability
                 for read in capability.reads:
                     try:
                         await reads.take(capability, [read], _made_up(capability, read))
@@ -44,6 +46,11 @@ async def read_check(system: str, access: Access, bundles: Iterable[Path]) -> Ch
         return ok(name, f"Each of its bundles' reads works ({taken} tried).") if taken else await _knock(name, access)
     except Refusal as refusal:
         return refused(name, refusal)
+
+
+def _may_read(bundle: Path) -> bool:
+    """Sealed code is listed under `bundles` too, and has no reads."""
+    return not (bundle.is_file() or (bundle / ARCHIVE_FILE).is_file()) or (bundle / CAPABILITY_FILE).is_file()
 
 
 def _made_up(capability: Capability, read: str) -> Bindings:
