@@ -1,5 +1,6 @@
 """`openadapt.process-contract/v1`, which adds code, people and files; and our superset of it."""
 
+import json
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Annotated, ClassVar, Literal, NamedTuple, Self
@@ -123,7 +124,8 @@ class ProcessContractV1(Model):
         return list(files.values())
 
     def to_bytes(self) -> bytes:
-        return self.model_dump_json(indent=2).encode()
+        """The file exactly as OpenAdapt lays it out."""
+        return json.dumps(self.model_dump(mode="json"), indent=2).encode()
 
     def _with_role(self, role: str) -> list[str]:
         return [child.name for child in self.code_children if child.role == role]

@@ -73,7 +73,7 @@ class Executor(ActingService):
         """Each file parameter, fetched and checked against its digest, as `{name.path}`."""
         paths = {}
         for name, param in step.interface.params.items():
-            if str(param.type) == FILE and name in texts:
+            if param.type == FILE and name in texts:
                 folder = Path(held.enter_context(tempfile.TemporaryDirectory(prefix="handfast-")))
                 path = await get_file(self.node.store, StoredFile.parse(texts[name]), folder / name)
                 paths[f"{name}.path"] = Value("text", str(path))
