@@ -116,6 +116,7 @@ def test_it_warns_of_uncovered_tables_differing_scopes_and_unchecked_values(clin
     )
 
 
+@pytest.mark.slow
 def test_the_command_takes_a_policy_file_and_exits_2_on_a_problem(clinic):
     assert "is certified under clinical-write" in clinic.cli("certify", "referral", "--policy", "clinical-write").stdout
     clinic.write("policy.yaml", "min_days_left: 7")
@@ -123,3 +124,5 @@ def test_the_command_takes_a_policy_file_and_exits_2_on_a_problem(clinic):
     assert [problem["code"] for problem in result["problems"]] == ["policy.expires_soon"] * 2
     with pytest.raises(api.Refusal, match="clinical-write"):
         api.certify(clinic.parent, "strict")
+    with pytest.raises(api.Refusal, match="sets nothing"):
+        api.certify(clinic.parent, clinic.write("empty.yaml", ""))

@@ -2,12 +2,15 @@
 
 import json
 import sys
+from datetime import UTC, datetime
+from pathlib import Path
 
 import pytest
 import yaml
 
 from handfast import api
 from handfast.demo import apps
+from handfast.services.runtime.node import Node
 from tests.support.deployment import outcomes
 from tests.support.flow import REFERRALS, flow_intake
 
@@ -137,13 +140,58 @@ async def test_a_flow_bundle_is_qualified_and_its_check_is_tested(clinic):
     assert (await run(clinic)).steps[0].admission_id == result.admission_id
 
 
-async def test_openadapts_own_process_runs_unchanged_up_to_its_expired_admission(clinic, openadapt):
+async def test_a_parents_own_trust_file_is_not_believed(clinic, openadapt):
     parent = openadapt / "process-v0"
     trust = json.loads(clinic.trust.read_text())
     trust["qualification"] |= json.loads((parent / "qualification-trust.json").read_text())
     configure(clinic, sides={"bundles": [str(parent / "bundles/intake"), str(parent / "bundles/posting")]})
     params = dict.fromkeys(["patient_id", "amount", "comment", "line", "req_key", "memo"], "x")
-    for code in ("admission.untrusted", "admission.expired"):  # Its own trust file is not believed.
+    for code in ("admission.untrusted", "admission.expired"):
         async with clinic.connect() as session:
             assert outcomes(await api.run(session, parent, params)) == [("HALTED_BEFORE_EFFECT", code), NOT_STARTED]
         clinic.trust.write_text(json.dumps(trust))
+
+
+# Saves what OpenAdapt's two sample bundles declare, in a file.
+SAVES_SAMPLES = """
+import json, pathlib, sys
+option = lambda name: pathlib.Path(sys.argv[sys.argv.index(name) + 1])
+if "--dry-run" not in sys.argv:
+    given, store = json.loads(option("--params-file").read_text()), option("--config").with_suffix(".json")
+    patient = given.pop("patient_id")
+    record = {"id": patient, "key": given["req_key"]} if "req_key" in given else {"id": 1, "ref": patient}
+    store.write_text(json.dumps([record | given]))
+    option("--run-dir").mkdir()
+    (option("--run-dir") / "report.json").write_text('{"model_calls": 0}')
+"""
+
+
+@pytest.mark.parametrize(
+    ("parent", "report"),
+    [("composition", "run/composition-report.json"), ("process-v0", "runs/verified/process-report.json")],
+)
+async def test_openadapts_own_parents_run_unchanged_and_give_its_report(
+    deployment, openadapt, monkeypatch, parent, report
+):
+    shift = datetime(2026, 9, 2, 12, tzinfo=UTC) - datetime.now(UTC)  # To when its admissions held.
+    monkeypatch.setattr(Node.__init__, "__defaults__", (lambda: datetime.now(UTC) + shift,))
+    trust = json.loads(deployment.trust.read_text())
+    trust["qualification"] |= json.loads((openadapt / "process-v0/qualification-trust.json").read_text())
+    deployment.trust.write_text(json.dumps(trust))
+    deployment.write("bin/flow", f"#!{sys.executable}{SAVES_SAMPLES}").chmod(0o755)
+    systems = {}
+    for name in ("intake", "posting"):
+        deployment.write(f"{name}.json", "[]")
+        records = {"kind": "file", "format": "json", "key": "id", "path": f"{name}.json", "quiet": 0.01}
+        systems[name] = {
+            "act": {"flow": {"program": "bin/flow", "config": f"{name}.yaml"}},
+            "read": {"folder": ".", "records": records},
+        }
+    deployment.configure(systems=systems)
+    params = dict.fromkeys(["amount", "comment", "line", "req_key", "memo"], "x") | {"patient_id": "PT-1001 Zoë"}
+    async with deployment.connect() as session:
+        await api.run(session, openadapt / parent, params, run_dir=deployment.folder / "out")
+    assert json.loads((deployment.folder / "posting.json").read_text())[0]["ref"] == "PT-1001 Zoë"
+    theirs = json.loads((openadapt / parent / report).read_text())
+    theirs["children"][0]["effect_fact_names"] = ["amount", "line", "patient_id", "req_key"]  # Its run gave only one.
+    assert json.loads((deployment.folder / "out" / Path(report).name).read_text()) == theirs

@@ -192,6 +192,7 @@ async def test_a_production_site_runs_no_trial(clinic):
     assert (caught.value.code, clinic.emr.saves_received) == ("site.not_admitted", [])
 
 
+@pytest.mark.slow
 def test_inject_warns_and_needs_a_yes(clinic):
     arguments = ["qualify", "posting", "--cases", "cases/posting.yaml", "--out", "new.json", "--inject"]
     assert "writes wrong" in clinic.cli(*arguments, expect=2).stderr

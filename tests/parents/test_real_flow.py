@@ -104,9 +104,9 @@ async def test_flows_verifier_accepts_an_admission_that_we_signed(clinic, flow):
 
 @pytest.mark.parametrize("kind", ["process", "compose"])
 def test_flow_certifies_and_draws_a_parent_that_we_wrote(deployment, flow, copy_of, kind):
-    children = {name: copy_of(f"authoring/bundles/{name}", name) for name in ("intake", "posting")}
+    children = {name: copy_of("real/bundle", name) for name in ("intake", "posting")}
     options = {
-        "handoffs": ["intake.amount=posting.memo"],
+        "handoffs": ["intake.patient_id=posting.patient_id"],
         "after": {"posting": ["intake"]},
         "allow_halt": {"intake": ["HALTED"]},
     }
@@ -116,10 +116,10 @@ def test_flow_certifies_and_draws_a_parent_that_we_wrote(deployment, flow, copy_
         deployment.join("parent", children, **options)
     else:
         api.compose(deployment.folder / "parent", children, **options)
-    certified = flow.run(flow.program, "certify", "parent", "--policy", "permissive", cwd=deployment.folder)
+    certified = flow.run(flow.program, "certify", "parent", "--policy", "clinical-write", cwd=deployment.folder)
     assert certified.returncode == 0, certified.stdout + certified.stderr
     drawn = flow.run(flow.program, "visualize", "parent", "--format", "mermaid", cwd=deployment.folder)
-    assert "|amount|" in drawn.stdout
+    assert "|patient_id|" in drawn.stdout
     assert api.certify(deployment.folder / "parent").certified  # Flow has rewritten a composition's provenance.
 
 

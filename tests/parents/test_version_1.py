@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from handfast import api
 from tests.support import v1
 
@@ -44,6 +46,7 @@ async def test_a_renewed_admission_is_copied_into_the_process(clinic):
     assert codes(parent, "clinical-write", config=clinic.config) == []
 
 
+@pytest.mark.slow
 def test_the_process_command_takes_a_spec_and_nothing_else(deployment):
     child = v1.code(deployment, "build", v1.BUILD)
     (deployment.folder / "build/source.zip").unlink()

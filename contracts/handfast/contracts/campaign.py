@@ -92,7 +92,7 @@ def why_it_fails(expect: str, outcome: StepOutcome, code: str | None, *, unchang
             return "It should have been confirmed."
     elif outcome != StepOutcome.HALTED_BEFORE_EFFECT:
         return "It should have stopped before saving."
-    elif not (code or "").startswith(("identity.", "baseline.", "action.")) or not unchanged:
+    elif not (code or "").startswith(("identity.", "baseline.")) or not unchanged:
         return "It stopped, but not on reads that show the fault and that nothing changed."
     return None
 

@@ -81,9 +81,11 @@ def certify(
 def _policy(name: str) -> CertifyPolicy:
     if name in POLICIES:
         return POLICIES[name]
-    return parse_yaml(
-        CertifyPolicy, read_bytes(Path(name), remedy=f"Name a file, or one of {', '.join(POLICIES)}."), name
-    )
+    remedy = f"Name a policy file, or one of {', '.join(POLICIES)}."
+    policy = parse_yaml(CertifyPolicy, read_bytes(Path(name), remedy=remedy), name)
+    if not policy.model_fields_set:  # As a failed export leaves it. It would pass for `standard`.
+        raise Refusal("file.invalid", f"{name} sets nothing.", remedy)
+    return policy
 
 
 def _signers(plan: Plan, settings: Settings | None, given: StrPath | None) -> tuple[Signers | None, list[Reason]]:

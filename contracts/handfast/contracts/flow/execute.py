@@ -1,22 +1,14 @@
 """The documents of OpenAdapt's Execute API."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Any
 
-from pydantic import StrictBool, StringConstraints
+from pydantic import StrictBool
 
+from handfast.contracts.code import Oid
+from handfast.contracts.evidence_receipt import EvidenceOutcome
 from handfast.contracts.flow.capability import ExecuteAction
 from handfast.contracts.flow.workflow import Partial
-
-Oid = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._:-]{7,127}$")]
-ExecuteOutcome: TypeAlias = Literal[
-    "verified",
-    "halted_before_effect",
-    "rejected_policy",
-    "failed_platform",
-    "rolled_back_verified",
-    "reconciliation_required",
-]
 
 _BINDING = ("qualification_id", "workflow_version", "workflow_digest", "environment_id")
 
@@ -44,7 +36,7 @@ class Accepted(Partial):
 
 class Status(Accepted):
     state: str
-    terminal_outcome: ExecuteOutcome | None = None
+    terminal_outcome: EvidenceOutcome | None = None
     evidence_receipt_id: Oid | None = None
 
 
@@ -54,7 +46,7 @@ class _Contracts(Partial):
 
 class ExecuteReceipt(Accepted):
     receipt_id: Oid
-    outcome: ExecuteOutcome
+    outcome: EvidenceOutcome
     qualification_id: str
     workflow_version: str
     workflow_digest: str

@@ -1,6 +1,8 @@
 """Runs a Flow bundle through `openadapt-flow run`, whose gate its raw `replay` would skip."""
 
+import os
 import shutil
+import sys
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager
 from functools import partial
@@ -34,7 +36,7 @@ class FlowSender(Sender[FlowAction]):
         # Flow's report, screenshots and keys go here, and are removed: they hold values in the clear.
         with private_copy(bundle) as copy, TemporaryDirectory(prefix="handfast-", ignore_cleanup_errors=True) as name:
             scratch = Path(name)
-            env = environment({"HOME": name, **_QUIET, **self.access.env})
+            env = environment({"HOME": name, "PLAYWRIGHT_BROWSERS_PATH": _browsers(), **_QUIET, **self.access.env})
             if (program := shutil.which(settings.program, path=env.get("PATH"))) is None:
                 remedy = "Install openadapt-flow in an environment of its own, and name it as `act.flow.program`."
                 raise Refusal("site.not_installed", f"The executor finds no program {settings.program}.", remedy)
@@ -48,6 +50,12 @@ class FlowSender(Sender[FlowAction]):
                 remedy += "--allow-unencrypted --dry-run`."
                 raise Refusal("site.flow_refused", "Flow refuses to run this bundle with its config.", remedy)
             yield partial(_run, partial(here, argv), scratch / "run/report.json")
+
+
+def _browsers() -> str:
+    """Where Playwright has put its browsers, which it would not find from a scratch home."""
+    caches = "Library/Caches" if sys.platform == "darwin" else ".cache"
+    return os.environ.get("PLAYWRIGHT_BROWSERS_PATH") or str(Path.home() / caches / "ms-playwright")
 
 
 async def _run(start: Callable[..., Coroutine[Any, Any, Finished]], report: Path, seconds: float) -> Report:

@@ -5,8 +5,8 @@ from typing import Annotated
 
 from pydantic import AfterValidator, ValidationInfo
 
+from handfast.contracts.code import Oid
 from handfast.contracts.encoding import Model
-from handfast.contracts.flow.execute import Oid
 
 
 def _beside_config(path: str, info: ValidationInfo) -> str:
