@@ -1,20 +1,24 @@
 """How quick the console and `status` are with many runs in the log.
 
     python -m tests.bench.console fill FOLDER [RUNS]
-    python -m tests.bench.console measure FOLDER
+    python -m tests.bench.console measure FOLDER [ROWS]
 
 `fill` writes signed events straight to a real server's log, with no app behind them. To keep that to minutes, one run
 in fifty makes both of its saves (12 entries), and the others are cancelled at once (3 entries).
+
+With ROWS, `measure` pads the list of runs to that many with older copies of its rows, marked as erased. That is quick,
+and measures the queries and `status`, but neither the fold nor the search by value at that size.
 """
 
 import asyncio
 import os
 import socket
+import sqlite3
 import statistics
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -134,7 +138,17 @@ def fill(folder, runs="100000"):
         asyncio.run(write_log(clinic, url, int(runs)))
 
 
-def measure(folder):
+def pad(table, rows):
+    with closing(sqlite3.connect(table)) as db, db:
+        runs, last = db.execute("select count(*), max(seq) from run").fetchone()
+        for copy in range(1, rows // runs):
+            older = f"seq - {copy * (last + 1)}"
+            columns = "lower(hex(randomblob(16))), name, started_at, state, 1, null, words, as_of"
+            db.execute(f"insert into run select {older}, {columns} from run where seq > 0")
+            db.execute(f"insert into document select {older}, text from document where seq > 0")
+
+
+def measure(folder, rows="0"):
     def once(what, work):
         began, cpu = time.monotonic(), os.times().children_user
         result = work()
@@ -158,11 +172,14 @@ def measure(folder):
     with Deployment(folder) as deployment, served(deployment), httpx.Client(timeout=120) as client:
         (deployment.data_dir / "runs.db").unlink(missing_ok=True)
         once("rebuilding the list", lambda: command("status", "--last=1"))
+        own = command("status").splitlines() if int(rows) else None
+        pad(deployment.data_dir / "runs.db", int(rows))
         once("status --last 50", lambda: command("status", "--last=50"))
         listed = once("status", lambda: command("status")).splitlines()
         assert not any("Running" in line for line in listed)
         print(f"{len(listed):,} runs; runs.db is {(deployment.data_dir / 'runs.db').stat().st_size >> 20} MiB")
 
+        listed = own or listed
         console = deployment.until_ready(deployment.start("console", "--port=0"))
         link = console.output.read_text().split()[-1]
         client.base_url = link.partition("/sign-in")[0]
@@ -176,6 +193,7 @@ def measure(folder):
         once("opening every run's values for search", opened_all)
         page("/", "Inbox")
         page("/runs?before=1000", "R-000")
+        page("/runs?q=no-such-value", "No run matches")
         page("/runs?state=VERIFIED", "Done and checked")
         page("/runs?q=R-000001", listed[0][:32])
         page("/runs?q=knee", listed[-1][:32])

@@ -7,7 +7,7 @@ from html import unescape
 import httpx
 import pytest
 
-from handfast.api.consoles import console
+from handfast import api
 from handfast.services.runtime.worker import background
 
 
@@ -49,7 +49,7 @@ def open_console():
     @asynccontextmanager
     async def opened(session, verify=True, **options):
         ready = asyncio.get_running_loop().create_future()
-        async with background(console(session, port=0, on_ready=lambda *said: ready.set_result(said), **options)):
+        async with background(api.console(session, port=0, on_ready=lambda *said: ready.set_result(said), **options)):
             address, link = await asyncio.wait_for(ready, 60)
             async with Visitor(base_url=address, follow_redirects=True, timeout=60, verify=verify) as visitor:
                 visitor.link = link

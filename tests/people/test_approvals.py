@@ -5,8 +5,6 @@ from datetime import UTC, datetime
 import pytest
 
 from handfast import api
-from handfast.api.keys import retire_key
-from handfast.api.statuses import inbox
 from handfast.demo import apps
 from tests.support.deployment import outcomes
 from tests.support.faults import until
@@ -122,7 +120,7 @@ async def test_the_submitter_cannot_approve_even_after_someone_else_resumes(clin
             await api.approve(session, run_id, "intake")
         declined = await api.decline(session, run_id, "intake", person=colleague)
         assert outcomes(declined) == [("HALTED_BEFORE_EFFECT", "approval.declined"), ("NOT_STARTED", None)]
-        assert await inbox(session) == []
+        assert await api.inbox(session) == []
 
         later = (await api.resume(session, run_id, person=colleague)).run_id
         assert not (await api.evidence(session, later, "intake")).may_answer
@@ -139,7 +137,7 @@ async def test_only_a_trusted_persons_key_sees_or_answers(clinic):
     gone, elsewhere = add_person(clinic, "gone"), add_person(clinic, "elsewhere", systems=["billing"])
     async with clinic.connect() as session:
         run_id = await asked(session, clinic)
-        await retire_key(session, key_id(gone))
+        await api.retire_key(session, key_id(gone))
         for key, code in [(gone, "key.retired"), (clinic.data_dir / "keys/executor.pem", "key.untrusted")]:
             for operation in (api.evidence, api.approve):
                 with refused(code):
@@ -167,12 +165,12 @@ async def test_problems_only_asks_until_someone_who_holds_a_key_is_named(clinic)
         in_doubt = await api.run(session, clinic.parent, clinic.params(referral_no="R-2"))
 
         async def problems(**whose):
-            return [status.run_id for status in await inbox(session, **whose) if status.outcome]
+            return [status.run_id for status in await api.inbox(session, **whose) if status.outcome]
 
         assert await problems(person=named) == await problems(everyones=True) == [unknown.run_id, in_doubt.run_id]
         assert await problems(person=other) == []
 
-        await retire_key(session, key_id(named))
+        await api.retire_key(session, key_id(named))
         assert await problems(person=other) == [unknown.run_id, in_doubt.run_id]
         assert (await api.run(session, clinic.parent, clinic.params(mrn="00124"))).waiting_for_person
     assert stored(clinic) == (["R-1"], ["R-1"])

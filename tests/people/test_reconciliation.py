@@ -5,7 +5,6 @@ import pytest
 
 from handfast import api
 from handfast.api import requests
-from handfast.api.statuses import inbox
 from handfast.demo import apps
 from tests.support.deployment import outcomes
 from tests.support.faults import Held
@@ -103,12 +102,12 @@ async def test_a_line_of_continuations_repeats_no_step_and_takes_a_renewed_admis
             await api.reconcile(session, first.run_id, "posting", "not_saved")
         clinic.billing.sql("alter table away rename to charges")
         await api.reconcile(session, first.run_id, "posting", "not_saved")
-        assert [status.run_id for status in await inbox(session)] == [first.run_id]
+        assert [status.run_id for status in await api.inbox(session)] == [first.run_id]
 
         await api.revoke(session, clinic.admission_id("posting"))
         second = await api.resume(session, first.run_id)
         assert outcomes(second) == [DONE, ("HALTED_BEFORE_EFFECT", "admission.revoked")]
-        assert [status.run_id for status in await inbox(session)] == [second.run_id]
+        assert [status.run_id for status in await api.inbox(session)] == [second.run_id]
 
         clinic.edit("posting", "timeout: 10", "timeout: 11")
         with refused("resume.other_parent"):
@@ -117,7 +116,7 @@ async def test_a_line_of_continuations_repeats_no_step_and_takes_a_renewed_admis
         third = await api.resume(session, second.run_id)
         assert (third.outcome, third.steps[1].admission_id) == ("VERIFIED", clinic.admission_id("posting"))
         assert (await api.evidence(session, third.run_id, "intake")).facts["patient_id"] == "P-7001"
-        assert await inbox(session) == []
+        assert await api.inbox(session) == []
         await assert_replays(session, clinic)
     assert len(clinic.emr.saves_received) == 1
     assert stored(clinic) == (["R-1"], ["R-1"])
@@ -128,7 +127,7 @@ async def test_handled_outside_closes_a_doubt_or_a_failed_identity_check_for_goo
         clinic.emr.behaviour = apps.lies
         in_doubt, unknown = await run(session, clinic), await run(session, clinic, mrn="00888")
         clinic.emr.behaviour = apps.behaves
-        assert [status.steps[0].code for status in await inbox(session)] == ["check.missing", "identity.not_found"]
+        assert [status.steps[0].code for status in await api.inbox(session)] == ["check.missing", "identity.not_found"]
         assert (await api.evidence(session, unknown.run_id, "intake")).inputs[0].value == "00888"
         with refused("reconcile.settled"):
             await api.reconcile(session, unknown.run_id, "intake", "saved")
@@ -138,7 +137,7 @@ async def test_handled_outside_closes_a_doubt_or_a_failed_identity_check_for_goo
             assert (await api.evidence(session, run_id, "intake")).notes == ("By hand",)
             with refused("resume.closed"):
                 await api.resume(session, run_id)
-        assert await inbox(session) == []
+        assert await api.inbox(session) == []
         done = await run(session, clinic, referral_no="R-2")
         assert done.outcome == "VERIFIED"
 
@@ -179,7 +178,7 @@ async def test_cancel_starts_nothing_more_and_the_save_in_flight_is_checked(clin
         held.release()
         await cancelling
         assert outcomes(await running) == [DONE, NOT_STARTED]
-        assert (stored(clinic), await inbox(session)) == ((["R-1"], []), [])
+        assert (stored(clinic), await api.inbox(session)) == ((["R-1"], []), [])
 
         later = await api.resume(session, run_id)
         with refused("run.ended"):

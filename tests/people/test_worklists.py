@@ -6,9 +6,6 @@ import threading
 import pytest
 
 from handfast import api
-from handfast.api.statuses import inbox
-from handfast.api.worklist.rows import Reading
-from handfast.api.worklist.running import Pace, run_worklist
 from handfast.demo import apps
 from tests.support.deployment import eventually
 from tests.support.people import add_patients, assert_replays, refused, stored
@@ -34,7 +31,7 @@ def results(clinic):
 
 async def work(session, clinic, lines, **options):
     out = clinic.folder / "list-results.csv"
-    return await run_worklist(session, clinic.parent, write(clinic, lines), results=out, **options)
+    return await api.run_worklist(session, clinic.parent, write(clinic, lines), results=out, **options)
 
 
 async def test_rows_run_a_few_at_a_time_and_again_repeats_nothing(clinic):
@@ -53,7 +50,7 @@ async def test_rows_run_a_few_at_a_time_and_again_repeats_nothing(clinic):
 
     async with clinic.connect() as session:
         clinic.emr.behaviour = saves_in_threes
-        done = await work(session, clinic, lines[:6], pace=Pace(concurrency=3), on_row=count)
+        done = await work(session, clinic, lines[:6], pace=api.Pace(concurrency=3), on_row=count)
         assert (done.verified, done.started, max(most)) == (True, 6, 3)
         clinic.emr.behaviour = apps.behaves
         saved_again = [line.replace("125.10", "125.1") for line in reversed(lines)]
@@ -79,14 +76,14 @@ async def test_nothing_is_sent_unless_every_row_is_sound_and_the_results_can_be_
         path = write(clinic, lines)
         for out, code in [(path, "usage"), (path / "results.csv", "file.unwritable")]:
             with refused(code):
-                await run_worklist(session, clinic.parent, path, results=out)
+                await api.run_worklist(session, clinic.parent, path, results=out)
         assert [row.status for row in (await work(session, clinic, lines, dry_run=True)).rows] == ["Not started"] * 2
         assert await api.statuses(session) == []
     assert not (clinic.folder / "list-results.csv").exists()
 
 
 async def test_an_outage_pauses_it_and_only_settled_rows_are_tried_again(clinic):
-    lines, pace = referrals(clinic, 6), Pace(concurrency=1, pause_after=2)
+    lines, pace = referrals(clinic, 6), api.Pace(concurrency=1, pause_after=2)
     async with clinic.connect() as session:
         clinic.billing.behaviour = lambda commit: (503, "Down")
         done = await work(session, clinic, lines, pace=pace)
@@ -105,10 +102,10 @@ async def test_an_outage_pauses_it_and_only_settled_rows_are_tried_again(clinic)
 
 
 async def test_halted_rows_are_tried_again_on_request_and_may_be_corrected_if_they_saved_nothing(clinic):
-    good, reading = referrals(clinic, 1)[0], Reading(key_column="referral no")
+    good, reading = referrals(clinic, 1)[0], api.Reading(key_column="referral no")
     lines = ["00777,R-late,knee,1", good, "00l23,R-typo,knee,2", "00778,R-by-hand,knee,3"]
     async with clinic.connect() as session:
-        first = await work(session, clinic, lines, reading=reading, pace=Pace(concurrency=1, pause_after=3))
+        first = await work(session, clinic, lines, reading=reading, pace=api.Pace(concurrency=1, pause_after=3))
         assert not first.paused
         assert [row.code for row in first.rows] == ["identity.not_found", None, *["identity.not_found"] * 2]
         single = {"mrn": "00500", "referral_no": "R-00500", "reason": "knee", "amount": "125.10"}
@@ -133,7 +130,7 @@ async def test_halted_rows_are_tried_again_on_request_and_may_be_corrected_if_th
             assert (done.started, [row.outcome for row in done.rows]) == (started, [*["VERIFIED"] * 3, "HALTED"])
         with refused("resume.closed"):
             await api.resume(session, first.rows[2].run_id)
-        assert await inbox(session) == []
+        assert await api.inbox(session) == []
         await assert_replays(session, clinic)
     assert stored(clinic) == (["R-00500", "R-late", "R-typo"],) * 2
 
@@ -142,14 +139,14 @@ async def test_only_so_many_rows_wait_for_approval_and_it_can_stay_for_the_answe
     clinic.configure(approval="each_item")
     lines = referrals(clinic, 4)
     async with clinic.connect() as session:
-        first = await work(session, clinic, lines, pace=Pace(concurrency=1, max_waiting=3))
+        first = await work(session, clinic, lines, pace=api.Pace(concurrency=1, max_waiting=3))
         assert [row.status for row in first.rows] == ["Waiting for a person"] * 3 + ["Not started"]
         await api.decline(session, first.rows[0].run_id, "intake")
 
-        pace = Pace(max_waiting=1, pause_after=1, wait=True)
+        pace = api.Pace(max_waiting=1, pause_after=1, wait=True)
         staying = asyncio.create_task(work(session, clinic, lines, pace=pace, retry_halted=True))
         while not staying.done():
-            for status in await inbox(session):
+            for status in await api.inbox(session):
                 await api.approve(session, status.run_id, next(s.name for s in status.steps if s.needs_approval))
             await asyncio.sleep(0.02)
         assert [row.code for row in staying.result().rows] == ["approval.declined", None, None, None]

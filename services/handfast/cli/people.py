@@ -42,10 +42,9 @@ async def inbox(
 ) -> None:
     """List the runs that need you: approvals, records to check, and stops."""
     from handfast import api
-    from handfast.api.statuses import inbox
 
     async with api.connect(config) as session:
-        waiting = await inbox(session, everyones=everyones, person=person)
+        waiting = await api.inbox(session, everyones=everyones, person=person)
     if as_json or not waiting:
         views.show_list(waiting, as_json, "Nothing needs you.")
     else:
@@ -144,14 +143,13 @@ async def console(
 ) -> None:
     """Serve the inbox, the list of runs and each run's page, until SIGTERM or Ctrl-C."""
     from handfast import api
-    from handfast.api.consoles import console
 
     def ready(address: str, link: str | None) -> None:
         say(f"ready: the console is at {address}", *([f"Sign in, once, with your own key: {link}"] if link else []))
 
     with suppress(asyncio.CancelledError):
         async with api.connect(config) as session:
-            await console(
+            await api.console(
                 session,
                 host=host,
                 port=port,

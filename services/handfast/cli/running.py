@@ -88,8 +88,6 @@ async def run(
     code = _code(code_trust, code_runtime_environment_digest, allow_trusted_code)
     async with api.connect(config, code=code) as session:
         if worklist is not None:
-            from handfast.api.worklist.rows import Reading
-            from handfast.api.worklist.running import Pace
             from handfast.cli.worklist import run_rows
 
             return await run_rows(
@@ -97,8 +95,8 @@ async def run(
                 parent,
                 worklist,
                 params=params,
-                reading=Reading(**reading, columns=named("--column", column, "NAME=HEADING")),
-                pace=Pace(**pace),
+                reading=api.Reading(**reading, columns=named("--column", column, "NAME=HEADING")),
+                pace=api.Pace(**pace),
                 results=results or worklist.parent / f"{worklist.stem}-results.csv",
                 run_dir=run_dir or Path("runs"),
                 approval_mode=approval_mode,
@@ -163,7 +161,6 @@ async def status(
 ) -> None:
     """Show one run, or all."""
     from handfast import api
-    from handfast.api.people import files as fetch_files
 
     if (show_values or run_dir or files) and (run_id is None or (show_values and as_json)):
         raise Refusal("usage", "These options are for one run, and values are not JSON.", "Name the run.")
@@ -175,7 +172,7 @@ async def status(
         names = [step.name for step in found.steps] if show_values else []
         values = {name: await api.evidence(session, run_id, name, person=person) for name in names}
         for step in found.steps if files else ():
-            for path in await fetch_files(session, run_id, step.name, Path(files or "") / step.name, person=person):
+            for path in await api.files(session, run_id, step.name, Path(files or "") / step.name, person=person):
                 say(f"Wrote {path}", err=True)
     _show(found, as_json)
     for name, evidence in values.items():

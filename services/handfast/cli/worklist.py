@@ -11,8 +11,6 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from handfast import api
-from handfast.api.worklist.results import RowResult, Worklist
-from handfast.api.worklist.running import Pace, run_worklist
 from handfast.cli import asking
 from handfast.cli.common import Exit, say, say_json
 
@@ -24,7 +22,7 @@ async def run_rows(
     parent: Path,
     worklist: Path,
     *,
-    pace: Pace,
+    pace: api.Pace,
     results: Path,
     dry_run: bool,
     as_json: bool,
@@ -33,7 +31,7 @@ async def run_rows(
 ) -> Exit:
     desk = _Desk(session, person)
     try:
-        done = await run_worklist(
+        done = await api.run_worklist(
             session,
             parent,
             worklist,
@@ -75,12 +73,12 @@ class _Desk:
         )
         self._task = self.bar.add_task("")
         self._session, self._person = session, person
-        self._rows: dict[int, RowResult] = {}
+        self._rows: dict[int, api.RowResult] = {}
         self._counts: Counter[str] = Counter()
         self._ended = 0
         self._turn = asyncio.Lock()
 
-    def show(self, row: RowResult) -> None:
+    def show(self, row: api.RowResult) -> None:
         if before := self._rows.get(row.row):
             self._counts[before.status] -= 1
             self._ended -= before.outcome is not None
@@ -104,7 +102,7 @@ def _tally(counts: Counter[str]) -> str:
     return ", ".join(f"{count} {status[0].lower()}{status[1:]}" for status, count in counts.most_common() if count)
 
 
-def _summary(done: Worklist, pace: Pace, dry_run: bool) -> Iterator[str]:
+def _summary(done: api.Worklist, pace: api.Pace, dry_run: bool) -> Iterator[str]:
     if done.ignored_columns:
         yield f"Columns that no step takes: {', '.join(done.ignored_columns)}."
     counts = Counter(row.status for row in done.rows)

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 from handfast import api
-from handfast.api.consoles import console
 from handfast.contracts.policy import ApprovalMode
 from handfast.demo import apps, story, workspace
 from handfast.services.runtime.worker import background
@@ -47,7 +46,7 @@ async def open_console(folder: Path, say: story.Say, on_link: Callable[[str], ob
             serving = asyncio.Event()
             async with background(api.serve(session, on_ready=serving.set)):
                 await serving.wait()
-                await console(session, port=0, on_ready=ready)
+                await api.console(session, port=0, on_ready=ready)
 
 
 async def _morning(session: api.Session, parent: Path, emr: apps.App, billing: apps.App) -> None:
