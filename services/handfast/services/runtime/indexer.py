@@ -16,6 +16,7 @@ from handfast.events.store import Deliver, Store, Unavailable
 from handfast.services.runtime.index import Place, RunIndex
 
 _ENTRIES_PER_WRITE = 5000
+_WORTH_SAYING = 20_000
 _WRITE_EVERY_S = 0.2
 _RETRY_S = 2
 _ANY_CHANGE = "!"  # Among the signers: an entry was rejected, so even a new key could change a verdict.
@@ -65,6 +66,8 @@ class Indexer:
         if place.position >= end:
             return
         self.behind, written = end - place.position, place.position
+        if self.behind > _WORTH_SAYING:
+            logger.warning("Reading %d entries of the log into the list of runs. It is done only once.", self.behind)
         past = _Past(self._store, await self._store.at(place.checkpoint) if place.checkpoint else None)
         fold = Follower(cast(Store, past), past, lambda: trust)
         changed: dict[str, Run] = {}
