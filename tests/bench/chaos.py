@@ -3,18 +3,25 @@
     python -m tests.bench.chaos [--runs 1000] [--seed 1]
 
 The seed fixes the draws, not the timing. It exits 1, and keeps its folder, if a promise was broken.
+SIGTERM ends it early, with a report on the runs so far.
 """
 
 import argparse
 import asyncio
 import logging
 import shutil
+import signal
 import sys
 import tempfile
 import time
 from pathlib import Path
 
 from tests.support.chaos import Chaos
+
+
+async def until_terminated(chaos):
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, chaos.enough.set)
+    return await chaos.run()
 
 
 def main() -> int:
@@ -29,8 +36,8 @@ def main() -> int:
         folder, runs=options.runs, seed=options.seed, at_once=16, apart=True, runs_a_fault=8, faults_a_leader_kill=15
     )
     started = time.monotonic()
-    report = asyncio.run(asyncio.wait_for(chaos.run(), timeout=120 + options.runs))
-    print(f"{options.runs} runs in {time.monotonic() - started:.0f} s")
+    report = asyncio.run(until_terminated(chaos))
+    print(f"{report.outcomes.total()} of {options.runs} runs in {time.monotonic() - started:.0f} s")
     for title, counts in (("Faults", report.faults), ("Runs", report.outcomes), ("Steps that stopped", report.stops)):
         print(title, *(f"{count:6} {name}" for name, count in counts.most_common()), sep="\n")
     print(f"Ended in reconciliation: {report.outcomes['RECONCILIATION_REQUIRED']}")

@@ -18,6 +18,7 @@ from handfast.events.slots import Address, Slot
 from tests.support.network import Network
 
 ACTION_TIMEOUT_S = 3
+STUCK_AFTER_S = 280
 RUNS_A_PATIENT = 2  # So that runs also contend for scopes.
 
 
@@ -54,6 +55,7 @@ class Chaos:
         self.random = random.Random(seed)
         self.report = Report()
         self.statuses = {}
+        self.enough = asyncio.Event()  # Once set, no more runs are submitted, and those so far are judged.
         self._one_node_down = asyncio.Lock()
 
     async def run(self) -> Report:
@@ -102,6 +104,8 @@ class Chaos:
 
     async def _submit(self, session, numbers):
         for number in numbers:
+            if self.enough.is_set():
+                return
             if number and number % self.runs_a_fault == 0:
                 kills_leader = (number // self.runs_a_fault) % self.faults_a_leader_kill == 0
                 self._faults.create_task(self._kill_leader() if kills_leader else self._hurt_a_service())
@@ -113,7 +117,8 @@ class Chaos:
             }
             while number not in self.statuses:
                 try:
-                    status = await api.run(session, self.network.parent, params, key=f"R-{number}")
+                    async with asyncio.timeout(STUCK_AFTER_S):
+                        status = await api.run(session, self.network.parent, params, key=f"R-{number}")
                 except api.Refusal as refusal:
                     if refusal.code != "nats.unavailable":  # Its remedy is to repeat the command with its key.
                         raise
