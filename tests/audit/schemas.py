@@ -52,6 +52,11 @@ class ForJson(GenerateJsonSchema):
     def field_title_should_be_set(self, schema):
         return False
 
+    def tagged_union_schema(self, schema):
+        union = super().tagged_union_schema(schema)
+        union.pop("discriminator", None)  # It is OpenAPI's form, and AsyncAPI gives the word another.
+        return union
+
     def normalize_name(self, name):
         return super().normalize_name(name).strip("_")
 

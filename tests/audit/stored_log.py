@@ -11,13 +11,14 @@ from pathlib import Path
 
 from handfast import api
 from handfast.demo import apps
+from tests.support import v1
 from tests.support.deployment import Clinic
 
 FOLDER = Path(__file__).with_name("stored_logs")
 
 
 async def live(clinic, out):
-    """One run of each ending, an approval, a continuation, an erasure, a revocation and an open run."""
+    """One run of each ending, an approval, a continuation, sealed code, an erasure, a revocation and an open run."""
     async with clinic.connect() as session:
         verified = await api.run(session, clinic.parent, clinic.params(), run_dir=clinic.folder / "run")
         await api.disclose(session, verified.run_id, "intake.patient_id", out / "disclosure.json")
@@ -35,6 +36,10 @@ async def live(clinic, out):
         await api.wait(session, gated.run_id)
         await api.decline(session, gated.run_id, "posting")
         await api.run(session, clinic.parent, clinic.params(referral_no="R-4"), approval_mode="each_item")
+
+        reviewed = await api.run(session, v1.reviewed_claim(clinic), {"patient": "P-7001"})
+        await api.approve(session, reviewed.run_id, "review")
+        await api.wait(session, reviewed.run_id)
         await api.revoke(session, clinic.admission_id("posting"))
         await api.export(session, out / "log.jsonl")
     (out / "checkpoint.jsonl").write_bytes((clinic.folder / "earlier.jsonl").read_bytes().splitlines(True)[-1])

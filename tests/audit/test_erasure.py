@@ -1,5 +1,6 @@
 import asyncio
 import json
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -7,9 +8,12 @@ from nats.js.errors import NotFoundError
 
 from handfast import api
 from handfast.demo import apps
-from handfast.events.jetstream import KEYS_STREAM
+from handfast.events.jetstream import BLOBS_BUCKET, KEYS_STREAM
 from handfast.services.receipt.retention import sweep
+from tests.support import v1
+from tests.support.deployment import Clinic
 from tests.support.faults import jetstream, until
+from tests.support.network import Network
 
 
 async def sealed_keys(deployment, run_id) -> list[bytes]:
@@ -22,11 +26,16 @@ async def sealed_keys(deployment, run_id) -> list[bytes]:
 
 
 def on_disk(deployment, boxes) -> bool:
-    stored = b"".join(path.read_bytes() for path in deployment.data_dir.rglob("*") if path.is_file())
+    stored = b""
+    for path in deployment.data_dir.rglob("*"):
+        with suppress(FileNotFoundError, IsADirectoryError):  # The server may be running.
+            stored += path.read_bytes()
     return any(box[:32] in stored for box in boxes)
 
 
-@pytest.mark.parametrize("order", [(1, 2, 0), (0, 1, 2)], ids=["middle, last, only", "oldest first"])
+@pytest.mark.parametrize(
+    "order", [(1, 2, 0), pytest.param((0, 1, 2), marks=pytest.mark.slow)], ids=["middle, last, only", "oldest first"]
+)
 async def test_erased_keys_are_in_no_store_file_and_the_log_still_replays(clinic, order):
     async with clinic.connect() as session:
         runs = [(await api.run(session, clinic.parent, clinic.params(referral_no=f"R-{n}"))).run_id for n in range(3)]
@@ -85,6 +94,7 @@ async def test_retention_erases_closed_runs_once_they_are_old_enough_and_no_othe
     ]
 
 
+@pytest.mark.slow
 async def test_a_running_receipt_service_keeps_the_retention_period(clinic):
     clinic.configure(erase_after_days=0.00001)
     async with clinic.connect() as session:
@@ -94,3 +104,51 @@ async def test_a_running_receipt_service_keeps_the_retention_period(clinic):
         async with asyncio.timeout(60):
             while await sealed_keys(clinic, run_id):
                 await asyncio.sleep(0.05)
+
+
+async def test_files_outlive_their_run_only_while_a_continuation_needs_them(deployment):
+    log, report = deployment.folder / "log.jsonl", deployment.folder / "report.html"
+    async with deployment.connect() as session:
+        first = await api.run(session, v1.reviewed_claim(deployment), {"patient": "P-7001"})
+        await api.decline(session, first.run_id, "review")
+        await api.wait(session, first.run_id)
+        second = (await api.resume(session, first.run_id)).run_id
+        with pytest.raises(api.Refusal, match=r"disclose\.file"):
+            await api.disclose(session, second, "build.claim", deployment.folder / "value.json")
+        async with jetstream(deployment) as js:
+            bucket = await js.object_store(BLOBS_BUCKET)
+            (piece,) = await bucket.list()
+            assert await api.erase(session, first.run_id) == [second]
+            assert (await bucket.get(piece.name)).data
+            await api.approve(session, second, "review")
+            assert (await api.wait(session, second)).outcome == "VERIFIED"
+            await api.erase(session, second)
+            with pytest.raises(NotFoundError):
+                await bucket.get(piece.name)
+        admission_id = first.steps[0].admission_id
+        await api.revoke(session, admission_id, code=True)
+        await api.export(session, log)
+
+    audit = await api.replay(log, deployment.trust, explain=first.run_id, report=report)
+    told = " ".join(moment.words for moment in audit.timeline)
+    assert audit.holds
+    assert "The transform finished, and made claim." in told
+    assert "The verifier claimed the step, to run its sealed checker." in told
+    assert f"revoked admission {admission_id}" in told
+    assert admission_id in report.read_text()
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(600)
+async def test_a_cluster_holds_erased_keys_only_until_it_compacts_its_replication_log(tmp_path, nats_server):
+    with Network(tmp_path, nodes=3) as network:
+        await network.lay_out().start_servers()
+        network.serve()
+        async with network.portal.connect() as session:
+            run_id = (await api.run(session, network.parent, Clinic.params())).run_id
+        async with network.operator.connect() as session, session._using() as host:
+            boxes = [box.encode() for box in json.loads(await host.store.get_keys(1))["run"].values()]
+            await until(lambda: all(on_disk(node, boxes) for node in network.hub))
+            await api.erase(session, run_id)
+        while any(on_disk(node, boxes) for node in network.hub):
+            await asyncio.sleep(2)

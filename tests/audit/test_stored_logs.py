@@ -19,7 +19,7 @@ async def test_a_stored_log_replays(release):
         disclosures=[folder / "disclosure.json"],
     )
     assert audit.findings == []
-    assert audit.receipts == {"VERIFIED": 2, "RECONCILIATION_REQUIRED": 1, "HALTED": 1}
+    assert audit.receipts == {"VERIFIED": 3, "RECONCILIATION_REQUIRED": 1, "HALTED": 1}
     assert (audit.open_runs, audit.unresolved_runs) == (1, 0)
     assert '"P-7001"' in audit.disclosed[0]
     assert api.verify(folder / "receipt.json", folder / "trust.json").predicate.outcome == "VERIFIED"

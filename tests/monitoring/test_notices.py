@@ -1,6 +1,7 @@
 """Notices, from the log to the stream that monitors read."""
 
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -22,6 +23,7 @@ from tests.support.history import History
 from tests.support.monitors import monitor_login, stored_notices, watching
 
 DOCS = Path(__file__).parents[2] / "docs"
+HANDLED_OUTSIDE = bodies.Resolved(finding="handled_outside")
 
 
 def of_kind(messages, kind):
@@ -43,6 +45,17 @@ def of_kind(messages, kind):
         (
             lambda log: (log.save("intake", verdict="refuted"), log.reconcile("intake", "saved")),
             [("reconciliation", "intake", "check.refuted"), ("resolution", "intake", "resolution.saved")],
+        ),
+        (
+            lambda log: (log.withhold("intake"), log.record("intake", HANDLED_OUTSIDE, mark="1")),
+            [("halt", "intake", "identity.not_found"), ("resolution", "intake", "resolution.handled_outside")],
+        ),
+        (
+            lambda log: (log.junk("intake", Slot.CLAIM), log.record("intake", HANDLED_OUTSIDE, mark="1")),
+            [
+                ("reconciliation", "intake", "log.rejected_entry"),
+                ("resolution", "intake", "resolution.handled_outside"),
+            ],
         ),
         (
             lambda log: (log.request(terms=Terms()), log.ask("intake"), log.withhold("intake", "approval.expired")),
@@ -91,6 +104,10 @@ async def test_a_monitor_hears_each_kind(clinic):
         assert (doubt.run_id, doubt.system, doubt.outcome) == (doubted.run_id, "billing", "RECONCILIATION_REQUIRED")
         await api.reconcile(session, doubted.run_id, "posting", "not_saved")
         assert (await heard.next("resolution")).code == "resolution.not_saved"
+        clinic.billing.behaviour = apps.behaves
+        await api.resume(session, doubted.run_id)
+        resumed = await heard.next("resolution")
+        assert (resumed.run_id, resumed.code) == (doubted.run_id, "resolution.resumed")
 
         gated = await api.run(session, clinic.parent, clinic.params(referral_no="R-2"), approval_mode="each_item")
         assert (await heard.next("approval")).run_id == gated.run_id
@@ -205,3 +222,28 @@ async def test_a_monitor_has_rights_to_nothing_else(deployment):
         await monitor.close()
         assert all("permissions violation" in complaint for complaint in refused)
         assert await api.export(session, deployment.folder / "log.jsonl") == 0
+
+
+async def test_a_replaced_log_is_reported_from_its_start_though_the_notices_survived(clinic):
+    await clinic.run(mrn="nobody")
+    await clinic.run(mrn="no one")
+    (stream,) = clinic.data_dir.glob("nats/jetstream/*/streams/HANDFAST")
+    shutil.rmtree(stream)
+    async with clinic.connect() as session:
+        run_id = await api.submit(session, clinic.parent, clinic.params(mrn="nobody"))
+        async with session._using("admission", "verifier") as host:
+            await session._until(host, run_id, lambda run: run.statement is not None)
+        async with watching(session, name="any", kinds=["halt"]) as heard:
+            assert [(await heard.next("halt")).run_id for _ in range(3)][-1] == run_id
+
+
+async def test_an_unsafe_log_is_an_alert_in_place_of_the_heartbeat(deployment):
+    async with deployment.connect() as session, watching(session, name="any") as heard, jetstream(deployment) as js:
+        await heard.next("heartbeat")
+        host = next(iter(session._hosts.values()))
+        await js.update_stream((await js.stream_info("HANDFAST")).config.evolve(max_msgs=1000))
+        await until(lambda: host.node.follower.trouble)
+        last_beat = host.notifier.last_heartbeat
+        await host.notifier.flush()
+        assert (await heard.next("alert")).code == "log.unsafe_config"
+        assert host.notifier.last_heartbeat == last_beat

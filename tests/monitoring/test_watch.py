@@ -39,6 +39,7 @@ async def test_watch_prints_json_and_forwards_with_a_signature_until_it_is_taken
         )
 
 
+@pytest.mark.slow
 async def test_a_named_monitor_with_no_keys_filters_and_goes_on_from_where_it_was(clinic):
     clinic.billing.sql("delete from accounts where patient_id = 'P-7002'")
     async with clinic.connect() as session:
@@ -100,3 +101,11 @@ async def test_a_webhook_that_is_gone_stops_the_watch():
     with receiver(410) as hook, pytest.raises(api.Refusal, match=r"webhook\.gone"):
         async with Webhook(hook.url, SECRET) as webhook:
             await webhook.send(heartbeat(now, 0, None, now))
+
+
+@pytest.mark.slow
+async def test_watch_says_a_halt_in_words(clinic):
+    halted = await clinic.run(mrn="nobody")
+    watch = clinic.start("watch", "--name", "desk")
+    await until(lambda: halted.steps[0].remedy in watch.output.read_text())
+    assert f"halt  run {halted.run_id}, referral, intake on emr" in watch.output.read_text()

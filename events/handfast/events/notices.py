@@ -71,6 +71,12 @@ def notice_type(kind: str) -> str:
 
 def of_run(run: Run, after: int) -> Iterator[Notice]:
     """The notices that a run's entries beyond `after` gave rise to."""
+    request = run.request
+    if request.body.continues and request.seq > after:
+        cause = f"A person resumed the run, as run {run.id}."
+        reason = Reason(code="resolution.resumed", cause=cause, remedy="Any new stop is reported under that id.")
+        place = _place(run, None) | {"run_id": request.body.continues}
+        yield _notice("resolution", request.digest, request.time, reason, seq=request.seq, **place)
     for step in run.steps.values():
         if step.ask and step.ask.seq > after:
             reason = Reason(
@@ -81,11 +87,14 @@ def of_run(run: Run, after: int) -> Iterator[Notice]:
             yield _about("approval", run, step, step.ask, reason, expires_at=step.ask.body.expires_at)
         if step.ending and step.ending.outcome in _STOPS and step.ending.reason != UNCONFIRMED:
             yield from _stop(run, step, after)
-        if step.resolution and step.resolution.seq > after:
-            finding = step.resolution.body.finding
-            cause = f"A person settled step {step.name} as {finding.replace('_', ' ')}."
-            reason = Reason(code=f"resolution.{finding}", cause=cause, remedy="Its scope is free again.")
-            yield _about("resolution", run, step, step.resolution, reason)
+        # A halted step is never in doubt, but a person may close its run by dealing with it outside.
+        closed_here = run.closure and (run.closure.address.run, run.closure.address.step) == (run.id, step.name)
+        for settled in (step.resolution, run.closure if closed_here and run.closure is not step.resolution else None):
+            if settled and settled.seq > after:
+                finding = settled.body.finding
+                cause = f"A person settled step {step.name} as {finding.replace('_', ' ')}."
+                reason = Reason(code=f"resolution.{finding}", cause=cause, remedy="Its scope is free.")
+                yield _about("resolution", run, step, settled, reason)
     if run.ended:
         yield from _stops_at_end(run, after)
     for alert in run.alerts:

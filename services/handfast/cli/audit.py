@@ -174,7 +174,7 @@ def _limit_lines(limits: tuple[str, ...]) -> list[str]:
 
 def _asked_lines(audit: "Audit", at: int | None) -> Iterator[str]:
     if audit.timeline:
-        yield ""
+        yield from ("", f"{'Entry':>7}  Time (UTC)")
     for moment in audit.timeline:
         time = f"{moment.time:%F %T}" if moment.time else ""
         yield f"{moment.seq:>7}  {time:19}  {f'{moment.step}: ' if moment.step else ''}{moment.words}"
