@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from handfast.contracts.policy import Terms
 from handfast.contracts.trust import Role, TrustedKey
-from handfast.events.bodies import Claimed, Erased, Permitted, Retired
+from handfast.events.bodies import Claimed, Erased, Permitted, Restored, Retired
 from handfast.events.rules import confirmed_facts
 from handfast.events.signing import Entry, sign
 from handfast.events.slots import Slot
@@ -152,6 +152,22 @@ def test_a_continuation_inherits_what_was_confirmed(log):
     continue_run(log)
     log.save("posting")
     assert (log.broken_rules, log.outcome) == ([], "VERIFIED")
+
+
+def test_an_inherited_save_that_was_never_reported_has_unknown_model_calls_for_every_reader(log):
+    first = log.request(referral(intake={"may_call_models": True}))
+    log.start("intake")
+    log.announce(Restored())
+    log.reconcile("intake", "saved")
+    second = continue_run(log)
+    log.save("posting")
+    assert (log.outcome, second.statement.predicate.model_calls) == ("COMPLETED_UNVERIFIED", None)
+
+    log.receipt()
+    log.run = first
+    log.act("intake", model_calls=2)  # The executor's link is back.
+    log.ledger.load_run(second.id, log.entries_of(second.id))
+    assert log.ledger.run(second.id).receipt is not None
 
 
 @pytest.mark.parametrize("change", ["unresolved", "inputs", "inherited"])

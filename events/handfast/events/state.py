@@ -163,9 +163,8 @@ class Step:
     def model_calls(self) -> int | None:
         if self.action is not None:
             return self.action.body.model_calls
-        could_have_acted = self.outcome == StepOutcome.RECONCILIATION_REQUIRED or (
-            self.claim is not None and self.claim.body.withheld is None
-        )
+        started = self.inherited or (self.claim is not None and self.claim.body.withheld is None)
+        could_have_acted = started or self.outcome == StepOutcome.RECONCILIATION_REQUIRED
         return None if could_have_acted and self.interface.may_call_models else 0
 
     def address(self, slot: Slot, mark: str = "") -> Address:

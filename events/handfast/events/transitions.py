@@ -68,7 +68,9 @@ def begin(request: Event[Requested], plan: Plan, earlier: Run | None) -> Run:
         assert earlier is not None
         step, done = steps[name], earlier.steps[name]
         step.inherited, step.facts = True, facts
-        step.answer, step.action, step.check = done.answer, done.action, done.confirmation
+        step.answer, step.check = done.answer, done.confirmation
+        # A report that came after this request must not count, or a restarted reader would fold another receipt.
+        step.action = done.action if done.action and done.action.seq < request.seq else None
         decided = step.check or step.action or step.answer
         step.ending = Ending(_finished(step), digest=decided.digest if decided else None)
     _settle(run)
