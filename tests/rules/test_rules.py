@@ -145,6 +145,19 @@ def continue_run(log, **changes):
     return log.request(earlier.plan, run_id=continuation_id(earlier.id), **honest | changes)
 
 
+def test_an_inherited_step_names_the_admission_that_it_ran_under(log):
+    first = log.request()
+    log.save("intake")
+    log.withhold("posting")
+    renewed = referral()
+    inherits = {"inputs": first.request.body.inputs, "inherited": confirmed_facts(first), "continues": first.id}
+    second = log.request(renewed, run_id=continuation_id(first.id), **inherits)
+    log.revoke("intake")
+    log.save("posting")
+    named = [child.admission_id for child in second.statement.predicate.children]
+    assert named == [first.plan.steps["intake"].admission_id, renewed.steps["posting"].admission_id]
+
+
 def test_a_continuation_inherits_what_was_confirmed(log):
     log.request()
     log.save("intake", verdict="indeterminate")

@@ -67,7 +67,7 @@ def _received(step: Step) -> bool:
 
 def _child(run: Run, step: Step) -> ChildReceipt:
     assert step.ending is not None
-    planned = run.plan.steps[step.name]
+    planned = step.planned
     payload = planned.admission.payload if planned.admission else None
     rank = step.check.body.rank if step.check else None
     decided = step.check.digest if step.check else None

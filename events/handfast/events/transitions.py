@@ -66,6 +66,7 @@ def begin(request: Event[Requested], plan: Plan, earlier: Run | None) -> Run:
         run.closure, run.stopping = earlier.closure, CLOSED
     for name, facts in request.body.inherited.items():
         assert earlier is not None
+        steps[name].planned = earlier.steps[name].planned  # A renewed admission admitted nothing here.
         step, done = steps[name], earlier.steps[name]
         step.inherited, step.facts = True, facts
         step.answer, step.check = done.answer, done.confirmation
