@@ -146,6 +146,15 @@ def test_a_restore_puts_every_step_that_had_not_ended_in_doubt(log):
     assert log.outcomes == [VERIFIED, IN_DOUBT]
 
 
+def test_a_step_that_a_restore_overtook_can_be_reconciled_though_its_executor_withheld(log):
+    log.request()
+    log.start("intake")
+    log.announce(Restored())
+    log.act("intake", "withheld")
+    log.reconcile("intake", "not_saved", "refuted", traces=False)
+    assert (log.broken_rules, log.run.steps["intake"].unresolved) == ([], False)
+
+
 def test_a_ledger_that_starts_from_a_checkpoint_agrees_with_one_that_read_everything(log):
     log.request()
     log.save("intake"), log.save("posting"), log.receipt()

@@ -207,7 +207,8 @@ def _check_step(run: Run, step: Step, event: Event[Body], trust: Trust) -> None:
                 raise broken("barred", f"The executor acted, though the log forbade it. {step.barred.cause}")
         case Checked() as checked:
             withheld_action = step.action is not None and step.action.body.status == "withheld"
-            _require(not withheld_action, "order", "Nothing was sent, so there is nothing to check.")
+            asked_for = isinstance(checked, Rechecked)  # A restore can put a step in doubt before it is withheld.
+            _require(asked_for or not withheld_action, "order", "Nothing was sent, so there is nothing to check.")
             _check_verdict(run, step, checked)
         case Inquired():
             _require(step.outcome == StepOutcome.RECONCILIATION_REQUIRED, "order", "The step is not in doubt.")
