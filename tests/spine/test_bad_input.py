@@ -27,6 +27,7 @@ def refused(clinic, monkeypatch):
     ("file", "old", "new", "words"),
     [
         ("deploy.yaml", "approval:", "aproval:", ["line 1", "aproval", "is it `approval`"]),
+        ("deploy.yaml", "approval:", "url:", ["line 1", "wrong level"]),
         ("deploy.yaml", "not_gated", "never", ["line 1", "each_item"]),
         ("deploy.yaml", 'url: "http:', 'url: "ftp:', ["line 4", "systems.emr.act.url"]),
         ("deploy.yaml", "sqlite:///emr.db", "${UNSET_EMR_DB}", ["line 5", "UNSET_EMR_DB", "not set"]),

@@ -132,7 +132,10 @@ def _describe(detail: ErrorDetails, model: type[BaseModel], source: str, lines: 
             message = "this field is required"
         case "extra_forbidden":
             near = difflib.get_close_matches(str(place[-1]), _field_names(model), n=1)
-            message = "there is no such field" + (f" (is it `{near[0]}`?)" if near else "")
+            if near == [place[-1]]:
+                message = "there is no such field here (is it at the wrong level?)"
+            else:
+                message = "there is no such field" + (f" (is it `{near[0]}`?)" if near else "")
         case "model_type" | "dict_type":
             message = "it should be a mapping of names to values"
         case "tuple_type":
