@@ -176,6 +176,7 @@ async def test_problems_only_asks_until_someone_who_holds_a_key_is_named(clinic)
     assert stored(clinic) == (["R-1"], ["R-1"])
 
 
+@pytest.mark.slow
 def test_at_a_terminal_run_asks_inline(clinic):
     with Terminal(clinic, *clinic.arguments(reason="knee\x1b[2J"), "--approval-mode=each_item") as terminal:
         terminal.type("y")  # Before the form is shown, so it must not count.

@@ -33,7 +33,7 @@ async def test_a_coordinator_signs_in_approves_reconciles_and_resumes(clinic, op
         await page.get_by_label("It is saved").check()
         await page.locator(".panel").get_by_label("Note").fill("On the chart")
         await page.get_by_role("button", name="Record my answer").click()
-        await expect(page.get_by_role("alert")).to_contain_text("does not confirm the save")
+        await expect(page.get_by_role("alert")).to_contain_text("cannot confirm the save")
         await expect(page.locator(".panel").get_by_label("Note")).to_have_value("On the chart")
 
         land()

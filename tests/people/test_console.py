@@ -149,6 +149,7 @@ async def test_a_task_is_answered_and_its_file_fetched(deployment, open_console)
         await visitor.sees(f"/runs/{status.run_id}", "Download the receipt")
 
 
+@pytest.mark.slow
 async def test_in_production_no_sign_in_link_is_printed_unasked(deployment, open_console):
     own = add_person(deployment, "own")
     async with deployment.connect() as session:

@@ -1,8 +1,11 @@
+import pytest
+
 from handfast import api
 from tests.support import v1
 from tests.support.people import refused
 
 
+@pytest.mark.slow
 async def test_sealed_code_gets_a_number_or_a_list_as_it_was_given(deployment):
     parent = v1.reviewed_claim(deployment, build='(out / "claim.txt").write_text(repr(given["patient"]))')
     async with deployment.connect() as session:

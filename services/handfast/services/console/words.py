@@ -57,12 +57,15 @@ _CAUSES = {
     "check.added": "Another record appeared while this one was being saved.",
     "check.changed": "Something else changed while this was being saved.",
     "scope.unreconciled": "An earlier save to the same records has to be checked first.",
+    "reconcile.not_confirmed": "Handfast looked again, and cannot confirm the save. What it found is below.",
+    "reconcile.not_absent": "Handfast looked again, and cannot be sure that nothing was saved. What it found is below.",
+    "reconcile.executor_unaccounted": "The program that was sending this save may still be running.",
     "approval.expired": "Nobody approved it in time.",
 }
 # The commands' remedies name flags. These name what is on the page.
 _REMEDIES = {
-    "reconcile.not_confirmed": "Nothing has changed. Correct the record and try again, or choose another answer.",
-    "reconcile.not_absent": "Nothing has changed. Choose another answer, or remove what was saved and try again.",
+    "reconcile.not_confirmed": "Correct the record and try again, or choose another answer.",
+    "reconcile.not_absent": "Choose another answer, or remove what was saved and try again.",
     "reconcile.executor_unaccounted": "Make sure that it has stopped, tick the box that says so, and try again.",
     "reconcile.no_baseline": "Look at the system, and close the run as dealt with elsewhere.",
     "scope.unreconciled": "Find it under Records to check in the inbox, settle it, then try this one again.",
