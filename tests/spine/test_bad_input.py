@@ -96,6 +96,11 @@ async def test_parameters_from_a_file_keep_every_digit(clinic):
     assert [(row["reference"], row["amount"]) for row in clinic.billing.records()] == [("9007199254740993", "125.10")]
 
 
+async def test_a_dry_run_refuses_a_key_that_the_run_would_refuse(clinic):
+    await clinic.run(key="once")
+    assert "run.key_conflict" in clinic.cli(*clinic.arguments(reason="hip"), "--key=once", "--dry-run", expect=2).stderr
+
+
 async def test_a_dry_run_logs_nothing_and_still_finds_a_revocation(clinic):
     clinic.cli(*clinic.arguments(), "--dry-run")
     assert [line["subject"].split(".")[2] for line in await clinic.export()] == ["checkpoint"]

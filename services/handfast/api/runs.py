@@ -155,12 +155,15 @@ async def dry_run(
     parent: StrPath,
     params: Mapping[str, object],
     *,
+    key: str | None = None,
     approval_mode: ApprovalMode | None = None,
 ) -> DryRun:
     """Refuse whatever would stop a run that can be known now. It sends nothing and logs nothing."""
     plan, texts, terms = _prepare(session, parent, params, approval_mode)
-    await _fingerprint(plan, texts)
+    content = await _fingerprint(plan, texts)
     async with session._using() as host:
+        if key is not None and (joined := await host.node.follower.run(keyed_id(session, plan, key))):
+            _check_same_work(joined, plan, inputs_tag(session, joined.id, content))
         ledger = host.node.ledger
         terms = with_recipients(terms, session._settings, ledger, plan)
         for name, step in plan.steps.items():
@@ -200,11 +203,16 @@ async def submit_plan(
     if joined is None:
         cause = f"The request slot of run {run_id} holds a rejected entry."
         raise Refusal("log.rejected_entry", cause, "Look at the systems, then use another key.")
+    _check_same_work(joined, plan, tag)
+    return run_id
+
+
+def _check_same_work(joined: Run, plan: Plan, tag: str) -> None:
+    run_id = joined.id
     same_bundles = all(joined.plan.steps[name].bundle_digest == step.bundle_digest for name, step in plan.steps.items())
     if joined.request.body.inputs_tag != tag or not same_bundles:
         cause = f"This key already belongs to run {run_id}, which has other {'inputs' if same_bundles else 'bundles'}."
         raise Refusal("run.key_conflict", cause, "Repeat that run as it was, or use a new key for new work.")
-    return run_id
 
 
 def check_key(key: str) -> None:

@@ -113,7 +113,7 @@ async def run(
                 as_json,
                 person,
             )
-        plan = await api.dry_run(session, parent, params, approval_mode=approval_mode)
+        plan = await api.dry_run(session, parent, params, key=key, approval_mode=approval_mode)
     if as_json:
         say_json(plan.model_dump_json())
     else:
