@@ -31,6 +31,12 @@ def test_sound_parents_and_bundles_pass_and_nothing_is_touched(clinic):
     assert sorted(path.name for path in clinic.data_dir.iterdir()) == ["keys", "trust.json"]
 
 
+def test_a_handoff_between_types_is_warned_of(clinic):
+    children = {name: clinic.folder / name for name in ("intake", "posting")}
+    composed = api.compose(clinic.folder / "composed", children, handoffs=["intake.reason=posting.amount"])
+    assert codes(api.certify(composed.parent).warnings) == ["certify.types_differ"]
+
+
 def test_each_policy_asks_more_than_the_last(clinic):
     clinic.edit("posting", 'identity:\n  account: {patient_id: "{patient_id}"}\n', "")
     assert problems(clinic.parent) == ["", "", "", "policy.no_identity"]

@@ -32,6 +32,13 @@ def test_the_command_draws_a_parent_with_no_config(clinic):
     assert "not admitted" in api.visualize(clinic.folder / "intake")
 
 
+def test_the_name_of_the_file_chooses_the_format(clinic):
+    clinic.cli("visualize", "referral", "-o", "referral.mmd")
+    assert (clinic.folder / "referral.mmd").read_text().startswith("flowchart")
+    assert ".html" in clinic.cli("visualize", "referral", "-o", "referral.png", expect=2).stderr
+    assert not (clinic.folder / "referral.png").exists()
+
+
 async def test_a_runs_picture_says_what_happened_and_its_last_box_claims_nothing(clinic):
     verified = await clinic.run()
     clinic.emr.behaviour = apps.lies

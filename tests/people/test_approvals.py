@@ -184,6 +184,8 @@ def test_at_a_terminal_run_asks_inline(clinic):
         assert clinic.emr.saves_received == []
         terminal.type("y")
         assert "patient_id = P-7001  (confirmed by intake)" in terminal.until("Save it?")
+        terminal.type("yse")
+        assert "not one of the answers" in terminal.until("Save it?")
         terminal.type("n")
         assert terminal.exit_code() == 1
     assert stored(clinic) == (["R-1"], [])

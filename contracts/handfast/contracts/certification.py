@@ -116,6 +116,20 @@ def value_warnings(capabilities: Mapping[str, Capability]) -> Iterator[Reason]:
             yield Reason(code="certify.unchecked_value", cause=cause, remedy="Expect each in an effect.")
 
 
+def type_warnings(plan: Plan) -> Iterator[Reason]:
+    """Only a fact that echoes a parameter has a type before it is read. Any fact fits a text."""
+    for handoff in plan.graph.handoffs:
+        source = plan.steps[handoff.from_child].interface.params.get(handoff.source)
+        target = plan.steps[handoff.to_child].interface.params.get(handoff.target)
+        if source and target and target.type not in (source.type, "text"):
+            if (source.type, target.type) != ("integer", "decimal"):
+                yield Reason(
+                    code="certify.types_differ",
+                    cause=f"The handoff {handoff} goes from {source.type} to {target.type}.",
+                    remedy=f"A value that does not fit stops {handoff.to_child} after {handoff.from_child} has saved.",
+                )
+
+
 def scope_warnings(system: str, capabilities: Iterable[Capability]) -> Iterator[Reason]:
     """One with no scope has the system to itself, which is always safe."""
     scopes = {capability.scope: capability.name for capability in capabilities if capability.scope is not None}

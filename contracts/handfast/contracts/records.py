@@ -158,7 +158,8 @@ def records_at(document: Cell, path: str | None) -> list[Cell]:
     elif isinstance(document, dict):
         name, _, rest = (path, "", "") if path in document else path.partition(".")
         return records_at(document.get(name), rest or None)
-    raise unreadable("read.malformed", "there is no list of records where `records` says")
+    cause = "there is no list of records where `records` says, or at the top if it is not set"
+    raise unreadable("read.malformed", cause)
 
 
 class Table:

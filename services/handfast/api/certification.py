@@ -62,6 +62,7 @@ def certify(
         )
     ]
     warnings += certification.value_warnings(capabilities)
+    warnings += certification.type_warnings(plan)
     for system in dict.fromkeys(capability.system for capability in capabilities.values()):
         here = [capability for capability in capabilities.values() if capability.system == system]
         sides = settings.systems.get(system) if settings else None

@@ -37,7 +37,9 @@ async def ask(session: "Session", status: "RunStatus", person: Path | None, head
             say(f"{heading}{step.name} {what}:", *views.evidence_lines(shown), err=True)
             if any(given.is_file for given in shown.inputs):
                 say(f"    To see its files: handfast status {status.run_id} --files DIR", err=True)
-            answer = await _typed(f"{_QUESTIONS.get(step.task, 'Approve it?')} [y]es, [n]o, or Enter to decide later: ")
+            prompt = f"{_QUESTIONS.get(step.task, 'Approve it?')} [y]es, [n]o, or Enter to decide later: "
+            while (answer := await _typed(prompt)) not in ("y", "yes", "n", "no", ""):
+                say("That is not one of the answers.", err=True)
             if answer in ("y", "yes"):
                 await api.approve(session, status.run_id, step.name, question=shown.question, person=person)
             elif answer in ("n", "no"):

@@ -204,7 +204,9 @@ def certify(
 async def visualize(
     subject: Annotated[Path, typer.Argument(metavar="DIR|RUN", help="A parent, a bundle, or a run's id.")],
     out: Annotated[Path | None, typer.Option("-o", "--out", metavar="FILE", help="[default: standard output]")] = None,
-    format: Annotated[str, typer.Option(metavar="html|mermaid|json", help="The picture's form.")] = "html",
+    format: Annotated[
+        str | None, typer.Option(metavar="html|mermaid|json", help="[default: as --out is named, or html]")
+    ] = None,
     config: OptionalConfig = None,
 ) -> None:
     """Draw a parent's steps and handoffs, or what happened to them in a run."""
@@ -212,6 +214,7 @@ async def visualize(
     from handfast.events.slots import RUN_ID
     from handfast.services.runtime.files import write_bytes
 
+    format = format or _format_named_by(out)
     if RUN_ID.fullmatch(str(subject)) and not subject.exists():
         async with api.connect(config or DEPLOY) as session:
             text = await api.visualize_run(session, str(subject), format)
@@ -222,6 +225,13 @@ async def visualize(
     else:
         write_bytes(out, text.encode())
         say(f"Wrote {out}")
+
+
+def _format_named_by(out: Path | None) -> str:
+    suffix = out.suffix.lower() if out else ""
+    if suffix in (".png", ".svg", ".pdf", ".jpg", ".jpeg"):
+        raise Refusal("usage", f"A picture cannot be written as {suffix}.", "Name it .html, .mmd or .json.")
+    return {".mmd": "mermaid", ".mermaid": "mermaid", ".json": "json"}.get(suffix, "html")
 
 
 def _config_here() -> Path | None:

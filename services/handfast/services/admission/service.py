@@ -47,6 +47,9 @@ class AdmissionService(Service):
             inputs = open_inputs(secret, run.sources(step))
             bindings = Bindings(step.interface.bind({name: value.text for name, value in inputs.items()}))
         except Refusal as refusal:
+            if refusal.code == "param.mistyped":  # The submitter's own values were checked before the run.
+                remedy = "An earlier step handed it over. Correct the handoff, or the parameter's type."
+                refusal = Refusal(refusal.code, refusal.cause, remedy)
             await self.node.withhold(self.role, run, step, refusal.reason)
             return
         body: Asked | Permitted

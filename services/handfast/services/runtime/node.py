@@ -131,7 +131,8 @@ class Node:
         if run.erased or name not in self._secrets:
             stored = None if run.erased else await persist(lambda: self.store.get_keys(request.keys_at))
             if stored is None or sha256(stored) != request.keys_digest:
-                raise Refusal("values.erased", "The run's keys are erased or lost.", "Start a new run.")
+                remedy = "`handfast status` still shows what it did. Start a new run only for work that is left."
+                raise Refusal("values.erased", "The run's keys are erased or lost.", remedy)
             self._secrets[name] = RunKeys.parse(stored).open(self.keys.opening(role), name[2])
             if len(self._secrets) > _SECRETS_KEPT:
                 self._secrets.popitem(last=False)
