@@ -23,7 +23,7 @@ from handfast.events.state import Run, Step
 from handfast.events.store import Unavailable
 from handfast.services.runtime.keyring import Keys
 
-_SECRETS_KEPT = 4096
+_SECRETS_KEPT = 1024
 _PATIENCE_S = 15
 _WHILE_DOWN = "Check the NATS server, the link to it, and its disk. Work goes on once it is back."
 
@@ -74,7 +74,7 @@ class Node:
         self.store = follower.store
         self.keys = keys
         self.now = clock
-        self._secrets: OrderedDict[tuple[str, Role, str | None], Secret] = OrderedDict()
+        self._secrets: OrderedDict[str, tuple[RunKeys, dict[tuple[Role, str | None], Secret]]] = OrderedDict()
         follower.listeners.append(self._forget_erased)
 
     @property
@@ -126,20 +126,20 @@ class Node:
 
     async def secret(self, role: Role, run: Run, step: Step | None = None) -> Secret:
         """The run's secret or, for a site's roles, the key of one step."""
-        request = run.request.body
-        name = (request.keys_digest, role, step.name if step else None)
-        if run.erased or name not in self._secrets:
-            stored = None if run.erased else await persist(lambda: self.store.get_keys(request.keys_at))
-            if stored is None or sha256(stored) != request.keys_digest:
+        digest, name = run.request.body.keys_digest, (role, step.name if step else None)
+        if run.erased or digest not in self._secrets:
+            stored = None if run.erased else await persist(lambda: self.store.get_keys(run.request.body.keys_at))
+            if stored is None or sha256(stored) != digest:
                 remedy = "`handfast status` still shows what it did. Start a new run only for work that is left."
                 raise Refusal("values.erased", "The run's keys are erased or lost.", remedy)
-            self._secrets[name] = RunKeys.parse(stored).open(self.keys.opening(role), name[2])
+            self._secrets[digest] = RunKeys.parse(stored), {}
             if len(self._secrets) > _SECRETS_KEPT:
                 self._secrets.popitem(last=False)
-        return self._secrets[name]
+        sealed, opened = self._secrets[digest]
+        if name not in opened:
+            opened[name] = sealed.open(self.keys.opening(role), name[1])
+        return opened[name]
 
     def _forget_erased(self, applied: Applied) -> None:
         if isinstance(applied.result, Event) and isinstance(applied.result.body, Erased):
-            digest = applied.runs[0].request.body.keys_digest
-            for name in [name for name in self._secrets if name[0] == digest]:
-                del self._secrets[name]
+            self._secrets.pop(applied.runs[0].request.body.keys_digest, None)
