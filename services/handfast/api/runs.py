@@ -24,9 +24,11 @@ from handfast.contracts.policy import APPROVAL_STRENGTH, ApprovalMode, Terms, ch
 from handfast.contracts.refusal import Refusal
 from handfast.contracts.stored_file import FILE
 from handfast.events.rules import check_resumable
+from handfast.events.slots import Address, Slot
 from handfast.events.state import Run, continuation_id
 from handfast.services.runtime.config import SERVICES
 from handfast.services.runtime.files import check_writable
+from handfast.services.runtime.node import patiently
 from handfast.services.runtime.persons import with_recipients
 from handfast.services.runtime.site import check_accepted, check_reached
 
@@ -193,10 +195,14 @@ async def submit_plan(
     run_id = secrets.token_hex(16) if key is None else keyed_id(session, plan, key)
     content = await _fingerprint(plan, texts)
     tag = inputs_tag(session, run_id, content)
-    async with session._using(fresh=key is not None) as host:
+    async with session._using(fresh=False) as host:
         follower = host.node.follower
         session._own_runs.add(run_id)
-        if key is None or await follower.run(run_id) is None:
+        # One exact look-up. Listing a run's subjects by wildcard costs more as the log grows.
+        slot = Address(Slot.REQUEST, run_id).subject
+        if key is not None and (earlier := await patiently(lambda: host.store.last(slot))):
+            await follower.reach(earlier.seq)
+        else:
             terms = with_recipients(terms, session._settings, host.node.ledger, plan)
             await requests.request(host.node, run_id, plan, terms, texts, tag, content.files)
         joined = await follower.run(run_id)

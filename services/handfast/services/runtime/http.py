@@ -9,6 +9,7 @@ import ssl
 import time
 import zlib
 from collections.abc import Mapping
+from contextlib import aclosing
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
@@ -24,6 +25,9 @@ NO_REPLY = (httpx.HTTPError, OSError)
 
 _MAX_TOKEN_REPLY_BYTES = 64 << 10
 _RENEW_EARLY_S = 60
+_IDLE_KEPT = 32
+# A save sent on a connection that the server is just closing would need reconciling.
+_LIMITS = httpx.Limits(max_connections=None, keepalive_expiry=0.5)
 
 
 @dataclass(frozen=True, repr=False)
@@ -38,11 +42,11 @@ class Endpoint:
         assert access.url is not None
         self._access = access
         self._base = httpx.URL(access.url)
-        self._transport = httpx.AsyncHTTPTransport(
-            verify=_tls_context(access.tls) if access.tls else _system_trust(),
-            # A save sent on a connection that the server is just closing would need reconciling.
-            limits=httpx.Limits(max_connections=None, max_keepalive_connections=32, keepalive_expiry=0.5),
-        )
+        self._tls = _tls_context(access.tls) if access.tls else _system_trust()
+        # One transport for each connection. A shared one polls every socket at each request, and gives
+        # the same idle connection to all who wait, so its cost grows with the square of the requests in flight.
+        self._idle: list[httpx.AsyncHTTPTransport] = []
+        self._closed = False
         self._token: _Bearer | None = None
         self._renewing = asyncio.Lock()
 
@@ -70,13 +74,17 @@ class Endpoint:
 
     async def send(self, request: httpx.Request, limit: int) -> Reply:
         """Send it once. Raises one of NO_REPLY. The caller bounds the time of the whole exchange."""
-        response = await self._transport.handle_async_request(request)
+        transport = self._idle.pop() if self._idle else httpx.AsyncHTTPTransport(verify=self._tls, limits=_LIMITS)
         try:
-            if response.status_code == httpx.codes.UNAUTHORIZED and self._token:
-                self._token.rejected |= self._token.header == request.headers.get("Authorization")
-            return Reply(response, *await _body(response, limit))
+            async with aclosing(await transport.handle_async_request(request)) as response:
+                if response.status_code == httpx.codes.UNAUTHORIZED and self._token:
+                    self._token.rejected |= self._token.header == request.headers.get("Authorization")
+                return Reply(response, *await _body(response, limit))
         finally:
-            await response.aclose()
+            if self._closed or len(self._idle) >= _IDLE_KEPT:
+                await transport.aclose()
+            else:
+                self._idle.append(transport)
 
     async def fetch(self, method: str, url: httpx.URL, headers: Mapping[str, str], limit: int, **body: Any) -> Reply:
         """For reads only: a token that the system has stopped accepting is renewed, and it is asked again."""
@@ -86,7 +94,9 @@ class Endpoint:
         return reply
 
     async def aclose(self) -> None:
-        await self._transport.aclose()
+        self._closed = True
+        while self._idle:
+            await self._idle.pop().aclose()
 
     async def _bearer(self, oauth2: OAuth2) -> str:
         try:
