@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 from handfast.demo import apps
 from handfast.services.runtime.server_binary import find_server
 from tests.support.deployment import Clinic, Deployment
+from tests.support.flow import InstalledFlow
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")
@@ -24,6 +25,11 @@ def vectors() -> Path:
     if not folder.is_dir():
         pytest.skip("the OpenAdapt and FHIR fixtures are absent; set HANDFAST_VECTORS to their folder")
     return folder
+
+
+@pytest.fixture(scope="session")
+def flow():
+    return InstalledFlow()
 
 
 @pytest.fixture

@@ -16,7 +16,8 @@ from handfast import api
 from handfast.services.runtime.config import SERVICES
 from handfast.services.runtime.worker import background
 from tests.support.faults import jetstream, until
-from tests.support.monitors import free_port, receiver, stored_notices
+from tests.support.monitors import receiver, stored_notices
+from tests.support.outside import free_port
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 MARKER = "Zq7MarkerValue9Xk"

@@ -2,8 +2,6 @@ import shutil
 
 import pytest
 
-from tests.support.flow import InstalledFlow
-
 
 @pytest.fixture(scope="session")
 def openadapt(vectors):
@@ -21,11 +19,6 @@ def copy_of(openadapt, tmp_path):
         return target
 
     return copy
-
-
-@pytest.fixture(scope="session")
-def flow():
-    return InstalledFlow()
 
 
 @pytest.fixture

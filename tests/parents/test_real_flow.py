@@ -13,7 +13,8 @@ from handfast import api
 from handfast.contracts.admission import Admission
 from handfast.demo import workspace
 from tests.support.deployment import eventually, outcomes
-from tests.support.flow import REFERRALS, flow_intake, free_port
+from tests.support.flow import REFERRALS, flow_intake
+from tests.support.outside import free_port
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 

@@ -13,7 +13,7 @@ from handfast.events.rules import confirmed_facts
 from handfast.events.signing import Entry, sign
 from handfast.events.slots import Slot
 from handfast.events.state import continuation_id
-from tests.support.history import History, key, referral, trust
+from tests.support.history import UNGATED, History, key, referral, trust
 
 
 def test_the_executors_key_cannot_confirm_its_own_save(log):
@@ -167,13 +167,21 @@ def test_a_continuation_inherits_what_was_confirmed(log):
     assert (log.broken_rules, log.outcome) == ([], "VERIFIED")
 
 
+def test_a_continuation_cannot_pass_a_screen_read_off_as_regulated(log):
+    log.request(referral(intake={"rank": 2}))
+    log.save("intake")
+    log.withhold("posting")
+    assert continue_run(log, terms=UNGATED.model_copy(update={"policy": "regulated"})) is None
+    assert "too weak" in log.rejections[0].reason.cause
+
+
 def test_an_inherited_save_that_was_never_reported_has_unknown_model_calls_for_every_reader(log):
-    first = log.request(referral(intake={"may_call_models": True}))
+    first = log.request(referral(intake={"may_call_models": True}, handoffs=[], after={"intake": ["posting"]}))
+    log.save("posting")
     log.start("intake")
     log.announce(Restored())
     log.reconcile("intake", "saved")
     second = continue_run(log)
-    log.save("posting")
     assert (log.outcome, second.statement.predicate.model_calls) == ("COMPLETED_UNVERIFIED", None)
 
     log.receipt()

@@ -73,5 +73,5 @@ def absorbing(step, checked_outcome=transitions._checked_outcome):
 )
 def test_it_finds_a_planted_bug(monkeypatch, owner, name, bug, promise):
     monkeypatch.setattr(owner, name, bug)
-    with pytest.raises(Broken, match=rf"seed \d+: {promise}"):
-        simulate(SEEDS)
+    with simulating():  # A bug can break other promises too, on earlier seeds.
+        assert any(problem.startswith(promise) for seed in SEEDS for problem in play(seed).promises.broken)

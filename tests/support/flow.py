@@ -1,19 +1,19 @@
 """OpenAdapt Flow for tests: small sealed bundles, and the real release in an environment of its own."""
 
-import fcntl
 import json
 import re
 import shutil
-import socket
 import subprocess
 import sys
 from pathlib import Path
 
 from handfast.contracts.flow.workflow import content_digest
+from tests.support.outside import CACHE, cached
 
 REQUIREMENTS = ("openadapt-flow[browser,execute]==2.4.0", "openadapt-types==0.24.0", "playwright==1.66.1")
 REFERRALS = {"kind": "rest", "key": "id", "path": "/referrals", "records": "items"}
 
+_NAME = "flow-2.4.0"
 _FIND_BROWSERS = """
 from playwright.sync_api import sync_playwright
 with sync_playwright() as playwright:
@@ -40,15 +40,9 @@ def flow_intake(clinic) -> None:
     clinic.readmit("intake")
 
 
-def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
-
-
 class InstalledFlow:
     def __init__(self):
-        self.folder = Path.home() / ".cache/handfast-tests/flow-2.4.0"
+        self.folder = CACHE / _NAME
         self.program, self.python = self.folder / "bin/openadapt-flow", self.folder / "bin/python"
         self.env = {
             "OPENADAPT_NO_OUTBOUND": "1",
@@ -57,12 +51,7 @@ class InstalledFlow:
             "OPENADAPT_FLOW_BROWSER": "bundled",
             "PLAYWRIGHT_BROWSERS_PATH": str(self.folder / "browsers"),
         }
-        self.folder.parent.mkdir(parents=True, exist_ok=True)
-        with self.folder.with_name("flow.lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            if not (self.folder / "ready").exists():
-                self._install()
-                (self.folder / "ready").touch()
+        cached(_NAME, lambda _: self._install())
 
     def run(self, program, *arguments, cwd: Path) -> subprocess.CompletedProcess:
         """With none of our source on its path, and a scratch home."""

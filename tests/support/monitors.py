@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import socket
 import threading
 from contextlib import asynccontextmanager, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -13,11 +12,6 @@ from handfast import api
 from handfast.services.runtime.monitor_rights import NOTICES_STREAM
 from handfast.services.runtime.worker import background
 from tests.support.faults import jetstream
-
-
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 def monitor_login(deployment) -> dict[str, str]:

@@ -188,6 +188,21 @@ async def test_a_persons_actuation_counts_only_once_its_checker_confirms_it(depl
     await deployment.export()
 
 
+async def test_an_actuation_that_is_done_again_is_checked_again_by_every_checker(deployment):
+    confirms = 'confirm(answers=[given["verify_file_receipt"]["receipt_digest"]])'
+    checkers = [v1.code(deployment, name, code, role="verifier") for name, code in (("one", confirms), ("two", "pass"))]
+    after = {"one": ["file"], "two": ["file", "one"]}
+    parent = v1.process(deployment, human_children=[v1.task("file", "actuate")], code_children=checkers, after=after)
+    async with deployment.connect() as session:
+        run_id = (await api.run(session, parent, PARAMS)).run_id
+        await api.approve(session, run_id, "file")
+        assert outcomes(await api.wait(session, run_id))[1] == DONE
+        await api.reconcile(session, run_id, "file", "not_saved")
+        resumed = await api.resume(session, run_id)
+    assert resumed.waiting_for_person and not any(step.inherited for step in resumed.steps)
+    await deployment.export()
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(("service", "index"), [("executor", 0), ("verifier", 1)])
 async def test_code_whose_service_is_killed_is_in_doubt_and_never_runs_again(deployment, service, index):
@@ -270,6 +285,10 @@ async def test_erasing_a_run_removes_its_files(deployment):
         ({"artifact_edges": [v1.edge("review") | {"from_output": "table"}]}, "no output named table"),
         ({"artifact_edges": []}, "no checker confirms"),
         ({"human_children": [v1.task("review", "actuate")]}, "put a checker directly after it"),
+        (
+            {"artifact_edges": [v1.edge("review"), v1.edge("check", "verify_build_claim") | {"from_output": "other"}]},
+            "two inputs named verify_build_claim",
+        ),
         ({"after": {"build": ["review"]}}, "cycle"),
         ({"allow_halt": {"build": ["HALTED"]}}, "handfast.process-contract/v1"),
     ],
@@ -286,6 +305,24 @@ def test_a_spec_that_could_never_be_verified_is_refused_and_leaves_nothing(deplo
     with pytest.raises(api.Refusal, match=words):
         v1.process(deployment, **sound | spec)
     assert not (deployment.folder / "claims").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("answer", "outcome"), [(api.approve, "verified"), (api.decline, "rejected_policy")])
+async def test_openadapt_types_parses_our_evidence_receipt(deployment, flow, answer, outcome):
+    async with deployment.connect() as session:
+        run_id = (await api.run(session, v1.reviewed_claim(deployment), PARAMS)).run_id
+        await answer(session, run_id, "review")
+        await api.wait(session, run_id, run_dir=deployment.folder)
+    script = """if True:
+        from openadapt_types import ProcessEvidenceReceiptV1
+        receipt = ProcessEvidenceReceiptV1.model_validate_json(open("process-evidence-receipt.json").read())
+        print(receipt.model_dump_json())
+    """
+    done = flow.run(flow.python, "-c", script, cwd=deployment.folder)
+    assert done.returncode == 0, done.stderr
+    ours = json.loads((deployment.folder / "process-evidence-receipt.json").read_text())
+    assert json.loads(done.stdout) == ours and ours["outcome"] == outcome
 
 
 @pytest.mark.slow

@@ -121,13 +121,14 @@ def type_warnings(plan: Plan) -> Iterator[Reason]:
     for handoff in plan.graph.handoffs:
         source = plan.steps[handoff.from_child].interface.params.get(handoff.source)
         target = plan.steps[handoff.to_child].interface.params.get(handoff.target)
-        if source and target and target.type not in (source.type, "text"):
-            if (source.type, target.type) != ("integer", "decimal"):
-                yield Reason(
-                    code="certify.types_differ",
-                    cause=f"The handoff {handoff} goes from {source.type} to {target.type}.",
-                    remedy=f"A value that does not fit stops {handoff.to_child} after {handoff.from_child} has saved.",
-                )
+        if source is None or target is None or target.type in (source.type, "text"):
+            continue
+        if (source.type, target.type) != ("integer", "decimal"):
+            yield Reason(
+                code="certify.types_differ",
+                cause=f"The handoff {handoff} goes from {source.type} to {target.type}.",
+                remedy=f"A value that does not fit stops {handoff.to_child} after {handoff.from_child} has saved.",
+            )
 
 
 def scope_warnings(system: str, capabilities: Iterable[Capability]) -> Iterator[Reason]:

@@ -1,6 +1,7 @@
 """`openadapt.process-contract/v1`, which adds code, people and files; and our superset of it."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Annotated, ClassVar, Literal, NamedTuple, Self
@@ -48,6 +49,11 @@ class ArtifactEdge(Model):
     to_child: Name
     to_input: Name
     verifier_child: Name
+
+    @property
+    def checked_as(self) -> str:
+        """The name under which the checker gets the file."""
+        return f"verify_{self.from_child}_{self.from_output}"
 
 
 class FileInput(NamedTuple):
@@ -116,8 +122,7 @@ class ProcessContractV1(Model):
         files = {}
         for edge in self.artifact_edges:
             if edge.verifier_child == name:
-                key = f"verify_{edge.from_child}_{edge.from_output}"
-                files[key] = FileInput(key, edge.from_child, edge.from_output, None)
+                files[edge.checked_as] = FileInput(edge.checked_as, edge.from_child, edge.from_output, None)
             if edge.to_child == name:
                 checker = None if edge.verifier_child == name else edge.verifier_child
                 files[edge.to_input] = FileInput(edge.to_input, edge.from_child, edge.from_output, checker)
@@ -140,6 +145,8 @@ class ProcessContractV1(Model):
         for child, name in targets:
             if targets.count((child, name)) > 1:
                 yield f"two edges lead into {child}.{name}"
+        for checker in self._with_role("verifier"):
+            yield from self._hidden_inputs(checker)
         mentioned = [*self.allow_halt, *self.after, *(name for before in self.after.values() for name in before)]
         for name in [*mentioned, *(child for child, _ in targets)]:
             if name not in self.names:
@@ -149,6 +156,17 @@ class ProcessContractV1(Model):
                 yield f"{edge.from_child} cannot give a file: only a transform can, and not to itself"
             if edge.verifier_child not in self._with_role("verifier"):
                 yield f"a file is checked by a code child whose role is verifier; {edge.verifier_child} is not one"
+
+    def _hidden_inputs(self, checker: str) -> Iterator[str]:
+        """If one input hid another of the same name, a checker would vouch for what it never saw."""
+        edges = self.artifact_edges
+        given = {(e.checked_as, f"{e.from_child}.{e.from_output}") for e in edges if e.verifier_child == checker}
+        given |= {(e.to_input, f"{e.from_child}.{e.from_output}") for e in edges if e.to_child == checker}
+        given |= {(handoff.target, str(handoff)) for handoff in self.handoffs if handoff.to_child == checker}
+        given |= {(f"verify_{t.name}_receipt", t.name) for t in self.human_children if t.task_kind == "actuate"}
+        for name, count in Counter(name for name, _ in sorted(given)).items():
+            if count > 1:
+                yield f"{checker} would get two inputs named {name}; rename a child, an output or an input"
 
     def _format_problems(self) -> Iterator[str]:
         """What OpenAdapt's schema forbids, and ours allows."""

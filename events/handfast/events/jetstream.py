@@ -59,12 +59,17 @@ def _plain(text: object) -> str:
 
 @contextmanager
 def outages() -> Iterator[None]:
+    """Around any call of nats-py, which can also swallow a cancellation as it flushes or gets a reply."""
+    task = asyncio.current_task()
+    cancellations = task.cancelling() if task else 0
     try:
         yield
     except APIError as error:
         raise Unavailable(error.description or "JetStream does not answer") from None
     except (nats.errors.Error, TimeoutError) as error:
         raise Unavailable(str(error) or "NATS does not answer") from None
+    if task and task.cancelling() > cancellations:
+        raise asyncio.CancelledError
 
 
 async def on_a_live_node(create_consumer: Callable[[], Awaitable[T]]) -> T:

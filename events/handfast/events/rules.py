@@ -10,7 +10,7 @@ from datetime import datetime
 from handfast.contracts.keys import is_signed
 from handfast.contracts.outcomes import StepOutcome
 from handfast.contracts.plan import Plan, StepKind
-from handfast.contracts.policy import check_rank
+from handfast.contracts.policy import Terms, check_rank
 from handfast.contracts.refusal import Refusal
 from handfast.contracts.trust import Trust
 from handfast.events.bodies import (
@@ -163,10 +163,20 @@ def check_resumable(run: Run) -> None:
         raise Refusal("resume.finished", "Every step of the run is already done.", "There is nothing to do.")
 
 
+def check_inheritable(run: Run, terms: Terms) -> None:
+    """A continuation's receipt states its policy for every step, so inherited ones must meet it too."""
+    for step in run.bequeathed:
+        if step.kind == "capability":
+            try:
+                check_rank(step.interface.rank, terms.policy)
+            except Refusal as refusal:
+                remedy = "Do the remaining steps in a new run, or by hand."
+                raise Refusal(refusal.code, refusal.cause, remedy).at(f"Step {step.name}") from None
+
+
 def confirmed_facts(run: Run) -> dict[str, Mapping[str, Sealed]]:
     """The steps that a continuation inherits, with their facts."""
-    done = [step for step in run.steps.values() if step.done]
-    return {step.name: step.confirmation.body.facts if step.confirmation else step.facts for step in done}
+    return {step.name: step.confirmation.body.facts if step.confirmation else step.facts for step in run.bequeathed}
 
 
 def _check_step(run: Run, step: Step, event: Event[Body], trust: Trust) -> None:
@@ -277,6 +287,7 @@ def _check_continuation(event: Event[Requested], plan: Plan, earlier: Run | None
         raise broken("continuation", "It is not the continuation of the run that it names.")
     try:
         check_resumable(earlier)
+        check_inheritable(earlier, request.terms)
         request.terms.check_at_least(earlier.request.body.terms)
     except Refusal as refusal:
         raise broken("continuation", refusal.cause) from None

@@ -148,7 +148,7 @@ class Step:
 
     @property
     def done(self) -> bool:
-        """Whether a continuation inherits this step, and does not run it again."""
+        """Whether its work stands, at first or on reconciliation."""
         if self.outcome == StepOutcome.RECONCILIATION_REQUIRED:
             return self.resolution is not None and self.resolution.body.finding == "saved"
         return self.finished
@@ -199,6 +199,12 @@ class Run:
     @property
     def live(self) -> bool:
         return not self.ended or any(step.unresolved for step in self.steps.values())
+
+    @property
+    def bequeathed(self) -> list[Step]:
+        """What a continuation inherits, and does not run again. Work that is redone must be checked again."""
+        stale = {name for step in self.steps.values() if not step.done for name in self.plan.checkers_of(step.name)}
+        return [step for step in self.steps.values() if step.done and step.name not in stale]
 
     def address(self, slot: Slot, mark: str = "") -> Address:
         return Address(slot, self.id, NONE, NONE, mark)

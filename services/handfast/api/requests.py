@@ -55,8 +55,7 @@ async def request_continuation(node: Node, earlier: Run, plan: Plan, terms: Term
     inputs = {name: secret.open(sealed) for name, sealed in earlier.request.body.inputs.items()}
     facts = {
         step.name: {name: secret.for_step(step.name).open(sealed) for name, sealed in facts_of(step).items()}
-        for step in earlier.steps.values()
-        if step.done
+        for step in earlier.bequeathed
     }
     tag, pieces = earlier.request.body.inputs_tag, earlier.request.body.pieces
     await _append(node, Role.PERSON, continuation_id(earlier.id), plan, terms, inputs, tag, pieces, earlier.id, facts)

@@ -23,7 +23,7 @@ from handfast.contracts.plan import Plan
 from handfast.contracts.policy import APPROVAL_STRENGTH, ApprovalMode, Terms, check_rank
 from handfast.contracts.refusal import Refusal
 from handfast.contracts.stored_file import FILE
-from handfast.events.rules import check_resumable
+from handfast.events.rules import check_inheritable, check_resumable
 from handfast.events.slots import Address, Slot
 from handfast.events.state import Run, continuation_id
 from handfast.services.runtime.config import SERVICES
@@ -136,6 +136,7 @@ async def carry_on(session: Session, run_id: str, *, parent: StrPath | None = No
             plan = _renewed(session, earlier, parent)
             terms = earlier.request.body.terms.raised_to(session._settings.least_terms)
             terms = with_recipients(terms, session._settings, host.node.ledger, plan)
+            check_inheritable(earlier, terms)
             check_runnable(session, plan, terms)
             session._own_runs.add(later_id)
             await requests.request_continuation(acting_as(host.node, person), earlier, plan, terms)

@@ -21,7 +21,8 @@ from nats.js import api
 from handfast.contracts.refusal import Refusal
 from handfast.events.jetstream import LOG_STREAM, OLDEST_SERVER, JetStreamStore, delivered, on_a_live_node
 from handfast.events.store import Deliver
-from handfast.services.runtime.config import Login, Tls
+from handfast.services.runtime.access import Tls
+from handfast.services.runtime.config import Login
 
 CHECKPOINT_SUBJECT = "handfast.checkpoint"
 SERVERS_SUBJECT = "handfast.servers"  # A generated hub's servers each answer here with their settings.

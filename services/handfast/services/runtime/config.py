@@ -16,7 +16,7 @@ from handfast.contracts.encoding import Hex, Model, Name
 from handfast.contracts.policy import ApprovalMode, Policy, Terms
 from handfast.contracts.reads import one_or_more
 from handfast.contracts.refusal import Refusal
-from handfast.services.runtime.access import Access, LocalPath
+from handfast.services.runtime.access import Access, LocalPath, Tls
 from handfast.services.runtime.code_settings import CodeSettings
 from handfast.services.runtime.files import read_bytes
 
@@ -53,12 +53,6 @@ class Login(Model):
         if not (bool(self.user) == bool(self.password) != bool(self.token)):
             raise ValueError("give `user` and `password`, or `token`")
         return self
-
-
-class Tls(Model):
-    ca: LocalPath | None = None
-    cert: LocalPath | None = None
-    key: LocalPath | None = None
 
 
 class System(Model):
