@@ -228,3 +228,17 @@ async def test_a_full_disk_makes_no_second_save_and_the_run_ends_once_there_is_r
     assert (await running).outcome == "VERIFIED"
     assert len(clinic.emr.saves_received) == len(clinic.billing.saves_received) == 1
     await clinic.export()
+
+
+@pytest.mark.parametrize("status", ["100", "409", "503"])
+async def test_junk_that_looks_like_the_servers_own_signal_holds_up_no_run_and_no_export(clinic, status):
+    """nats-py takes such an entry for a heartbeat or an error, and never delivers it."""
+    async with clinic.connect() as session:
+        await api.statuses(session)
+        async with jetstream(clinic) as js:
+            junk = await js.publish("hf._.alert._._=junk", b"", headers={"Status": status, "Description": "Idle"})
+        assert (await api.run(session, clinic.parent, clinic.params())).outcome == "VERIFIED"
+        await api.export(session, clinic.folder / "log.jsonl")
+    audit = await api.replay(clinic.folder / "log.jsonl", clinic.trust)
+    assert [finding.line for finding in audit.findings] == [junk.seq + 1]
+    assert audit.receipts == {"VERIFIED": 1}

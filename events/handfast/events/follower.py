@@ -183,6 +183,10 @@ class Follower:
             self._subscribed_at = asyncio.get_running_loop().time()
             self._broken.clear()
         try:
+            # A feed can choke on one entry for good, so the first is fetched by itself.
+            following = self.ledger.position + 1
+            if await self.store.end() >= following and (first := await self.store.at(following)):
+                await self._receive(first)
             await self._feed.restart(self.ledger.position + 1, self._receive)
         except Unavailable:
             self._broken.set()

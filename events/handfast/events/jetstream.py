@@ -152,6 +152,19 @@ class JetStreamStore:
             last = min(through, await self.end())
         else:
             last = min(through, entry.seq) if (entry := await self.last(pattern)) else 0
+        while start <= last:
+            # By itself, since nats-py never delivers junk that looks like one of the server's own signals.
+            if not (entry := await self.first(pattern or ">", start)):
+                raise Unavailable("a listed entry cannot be read")
+            if entry.seq <= last:
+                yield entry
+            start = entry.seq + 1
+            with suppress(Unavailable):
+                async for entry in self._pulled(start, last, pattern):
+                    yield entry
+                    start = entry.seq + 1
+
+    async def _pulled(self, start: int, last: int, pattern: str | None) -> AsyncIterator[Entry]:
         if last < start:
             return
         config = api.ConsumerConfig(
