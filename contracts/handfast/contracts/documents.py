@@ -67,13 +67,13 @@ def load_yaml(data: bytes, source: str) -> tuple[Any, dict[Place, int]]:
 
     def build(node: yaml.Node, place: Place) -> Any:
         lines.setdefault(place, node.start_mark.line + 1)
-        if len(place) > MAX_DEPTH:
-            raise RecursionError
         if len(lines) > MAX_NODES:  # Aliases can expand a small file without bound.
             raise Refusal("file.too_large", f"{source} holds over {MAX_NODES} values.", "Make it smaller.")
         if isinstance(node, yaml.ScalarNode):
             node.value.encode()  # An escape can spell half a character, which nothing can store.
             return node.value if node.style else Plain(node.value)
+        if len(place) >= MAX_DEPTH:
+            raise RecursionError
         if isinstance(node, yaml.SequenceNode):
             return [build(item, (*place, index)) for index, item in enumerate(node.value)]
         mapping = {}
@@ -117,7 +117,8 @@ def validate(
 
 
 def too_large(source: str, limit_bytes: int) -> Refusal:
-    cause = f"{source} is larger than the limit of {limit_bytes >> 10} KiB."
+    limit = f"{limit_bytes >> 20} MiB" if limit_bytes >> 20 else f"{limit_bytes >> 10} KiB"
+    cause = f"{source} is larger than the limit of {limit}."
     return Refusal("file.too_large", cause, "Check that it is the right file, or make it smaller.")
 
 

@@ -112,6 +112,8 @@ def _worksheets(path: Path, data: bytes) -> Iterator[Sheet]:
             for number, pair in enumerate(zip(_all_rows(sheet), _all_rows(written), strict=True), 1):
                 if (room := room - len(pair[0]) - 1) < 0:
                     raise _too_large(path, f"{MAX_CELLS:,} cells")
+                if any(cell.value is not None for cell in pair[0][MAX_COLUMNS:]):  # Mere formatting may go further.
+                    raise _too_large(path, f"{MAX_COLUMNS} columns")
                 if cells := list(map(_cell, pair[0][:MAX_COLUMNS], pair[1])):
                     rows.append((number, cells))
             yield Sheet(sheet.title, iter(rows))

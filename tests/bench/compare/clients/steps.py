@@ -1,20 +1,23 @@
 """A step as a careful author would write it for a workflow engine."""
 
 import json
-from functools import cache
+import ssl
+from collections import defaultdict
 
 import httpx
 
-
-@cache
-def _pool(table, side):
-    """As in Handfast: httpx's transport without its slower client, and a pool for each side of each system."""
-    return httpx.AsyncHTTPTransport(limits=httpx.Limits(max_connections=None, max_keepalive_connections=32))
+_TLS = ssl.create_default_context()  # Unused, but each transport would otherwise load its own.
+_idle = defaultdict(list)
 
 
 async def _call(table, side, request):
-    response = await _pool(table, side).handle_async_request(request)
-    return json.loads(await response.aread())
+    """As in Handfast: httpx's transport without its slower client, and one transport for each connection."""
+    idle = _idle[table, side]
+    transport = idle.pop() if idle else httpx.AsyncHTTPTransport(verify=_TLS)
+    response = await transport.handle_async_request(request)
+    body = await response.aread()
+    idle.append(transport)
+    return json.loads(body)
 
 
 async def save_and_check(app: str, table: str, owner: str, run: str) -> str:
