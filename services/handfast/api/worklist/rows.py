@@ -108,7 +108,7 @@ class _Reader:
         key = self._key_column(header, columns)
         rows: dict[str, Row] = {}
         problems: list[Refusal] = []
-        for number, cells in self._body(header):
+        for number, cells in list(self._body(header)):  # Too many are refused before the costly checks.
             if found := list(self._add(number, cells, header, columns, key, rows)):
                 problems += found
             if len(problems) > MAX_PROBLEMS_SHOWN:
