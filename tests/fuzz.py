@@ -69,7 +69,10 @@ def fuzz_worklists(folder):
     kinds = {"mrn": "text", "full_name": "text", "amount": "decimal", "seen_on": "date", "at": "datetime"}
     kinds |= {"count": "integer", "urgent": "boolean"}
     parent, path = plan(kinds, optional=kinds.keys() - {"mrn"}), folder / "list"
-    readings = [Reading(), Reading(date_order="dmy", decimal_mark="comma", timezone="America/Chicago", key_column="mrn")]
+    readings = [
+        Reading(),
+        Reading(date_order="dmy", decimal_mark="comma", timezone="America/Chicago", key_column="mrn"),
+    ]
 
     def attempt(data):
         path.write_bytes(data)

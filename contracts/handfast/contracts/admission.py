@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Container, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import pairwise
 from typing import Annotated, Any, Final, Literal, Self, final
 
@@ -24,8 +24,6 @@ _REQUALIFY = "Qualify the bundle again, with `--update PROCESS` to point the pro
 # OpenAdapt publishes this key's seed, so anybody can sign with it.
 LOCAL_DEV_KEY = PrivateKey(hashlib.sha256(b"openadapt-flow local-dev qualification signer v1").digest())
 _LOCAL_DEV_WORKFLOW = "openadapt-flow/local-dev-admission"
-
-_is_signed = lru_cache(maxsize=1024)(is_signed)  # One envelope is checked at every start of its step.
 
 
 def timestamp(moment: datetime) -> str:
@@ -226,7 +224,7 @@ def _check_signer(admission: Admission, signers: Signers, name: str) -> None:
     if not issuer.ref.startswith(signer.allowed_ref_prefixes):
         cause = f"{name} comes from the ref {issuer.ref}, which its signer is not trusted for."
         raise Refusal("admission.ref_not_allowed", cause, remedy)
-    if not _is_signed(signer.public_key, admission.payload.signed_bytes, admission.signature):
+    if not is_signed(signer.public_key, admission.payload.signed_bytes, admission.signature):
         raise Refusal("admission.bad_signature", f"{name} does not match its signature.", _REQUALIFY)
 
 

@@ -1,6 +1,8 @@
 """Ed25519 keys, and DSSE signatures made with them."""
 
+import hashlib
 import hmac
+from collections import OrderedDict
 from functools import cached_property
 
 from cryptography.hazmat.primitives import serialization
@@ -9,6 +11,12 @@ from nacl import public, signing
 from nacl.exceptions import BadSignatureError
 
 from handfast.contracts.encoding import b64, sha256, unb64
+
+_SIGNATURES_KEPT = 4096
+
+# Signatures that this process has just made or verified. It meets its own events again in the log,
+# and an admission at every start of its step.
+_sound: OrderedDict[tuple[str, str, bytes], None] = OrderedDict()
 
 
 def derive(secret: bytes, *labels: str) -> bytes:
@@ -27,11 +35,19 @@ def dsse_message(payload_type: str, payload: bytes) -> bytes:
 
 
 def is_signed(public_key: str, message: bytes, signature: str) -> bool:
-    try:
-        signing.VerifyKey(unb64(public_key)).verify(message, unb64(signature))
-    except (BadSignatureError, ValueError):
-        return False
+    if (signed := (public_key, signature, hashlib.sha256(message).digest())) not in _sound:
+        try:
+            signing.VerifyKey(unb64(public_key)).verify(message, unb64(signature))
+        except (BadSignatureError, ValueError):
+            return False
+        _remember(signed)
     return True
+
+
+def _remember(signed: tuple[str, str, bytes]) -> None:
+    _sound[signed] = None
+    if len(_sound) > _SIGNATURES_KEPT:
+        _sound.popitem(last=False)
 
 
 class PrivateKey:
@@ -60,7 +76,9 @@ class PrivateKey:
         )
 
     def sign(self, message: bytes) -> str:
-        return b64(self._signer.sign(message).signature)
+        signature = b64(self._signer.sign(message).signature)
+        _remember((self.public_key, signature, hashlib.sha256(message).digest()))
+        return signature
 
     def secret_for(self, purpose: str) -> bytes:
         return derive(self._seed, purpose)

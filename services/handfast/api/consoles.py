@@ -49,7 +49,7 @@ async def console(
         link = ticket and f"{listener.url}/sign-in?ticket={ticket}"
         async with background(indexer.follow()), background(office.search.keep_up()):
             ready = None if on_ready is None else lambda: on_ready(listener.url, link)
-            await listener.serve(build_app(office, listener.origins), ready, hosted.check_connected)
+            await listener.serve(build_app(office, listener.origins), ready, hosted.bus.check_connected)
 
 
 def _ticket(session: Session, office: Office, person: Person) -> str | None:

@@ -76,9 +76,7 @@ async def watch(
         while True:
             stop_if_cancelled()
             await tend()
-            if bus.closed.is_set():
-                cause = "The NATS server closed the connection, and refuses a new one."
-                raise Refusal("nats.closed", cause, "Check its log, and `credentials` in deploy.yaml.")
+            bus.check_connected()
             try:
                 await subscription.deliver_next(take)
                 lost = False

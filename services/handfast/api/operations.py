@@ -78,7 +78,7 @@ async def serve(
         while True:
             await asyncio.sleep(1)
             for host in session._hosts.values():
-                host.check_connected()
+                host.bus.check_connected()
 
 
 async def revoke(session: Session, admission_id: str, *, code: bool = False) -> None:

@@ -1,17 +1,19 @@
 """From a parent's folder to the plan that is logged."""
 
 import os
+from functools import lru_cache
 from pathlib import Path
 
 from handfast.api import parents_v1
 from handfast.contracts.admission import Admission
 from handfast.contracts.composition import Composition
+from handfast.contracts.documents import parse_json
 from handfast.contracts.plan import Plan, PlannedStep, Trial
 from handfast.contracts.process_v1 import ProcessContractV1
 from handfast.contracts.refusal import Refusal
 from handfast.services.runtime.bundles import COMPOSITION_FILE, PROCESS_FILE, Bundle
 from handfast.services.runtime.config import Settings
-from handfast.services.runtime.files import explained, read_json
+from handfast.services.runtime.files import explained, read_bytes, read_json
 from handfast.services.runtime.site import system_for
 
 REVOKED_VARIABLE = "OPENADAPT_REVOKED_ADMISSION_IDS"
@@ -46,7 +48,7 @@ def read_parent(folder: Path, *, with_paths: bool, settings: Settings | None) ->
     bundles, steps, pinned = {}, {}, {}
     for child in parent.children:
         bundles[child.name] = bundle = placed(Bundle.read((folder / child.bundle).resolve()), child.name, settings)
-        admission = read_json(Admission, folder / child.envelope) if hasattr(child, "envelope") else None
+        admission = _read_admission(folder / child.envelope) if hasattr(child, "envelope") else None
         steps[child.name] = planned_step(bundle, admission, with_paths=with_paths)
         # A changed bundle halts its own step, with a receipt, so only the pinned ones are held to the handoffs.
         if getattr(child, "bundle_content_digest", bundle.digest) == bundle.digest:
@@ -61,6 +63,15 @@ def read_parent(folder: Path, *, with_paths: bool, settings: Settings | None) ->
         raise refused_parent(problems).at(path)
     plan = Plan(parent=parent, steps=steps, parent_path=str(folder) if with_paths else None, package_digest=package)
     return plan, bundles
+
+
+def _read_admission(path: Path) -> Admission:
+    return _parse_admission(read_bytes(path), str(path))
+
+
+@lru_cache(maxsize=64)  # By content: the file is still read for every run.
+def _parse_admission(data: bytes, source: str) -> Admission:
+    return parse_json(Admission, data, source)
 
 
 def read_parent_or_bundle(folder: Path, settings: Settings | None) -> tuple[Plan, dict[str, Bundle]]:

@@ -1,6 +1,7 @@
 """What a version 1 parent adds to a plan: its code and human steps, and the digest of the whole package."""
 
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from pathlib import Path
 
 from handfast.contracts.capability import Interface
@@ -26,7 +27,12 @@ _LONGEST_STORING_S = 3600
 
 
 def read_contract(path: Path) -> ProcessContract | ProcessContractV1:
-    return parse_contract(load_json(read_bytes(path), str(path)), str(path))
+    return _contract_in(read_bytes(path), str(path))
+
+
+@lru_cache(maxsize=64)  # By content: the file is still read for every run.
+def _contract_in(data: bytes, source: str) -> ProcessContract | ProcessContractV1:
+    return parse_contract(load_json(data, source), source)
 
 
 def parse_contract(document: object, source: str) -> ProcessContract | ProcessContractV1:

@@ -81,7 +81,8 @@ async def _append(
     plan_at, plan_digest = await _logged(node, role, plan)
     secret = Secret.generate()
     holders = {name: key for name, key in node.keys.trust().keys.items() if name not in node.ledger.withdrawn}
-    keys = RunKeys.seal(secret, plan, holders).model_dump_json().encode()
+    sealed = RunKeys.seal(secret, plan, holders)
+    keys = sealed.model_dump_json().encode()
     body = Requested(
         causes=(plan_digest,),
         plan_at=plan_at,
@@ -97,6 +98,7 @@ async def _append(
             for step, values in (facts or {}).items()
         },
     )
+    node.keep_keys(body.keys_digest, sealed)
     await node.append(role, Address(Slot.REQUEST, run_id), body)
 
 

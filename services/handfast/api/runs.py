@@ -232,11 +232,11 @@ def keyed_id(session: Session, plan: Plan, key: str, correction: int = 0) -> str
     """A worklist's row that is corrected, having saved nothing, gets a further run under the same key."""
     check_key(key)
     labels = (key, str(correction)) if correction else (key,)
-    return derive(session._keys.run_keys_secret(), "run", plan.work_digest, *labels).hex()[:32]
+    return derive(session._keys.run_keys_secret, "run", plan.work_digest, *labels).hex()[:32]
 
 
 def inputs_tag(session: Session, run_id: str, content: Fingerprint) -> str:
-    return derive(session._keys.run_keys_secret(), "inputs", run_id, content.digest).hex()
+    return derive(session._keys.run_keys_secret, "inputs", run_id, content.digest).hex()
 
 
 def terms_for(session: Session, plan: Plan, mode: ApprovalMode | None) -> Terms:

@@ -126,7 +126,7 @@ class Session:
                     async with asyncio.timeout(1):
                         await changed.wait()
                 if not changed.is_set():
-                    host.check_connected()
+                    host.bus.check_connected()
                     await self._provide(host, needed)  # The `serve` that we relied on may have gone.
                 changed.clear()
             return run

@@ -109,12 +109,6 @@ class Host:
             problems = dict.fromkeys(self.workers, refusal.code)
         return Condition(lag, problems)
 
-    def check_connected(self) -> None:
-        """Lost links are retried without limit. This is for a server that has turned us away."""
-        if self.bus.closed.is_set():
-            cause = "The NATS server closed the connection, and refuses a new one."
-            raise Refusal("nats.closed", cause, "Check its log, and `credentials` in deploy.yaml.")
-
     async def drain(self) -> None:
         # The executor first, so that the others can still check and close what it finishes.
         async with self._beside_workers:

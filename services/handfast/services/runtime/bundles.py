@@ -1,8 +1,10 @@
 """A bundle on disk, ours or Flow's, read once, so that what runs is the very bytes that were hashed."""
 
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -107,12 +109,13 @@ def _parse(data: bytes, source: str) -> Capability:
 
 
 def _walk(folder: Path, prefix: str = "") -> Iterator[tuple[str, Path]]:
-    for path in sorted(folder.iterdir()):
-        regular = not path.is_symlink() and path.name.isprintable() and prefix.count("/") < MAX_DEPTH
-        if regular and path.is_dir():
-            yield from _walk(path, f"{prefix}{path.name}/")
-        elif regular and path.is_file():
-            yield prefix + path.name, path
+    for entry in sorted(os.scandir(folder), key=attrgetter("name")):
+        path = folder / entry.name
+        regular = not entry.is_symlink() and entry.name.isprintable() and prefix.count("/") < MAX_DEPTH
+        if regular and entry.is_dir():
+            yield from _walk(path, f"{prefix}{entry.name}/")
+        elif regular and entry.is_file():
+            yield prefix + entry.name, path
         else:
             cause = f"{str(path)!r} is a link, a special file, or oddly named or nested."
             raise Refusal("bundle.irregular", cause, "A bundle holds only plain files and folders.")

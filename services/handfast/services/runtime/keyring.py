@@ -3,6 +3,7 @@
 import glob
 import logging
 import secrets
+from functools import cached_property
 from pathlib import Path
 from typing import Protocol
 
@@ -34,7 +35,7 @@ class Keyring:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._folder = settings.data_dir / "keys"
-        self._keys: dict[Path, PrivateKey] = {}
+        self._keys: dict[KeyName, PrivateKey] = {}
         self._opening: dict[Role, list[PrivateKey]] = {}
         self._stamp = self._trust_stamp()
         self._trust = self._read_trust()
@@ -50,19 +51,20 @@ class Keyring:
         return self._trust
 
     def signing(self, role: Role) -> PrivateKey:
-        return self._load(self.path(role.value))
+        return self._load(role.value)
 
     def opening(self, role: Role) -> list[PrivateKey]:
         """The role's key, and those that it replaced, to which older runs were sealed."""
         if role not in self._opening:
             current = self.path(role.value)
             earlier = sorted(current.parent.glob(f"{glob.escape(current.stem)}.*.pem"))
-            self._opening[role] = [self._load(path) for path in (current, *earlier)]
+            self._opening[role] = [self.signing(role), *map(read_key, earlier)]
         return self._opening[role]
 
     def qualifier(self) -> PrivateKey:
-        return self._load(self.path("qualifier"))
+        return self._load("qualifier")
 
+    @cached_property
     def run_keys_secret(self) -> bytes:
         """Turns a `--key` into a run id. All submitters share it, and it is never rotated."""
         secret = read_bytes(self._folder / RUN_KEYS_SECRET, remedy=_INIT).strip()
@@ -73,10 +75,10 @@ class Keyring:
     def path(self, name: KeyName) -> Path:
         return self._settings.keys.get(name, self._folder / f"{name}.pem")
 
-    def _load(self, path: Path) -> PrivateKey:
-        if path not in self._keys:
-            self._keys[path] = read_key(path)
-        return self._keys[path]
+    def _load(self, name: KeyName) -> PrivateKey:
+        if name not in self._keys:
+            self._keys[name] = read_key(self.path(name))
+        return self._keys[name]
 
     def _trust_stamp(self) -> tuple[int, int]:
         try:

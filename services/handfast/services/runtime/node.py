@@ -132,13 +132,17 @@ class Node:
             if stored is None or sha256(stored) != digest:
                 remedy = "`handfast status` still shows what it did. Start a new run only for work that is left."
                 raise Refusal("values.erased", "The run's keys are erased or lost.", remedy)
-            self._secrets[digest] = RunKeys.parse(stored), {}
-            if len(self._secrets) > _SECRETS_KEPT:
-                self._secrets.popitem(last=False)
+            self.keep_keys(digest, RunKeys.parse(stored))
         sealed, opened = self._secrets[digest]
         if name not in opened:
             opened[name] = sealed.open(self.keys.opening(role), name[1])
         return opened[name]
+
+    def keep_keys(self, digest: str, sealed: RunKeys) -> None:
+        """Spare this process a fetch of a run's keys."""
+        self._secrets[digest] = sealed, {}
+        if len(self._secrets) > _SECRETS_KEPT:
+            self._secrets.popitem(last=False)
 
     def _forget_erased(self, applied: Applied) -> None:
         if isinstance(applied.result, Event) and isinstance(applied.result.body, Erased):
