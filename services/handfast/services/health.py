@@ -47,7 +47,7 @@ class Endpoints:
 
     async def _health(self) -> Response:
         # An outage of NATS is no reason to restart. A connection that was closed for good is.
-        closed = any(host.bus.closed.is_set() for host in self._hosts)
+        closed = any(host.bus.closed for host in self._hosts)
         return JSONResponse({"healthy": not closed}, 503 if closed else 200)
 
     async def _readiness(self) -> Response:

@@ -37,7 +37,7 @@ class Bus:
 
     def __init__(self, urls: tuple[str, ...], login: Login | None, tls: Tls | None) -> None:
         self.on_interruption: Callable[[], None] = lambda: None
-        self._closed = False
+        self.closed = False
         self._urls = urls
         self._errors: list[Exception] = []
         self._subscriber: Any = None
@@ -126,7 +126,7 @@ class Bus:
 
     def check_connected(self) -> None:
         """Lost links are retried without limit. This is for a server that has turned us away."""
-        if self._closed:
+        if self.closed:
             cause = "The NATS server closed the connection, and refuses a new one."
             raise Refusal("nats.closed", cause, "Check its log, and `credentials` in deploy.yaml.")
 
@@ -161,7 +161,7 @@ class Bus:
         self.on_interruption()
 
     async def _on_closed(self) -> None:
-        self._closed = True
+        self.closed = True
 
 
 def inbox_of(user: str | None) -> str:
