@@ -1,5 +1,7 @@
 """Reads and actions, on SQLite and on PostgreSQL."""
 
+import os
+import socket
 import sqlite3
 from contextlib import closing
 
@@ -8,6 +10,7 @@ import pytest
 
 from handfast.contracts.judge import judge
 from handfast.contracts.records import MAX_RECORDS
+from handfast.services.runtime.database import Database
 from handfast.services.verifier.reads import Reads
 from tests.support.checks import access, act, bind, capability, ids, read, refused
 from tests.support.outside import free_port
@@ -161,6 +164,17 @@ async def test_an_error_that_quotes_a_value_is_not_repeated(postgresql):
     with refused("read.failed") as caught:
         await Books(postgresql).read("select cast(:name as integer) as id", {"name": "Ann"})
     assert "Ann" not in str(caught.value)
+
+
+def test_the_kernel_watches_a_link_to_postgresql(postgresql):
+    with (
+        closing(Database(access(database=postgresql).database, read_only=True)) as database,
+        database.connect() as connection,
+        socket.socket(fileno=os.dup(connection.connection.fileno())) as link,
+    ):
+        assert link.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
+        assert link.getsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE) == 5
+        assert link.getsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT) == 15_000
 
 
 async def test_json_in_postgresql_stays_exact(postgresql):

@@ -3,6 +3,7 @@ from contextlib import suppress
 
 import pytest
 
+from handfast import api
 from handfast.events.jetstream import outages
 from handfast.services.runtime.worker import background
 
@@ -24,3 +25,16 @@ async def test_a_timeout_still_fires_if_the_client_library_swallows_it():
         async with asyncio.timeout(0):
             with outages(), suppress(asyncio.CancelledError):
                 await asyncio.Event().wait()
+
+
+async def test_an_error_while_following_the_log_is_reported_without_its_message(clinic, caplog):
+    def broken_once(_):
+        listeners.remove(broken_once)
+        raise KeyError("a patient's name")
+
+    async with clinic.connect() as session, session._using() as host:
+        listeners = host.node.follower.listeners
+        listeners.append(broken_once)
+        assert (await api.run(session, clinic.parent, clinic.params())).outcome == "VERIFIED"
+    assert "could not be handled: KeyError" in caplog.text
+    assert "patient" not in caplog.text

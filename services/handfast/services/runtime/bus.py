@@ -1,6 +1,7 @@
 """The FastStream application that connects a process to NATS, and feeds it the log."""
 
 import asyncio
+import logging
 import re
 import ssl
 from collections.abc import AsyncIterator, Callable
@@ -23,6 +24,7 @@ from handfast.events.jetstream import LOG_STREAM, OLDEST_SERVER, JetStreamStore,
 from handfast.events.store import Deliver
 from handfast.services.runtime.access import Tls
 from handfast.services.runtime.config import Login
+from handfast.services.runtime.worker import without_values
 
 CHECKPOINT_SUBJECT = "handfast.checkpoint"
 SERVERS_SUBJECT = "handfast.servers"  # A generated hub's servers each answer here with their settings.
@@ -30,6 +32,8 @@ SERVERS_SUBJECT = "handfast.servers"  # A generated hub's servers each answer he
 _CONNECT_WITHIN_S = 6
 _UNACKNOWLEDGED = 512
 _ACK_EVERY = 64
+
+logger = logging.getLogger("handfast")
 
 
 class Bus:
@@ -82,7 +86,10 @@ class Bus:
     async def restart(self, start: int, deliver: Deliver) -> None:
         async def on_entry(message: Msg) -> None:
             entry = delivered(message)
-            await deliver(entry)
+            try:
+                await deliver(entry)
+            except Exception as error:  # FastStream would swallow it, since its own log is off.
+                logger.error("Entry %d could not be handled: %s", entry.seq, without_values(error))
             if entry.seq % _ACK_EVERY == 0:  # Acks only pace the server. The follower keeps the place.
                 await message.ack()
 

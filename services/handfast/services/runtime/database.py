@@ -17,6 +17,10 @@ from handfast.contracts.refusal import Refusal
 
 CONNECTIONS = 8
 
+# The server enforces `statement_timeout`. Over a dead link, libpq alone would hold a thread for two hours.
+_DEAD_LINKS = {"connect_timeout": 5, "keepalives_idle": 5, "keepalives_interval": 2, "keepalives_count": 5}
+_DEAD_LINKS |= {"tcp_user_timeout": 15_000}
+
 T = TypeVar("T")
 
 
@@ -76,7 +80,7 @@ def _postgresql(url: str, read_only: bool) -> Engine:
             url,
             pool_size=CONNECTIONS,
             pool_pre_ping=True,
-            connect_args={"connect_timeout": 5},
+            connect_args=_DEAD_LINKS,
             json_deserializer=lambda data: load_exact(data.encode() if isinstance(data, str) else bytes(data)),
             execution_options={"postgresql_readonly": read_only},
         )
