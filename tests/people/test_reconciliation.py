@@ -109,14 +109,36 @@ async def test_a_line_of_continuations_repeats_no_step_and_takes_a_renewed_admis
         assert outcomes(second) == [DONE, ("HALTED_BEFORE_EFFECT", "admission.revoked")]
         assert [status.run_id for status in await api.inbox(session)] == [second.run_id]
 
-        clinic.edit("posting", "timeout: 10", "timeout: 11")
+        clinic.edit("posting", "amount: decimal", "amount: text")
         with refused("resume.other_parent"):
             await api.resume(session, second.run_id, parent=clinic.parent)
-        clinic.edit("posting", "timeout: 11", "timeout: 10")
+        clinic.edit("posting", "amount: text", "amount: decimal")
         third = await api.resume(session, second.run_id)
         assert (third.outcome, third.steps[1].admission_id) == ("VERIFIED", clinic.admission_id("posting"))
         assert (await api.evidence(session, third.run_id, "intake")).facts["patient_id"] == "P-7001"
         assert await api.inbox(session) == []
+        await assert_replays(session, clinic)
+    assert len(clinic.emr.saves_received) == 1
+    assert stored(clinic) == (["R-1"], ["R-1"])
+
+
+async def test_a_corrected_bundle_finishes_a_run_only_if_its_parent_is_named_and_it_is_admitted(clinic):
+    clinic.edit("posting", "from charges", "from charge")
+    async with clinic.connect() as session:
+        first = await run(session, clinic)
+        assert outcomes(first) == [DONE, ("HALTED_BEFORE_EFFECT", "read.failed")]
+
+        clinic.edit("intake", "timeout: 10", "timeout: 11")
+        clinic.edit("posting", "from charge", "from charges", readmit=False)
+        with refused("resume.bundle_changed"):
+            await api.resume(session, first.run_id)
+        second = await api.resume(session, first.run_id, parent=clinic.parent)
+        assert outcomes(second) == [DONE, ("HALTED_BEFORE_EFFECT", "admission.digest_mismatch")]
+
+        third = await api.resume(session, second.run_id, parent=clinic.readmit("posting"))
+        assert third.outcome == "VERIFIED"
+        admissions = [first.steps[0].admission_id, clinic.admission_id("posting")]
+        assert [step.admission_id for step in third.steps] == admissions
         await assert_replays(session, clinic)
     assert len(clinic.emr.saves_received) == 1
     assert stored(clinic) == (["R-1"], ["R-1"])

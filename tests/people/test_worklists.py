@@ -136,6 +136,17 @@ async def test_halted_rows_are_tried_again_on_request_and_may_be_corrected_if_th
 
 
 @pytest.mark.slow
+async def test_half_done_rows_are_finished_with_a_corrected_bundle(clinic):
+    lines = referrals(clinic, 2)
+    clinic.edit("posting", "from charges", "from charge")
+    async with clinic.connect() as session:
+        assert [row.code for row in (await work(session, clinic, lines)).rows] == ["read.failed"] * 2
+        clinic.edit("posting", "from charge", "from charges")
+        assert (await work(session, clinic, lines, retry_halted=True)).verified
+    assert len(clinic.emr.saves_received) == 2
+    assert stored(clinic) == (numbers(lines),) * 2
+
+
 async def test_only_so_many_rows_wait_for_approval_and_it_can_stay_for_the_answers(clinic):
     clinic.configure(approval="each_item")
     lines = referrals(clinic, 4)

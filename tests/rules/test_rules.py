@@ -158,6 +158,17 @@ def test_an_inherited_step_names_the_admission_that_it_ran_under(log):
     assert named == [first.plan.steps["intake"].admission_id, renewed.steps["posting"].admission_id]
 
 
+@pytest.mark.parametrize(
+    ("intake", "broken"), [({"settle_ms": 5}, []), ({"params": {}}, ["rule.continuation"])], ids=["settle", "params"]
+)
+def test_a_continuation_may_correct_a_capability_but_not_what_it_takes(log, intake, broken):
+    first = log.request()
+    log.withhold("intake")
+    same = {"inputs": first.request.body.inputs, "continues": first.id}
+    log.request(referral(intake=intake), run_id=continuation_id(first.id), **same)
+    assert log.broken_rules == broken
+
+
 def test_a_continuation_inherits_what_was_confirmed(log):
     log.request()
     log.save("intake", verdict="indeterminate")

@@ -115,12 +115,22 @@ class Plan(Model):
             }
         )
 
-    def does_the_work_of(self, other: "Plan") -> bool:
-        """Whether only admissions and paths differ."""
-        return (self.work_digest, self.graph) == (other.work_digest, other.graph) and all(
-            (step.bundle_digest, step.interface) == (other.steps[name].bundle_digest, other.steps[name].interface)
-            for name, step in self.steps.items()
+    def can_carry_on(self, earlier: "Plan") -> bool:
+        """Whether it has the same steps, which take the same inputs. A capability may have been corrected."""
+        return (self.work_digest, self.graph) == (earlier.work_digest, earlier.graph) and all(
+            self.steps[name].kind == earlier.steps[name].kind == "capability"
+            and self.steps[name].interface.params == earlier.steps[name].interface.params
+            for name in self.changed_from(earlier)
         )
+
+    def changed_from(self, earlier: "Plan") -> list[str]:
+        """The steps of both plans that differ in more than admissions and paths."""
+        return [
+            name
+            for name, step in self.steps.items()
+            if (was := earlier.steps.get(name))
+            and (step.bundle_digest, step.interface) != (was.bundle_digest, was.interface)
+        ]
 
     def admit(self, name: str, *, signers: Signers, now: datetime, withdrawn: Container[str]) -> None:
         """Refuse unless the step's admission holds now, for the pinned child and the planned bundle."""

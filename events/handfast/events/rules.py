@@ -293,7 +293,7 @@ def _check_continuation(event: Event[Requested], plan: Plan, earlier: Run | None
         raise broken("continuation", refusal.cause) from None
     resolved_in_time = all(s.resolution.seq < event.seq for s in earlier.steps.values() if s.resolution)
     require(resolved_in_time, "A save was still unresolved.")
-    require(plan.does_the_work_of(earlier.plan), "It runs other bundles than the run that it continues.")
+    require(plan.can_carry_on(earlier.plan), "It has other steps than the run that it continues.")
     require(_tags(request.inputs) == _tags(earlier.request.body.inputs), "Its inputs are not the same.")
     confirmed = {name: _tags(facts) for name, facts in confirmed_facts(earlier).items()}
     inherited = {name: _tags(facts) for name, facts in request.inherited.items()}

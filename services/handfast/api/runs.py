@@ -113,7 +113,8 @@ async def resume(
 ) -> RunStatus:
     """Go on with an open run, or carry a stopped one on as its one continuation.
 
-    Renewed admissions are taken from `parent`, or else from the folder that the run was started from.
+    The steps that are left run with the admissions and bundles of `parent`. Without it, only renewed admissions
+    are taken, from the folder that the run was started from.
     """
     if run_dir is not None:
         check_writable(Path(run_dir))
@@ -286,14 +287,27 @@ def _check_resumable(run: Run) -> None:
 
 
 def _renewed(session: Session, earlier: Run, parent: StrPath | None) -> Plan:
-    folder = parent or earlier.plan.parent_path
+    if parent is not None:
+        return _successor(session, earlier, Path(parent))
+    if (folder := earlier.plan.parent_path) is None:
+        return earlier.plan
     try:
-        plan = plan_for(session._settings, Path(folder)) if folder else earlier.plan
-        if not plan.does_the_work_of(earlier.plan):
-            cause = f"{folder} has other steps or bundles than run {earlier.id}."
-            raise Refusal("resume.other_parent", cause, "Only its admissions may differ. Start a new run.")
+        plan = _successor(session, earlier, Path(folder))
     except Refusal:
-        if parent is not None:
-            raise
         return earlier.plan  # The folder has moved on; the logged plan is still the one that was asked for.
+    changed = set(plan.changed_from(earlier.plan)) - {step.name for step in earlier.bequeathed}
+    for name in sorted(changed):
+        if plan.steps[name].bundle_path == earlier.plan.steps[name].bundle_path:  # So the logged bundle is gone.
+            cause = f"The bundle of step {name} has changed since run {earlier.id}."
+            remedy = f"Put it back or, once it is qualified, go on with it by adding `--parent {folder}`."
+            raise Refusal("resume.bundle_changed", cause, remedy)
+    return earlier.plan if changed else plan
+
+
+def _successor(session: Session, earlier: Run, folder: Path) -> Plan:
+    plan = plan_for(session._settings, folder)
+    if not plan.can_carry_on(earlier.plan):
+        cause = f"{folder} has other steps, handoffs, parameters or code than run {earlier.id}."
+        remedy = "Use the parent as it was, or finish the work by hand and close the run with `--handled-outside`."
+        raise Refusal("resume.other_parent", cause, remedy)
     return plan

@@ -125,7 +125,7 @@ async def run(
 @command(commands)
 async def resume(
     run_id: RunArgument,
-    parent: Annotated[Path | None, typer.Option(metavar="DIR", help="Take renewed admissions from here.")] = None,
+    parent: Annotated[Path | None, typer.Option(metavar="DIR", help="Go on with this parent's bundles.")] = None,
     run_dir: RunDirOption = None,
     code_trust: CodeTrustOption = None,
     code_runtime_environment_digest: RuntimeOption = None,

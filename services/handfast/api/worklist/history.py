@@ -52,10 +52,8 @@ class History:
         run = await self._run(run_id)
         assert run is not None
         if move == "retry":
-            same_work = self._plan.does_the_work_of(run.plan)
-            return await runs.carry_on(
-                self._session, run_id, parent=self._parent if same_work else None, person=self._person
-            )
+            parent = self._parent if self._plan.can_carry_on(run.plan) else None
+            return await runs.carry_on(self._session, run_id, parent=parent, person=self._person)
         # Closed first, so that nobody can resume the old values once the new ones are on their way.
         step = attention.stopped_at(run)
         assert step is not None
@@ -81,7 +79,7 @@ class History:
             return "follow"
         if not retry or {need.kind for need in attention.needs(run)}.isdisjoint({"stopped", "settled"}):
             return "leave"
-        return "correct" if harmless and not self._plan.does_the_work_of(run.plan) else "retry"
+        return "correct" if harmless and not self._plan.can_carry_on(run.plan) else "retry"
 
     async def _submit(self, row: Row, corrections: int) -> str:
         run_id = self._id(row, corrections)

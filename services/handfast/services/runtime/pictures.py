@@ -75,7 +75,8 @@ def picture_of(subject: Plan | Run) -> Picture:
 
 
 def _box(plan: Plan, name: str, steps: Mapping[str, Step]) -> Box:
-    planned, step = plan.steps[name], steps.get(name)
+    step = steps.get(name)
+    planned = step.planned if step else plan.steps[name]  # An inherited step ran under an earlier plan.
     return Box(
         id=name,
         kind="child",
