@@ -11,6 +11,7 @@ from html.parser import HTMLParser
 import pytest
 
 from handfast import api
+from handfast.events.state import continuation_id
 from tests.support.deployment import HANDFAST
 from tests.support.exports import export_of
 from tests.support.history import History, referral
@@ -49,6 +50,19 @@ async def test_a_run_is_told_in_order_and_in_words(story, desk):
         "operator revoked admission",
     ]
     assert [part in words for part, words in zip(expected, told, strict=True)] == [True] * len(expected), told
+
+
+async def test_a_run_that_was_found_unsaved_and_carried_on_says_so(desk):
+    log = History()
+    first = log.request()
+    log.save("intake", verdict="refuted")
+    log.receipt()
+    log.reconcile("intake", "not_saved", verdict="refuted", traces=False)
+    later = log.request(
+        first.plan, run_id=continuation_id(first.id), inputs=first.request.body.inputs, continues=first.id
+    )
+    told = [moment.words for moment in (await desk.replay(log, explain=first.id)).timeline]
+    assert "again: the save is refuted" in told[-3] and f"carried it on as run {later.id}" in told[-1], told
 
 
 async def test_the_state_is_shown_as_it_was_after_an_earlier_entry(story, desk):

@@ -128,8 +128,10 @@ async def test_it_judges_the_admissions_of_code(deployment):
 async def test_a_system_that_is_down_fails_with_no_bundle_to_try(deployment):
     down = {"emr": {"url": f"http://127.0.0.1:{free_ports(1)[0]}"}, "billing": {"database": "sqlite:///absent.db"}}
     deployment.configure(systems={name: {"read": read} for name, read in down.items()})
-    checks = statuses(await checks_at(deployment))
-    assert (checks["read emr"], checks["read billing"]) == ("failed", "failed")
+    checks = await checks_at(deployment)
+    assert (checks["read emr"].status, checks["read billing"].status) == ("failed", "failed")
+    assert down["emr"]["url"] in checks["read emr"].remedy
+    assert "absent.db, which does not exist" in checks["read billing"].remedy
 
 
 @pytest.mark.parametrize(

@@ -72,7 +72,10 @@ def test_a_bad_parameter_is_named_and_its_value_is_not(clinic, refused, changes,
 
 def test_missing_things_are_named(clinic, refused):
     assert "--param amount=" in refused(*clinic.arguments()[:-1])
-    assert "handfast process" in refused("run", "nowhere")
+    assert "mrn, referral_no, reason, amount are missing" in refused("run", "referral")
+    assert "handfast process" in refused("run", "intake")
+    assert all("no folder nowhere" in refused(command, "nowhere") for command in ("run", "certify"))
+    assert all("not a receipt" in refused("verify", path) for path in ("referral", PARENT))
     assert "handfast init" in refused(*clinic.arguments(), "--config", "nowhere.yaml")
     assert "nowhere.json" in refused(*clinic.arguments(), "--params-file", "nowhere.json")
     assert "NAME=VALUE" in refused("run", "referral", "--param", "mrn")

@@ -170,14 +170,13 @@ class Plan(Model):
         """The inputs that some step takes, once every step is known to accept its own."""
         declared = {param for step in self.steps.values() for param in step.interface.params}
         wanted = dict.fromkeys(param for name in self.steps for param in self.supplied(name))
-        if isinstance(self.parent, ProcessContractV1):
-            declared.update(self.parent.inputs)
-            if absent := [name for name in self.parent.inputs if name not in texts]:
-                cause = f"The parameter {absent[0]} is missing."
-                raise Refusal("param.missing", cause, f"Give it, as in `--param {absent[0]}=...`.")
-        if unknown := [name for name in texts if name not in declared]:
+        listed = self.parent.inputs if isinstance(self.parent, ProcessContractV1) else ()
+        if unknown := [name for name in texts if name not in declared and name not in listed]:
             cause = f"No step takes a parameter named {unknown[0][:128]!r}."
             raise Refusal("param.unknown", cause, f"The parameters are: {', '.join(wanted) or 'none'}.")
+        if absent := [name for name in dict.fromkeys([*listed, *self._required()]) if name not in texts]:
+            which = f"parameter {absent[0]} is" if len(absent) == 1 else f"parameters {', '.join(absent)} are"
+            raise Refusal("param.missing", f"The {which} missing.", f"Give each, as in `--param {absent[0]}=...`.")
         for name, step in self.steps.items():
             for param in self.supplied(name):
                 try:
@@ -185,6 +184,10 @@ class Plan(Model):
                 except Refusal as refusal:
                     raise refusal.at(f"Step {name}") from None
         return {name: texts[name] for name in wanted if name in texts}
+
+    def _required(self) -> list[str]:
+        supplied = ((step, param) for name, step in self.steps.items() for param in self.supplied(name))
+        return [param for step, param in supplied if not step.interface.params[param].optional]
 
 
 def bundle_changed(step: str) -> Refusal:

@@ -206,7 +206,7 @@ Snapshot: TypeAlias = dict[str, Table]
 
 def unreadable(code: str, problem: str) -> Refusal:
     """A read that cannot be believed. It is never taken for an empty one."""
-    return Refusal(code, f"{problem}.", "Check the system, and the read's settings.")
+    return Refusal(code, f"{problem}.", "Check the system, and the read's settings. `handfast doctor` tries them.")
 
 
 def read_too_large() -> Refusal:

@@ -129,8 +129,8 @@ def for_verifier(
     return Withhold(
         Reason(
             code="scope.unreconciled",
-            cause=f"Run {ahead.run_id} may have saved to the same records, and awaits reconciliation.",
-            remedy=f"Settle it with `handfast reconcile {ahead.run_id} {ahead.name}`, then resume this run.",
+            cause=f"Run {ahead.run_id} may have saved to the same records, and had not been reconciled.",
+            remedy=f"Once that is settled (`handfast reconcile {ahead.run_id} {ahead.name}`), resume this run.",
         )
     )
 

@@ -48,6 +48,7 @@ class Audit:
 
     entries: int = 0
     receipts: Counter[str] = field(default_factory=Counter)  # Derived again and compared, by outcome.
+    trials: Counter[str] = field(default_factory=Counter)  # Those of them that are of qualification trials.
     open_runs: int = 0
     unresolved_runs: int = 0
     findings: list[Finding] = field(default_factory=list)
@@ -187,9 +188,11 @@ class Auditor:
                 # The event's own key is known not to be retired. Another one inside it might be.
                 if [signature.keyid for signature in receipt.signatures] != [event.key_id]:
                     raise broken("receipt", "The receipt is signed by another key than its event.")
-                statement = self._run_of(event).statement
-                assert statement is not None
-                self.audit.receipts[statement.predicate.outcome] += 1
+                run = self._run_of(event)
+                assert run.statement is not None
+                self.audit.receipts[run.statement.predicate.outcome] += 1
+                if run.plan.parent.kind == "trial":
+                    self.audit.trials[run.statement.predicate.outcome] += 1
             case BaselineTaken():
                 step = self._run_of(event).steps[event.address.step]
                 rival = self._ledger.scopes.ahead_of(step) if step.ending is None else None

@@ -6,6 +6,7 @@ from datetime import datetime
 from handfast.contracts.encoding import Model
 from handfast.contracts.outcomes import IN_WORDS, Outcome, StepOutcome
 from handfast.contracts.policy import read_back
+from handfast.contracts.refusal import Reason
 from handfast.events import bodies, decisions
 from handfast.events.bodies import Body
 from handfast.events.scopes import Scopes
@@ -50,7 +51,7 @@ class RunState(Model):
     steps: tuple[StepState, ...]
 
 
-def timeline(run: Run, revocations: Iterable[Event[Body]] = ()) -> list[Moment]:
+def timeline(run: Run, revocations: Iterable[Event[Body]] = (), continuation: Run | None = None) -> list[Moment]:
     """`revocations` may be all that the log holds. Those of the run's admissions are shown."""
     admissions = {step.admission_id for step in run.plan.steps.values()}
     ours = [e for e in revocations if isinstance(e.body, bodies.Revoked) and e.body.admission_id in admissions]
@@ -62,6 +63,10 @@ def timeline(run: Run, revocations: Iterable[Event[Body]] = ()) -> list[Moment]:
         step = run.steps.get(event.address.step)
         words = [_of_step(run, step, event) if step else _of_run(run, event), *_endings(run, event)]
         moments.append(Moment(seq=event.seq, time=event.time, step=step.name if step else None, words=" ".join(words)))
+    if continuation:
+        asked = continuation.request
+        carried = f"{asked.signer.holder} carried it on as run {continuation.id}."
+        moments.append(Moment(seq=asked.seq, time=asked.time, step=None, words=carried))
     return sorted(moments, key=lambda moment: moment.seq)
 
 
@@ -137,6 +142,8 @@ def _of_step(run: Run, step: Step, event: Event[Body]) -> str:
             return f"The {step.kind} failed."
         case bodies.Acted(status=status):
             return _ACTIONS.get(status, f"The action ended as {status}.")
+        case bodies.Rechecked(verdict=verdict, rank=rank, reason=Reason(cause=cause)):
+            return f"The verifier read {system} again: the save is {verdict} ({read_back(rank)}). {cause}"
         case bodies.Checked(verdict=verdict, rank=rank, facts=facts):
             again = " again" if isinstance(event.body, bodies.Rechecked) else ""
             confirmed = f" It vouches for {_listed(facts)}." if facts else ""

@@ -23,7 +23,7 @@ from handfast.events.disclosure import Disclosure, check_disclosure
 from handfast.events.replay import Audit, Auditor
 from handfast.events.signing import Entry, Event
 from handfast.events.slots import NONE
-from handfast.events.state import Rejection
+from handfast.events.state import Rejection, continuation_id
 from handfast.events.tally import Tally
 from handfast.events.timeline import RunState, state_of, timeline
 from handfast.services.runtime.files import check_writable, explained, read_json, write_bytes
@@ -167,7 +167,7 @@ class _Replay:
         """A question about something that is not there is refused, unless findings may explain its absence."""
         if self.explain is not None:
             if run := archive.run(self.explain):
-                moments = timeline(run, self._revocations)
+                moments = timeline(run, self._revocations, archive.run(continuation_id(run.id)))
                 audit.timeline = [moment for moment in moments if self.at is None or moment.seq <= self.at]
             elif audit.holds:
                 cause = f"The export verifies, and holds no run {self.explain[:64]!r}."

@@ -41,6 +41,8 @@ def load_plan(folder: Path, *, with_paths: bool, settings: Settings | None = Non
 
 def read_parent(folder: Path, *, with_paths: bool, settings: Settings | None) -> tuple[Plan, dict[str, Bundle]]:
     if (path := parent_file(folder)) is None:
+        if not folder.exists():
+            raise Refusal("parent.not_found", f"There is no folder {folder}.", "Name the parent's folder.")
         cause = f"{folder} is not a parent: it has neither {PROCESS_FILE} nor {COMPOSITION_FILE}."
         raise Refusal("parent.not_found", cause, "Join bundles with `handfast process` or `handfast compose`.")
     folder = path.parent

@@ -38,10 +38,12 @@ def verify_evidence(
 
 
 def read_receipt(path: Path) -> Receipt | EvidenceReceipt:
-    document = load_json(read_bytes(path), str(path))
-    if isinstance(document, dict) and "schema_version" in document:  # A DSSE envelope has none.
-        return validate(EvidenceReceipt, document, str(path))
-    return validate(Receipt, document, str(path))
+    match None if path.is_dir() else load_json(read_bytes(path), str(path)):
+        case {"schema_version": str(name)} as document if name.startswith("openadapt.process-evidence-receipt/"):
+            return validate(EvidenceReceipt, document, str(path))
+        case dict(document) if document.keys() & {"payloadType", "payload", "signatures"}:
+            return validate(Receipt, document, str(path))
+    raise Refusal("file.invalid", f"{path} is not a receipt.", "Name the receipt.json in a run's folder.")
 
 
 def _issuers(path: Path) -> Mapping[str, str]:

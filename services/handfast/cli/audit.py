@@ -94,7 +94,7 @@ async def replay(
 
         say_json(to_json({"holds": audit.holds, **vars(audit)}).decode())
     else:
-        say(*_verdict_lines(audit, extends=checkpoint is not None), *_asked_lines(audit, at))
+        say(*_verdict_lines(audit, checkpoint, receipt or []), *_asked_lines(audit, at))
     return Exit.OK if audit.holds else Exit.NOT_VERIFIED
 
 
@@ -147,24 +147,28 @@ def _progress_bar() -> Iterator[Callable[[int, int], None] | None]:
         yield lambda done, total: progress.update(task, completed=done, total=total or None)
 
 
-def _verdict_lines(audit: "Audit", *, extends: bool) -> Iterator[str]:
+def _verdict_lines(audit: "Audit", checkpoint: Path | None, receipts: list[Path]) -> Iterator[str]:
     signed = f"The receipt service signed for these entries at {audit.closed_at:%F %T} UTC." if audit.closed_at else ""
     if not audit.holds:
         yield "The log does not verify."
         yield from map(str, audit.findings)
         if audit.more_findings:
             yield f"There are {audit.more_findings} more findings."
+        if all(finding.reason.code == "rule.signer" for finding in audit.findings):
+            yield "Each is about a key that the trust file lacks. Is --trust this deployment's file, and current?"
         if signed:
             yield f"{signed} So the file was not edited since."
         return
     what = f"The events of run {audit.one_run} verify" if audit.one_run else "The log verifies"
     yield f"{what}: {audit.entries} entries, and {audit.receipts.total()} receipts derived again."
     for outcome, count in sorted(audit.receipts.items()):
-        yield f"  {IN_WORDS[outcome]} ({outcome}): {count}"
+        trials = f", of which qualification trials: {audit.trials[outcome]}" if audit.trials[outcome] else ""
+        yield f"  {IN_WORDS[outcome]} ({outcome}): {count}{trials}"
     yield f"Still open: {audit.open_runs}. Awaiting reconciliation: {audit.unresolved_runs}."
     yield from _limit_lines(audit.cannot_prove) if audit.one_run else [signed]
-    if extends:
+    if checkpoint:
         yield "It extends the checkpoint that you hold."
+    yield from (f"It holds the receipt {path}." for path in receipts)
     yield from audit.disclosed
 
 

@@ -19,7 +19,10 @@ if TYPE_CHECKING:
 commands = typer.Typer()
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
-_INJECT_WARNING = "--inject writes wrong and duplicate records to the system, and leaves them there."
+_INJECT_WARNING = (
+    "--inject writes wrong and duplicate records to the system, and leaves them there. "
+    "It alters ids too, so it also writes to records that your cases do not name."
+)
 
 OutFolder = Annotated[Path, typer.Option(metavar="DIR", help="A new folder for the parent.")]
 Children = Annotated[list[str] | None, typer.Option(metavar="NAME=DIR", help="A step and its bundle, in order.")]

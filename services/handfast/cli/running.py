@@ -176,7 +176,8 @@ async def status(
                 say(f"Wrote {path}", err=True)
     _show(found, as_json)
     for name, evidence in values.items():
-        say(f"  Values of {name}:", *views.evidence_lines(evidence))
+        if lines := list(views.evidence_lines(evidence)):
+            say(f"  Values of {name}:", *lines)
 
 
 def read_params(path: Path) -> dict[str, Any]:

@@ -55,11 +55,13 @@ def run_lines(status: "RunStatus") -> Iterator[str]:
     if status.continued_by:
         yield f"  It was carried on as run {status.continued_by}."
     elif status.closed:
-        yield "  It is closed: a person dealt with it outside Handfast."
+        yield f"  It is closed{', as a trial' if status.kind == 'trial' else ': it was dealt with outside Handfast'}."
     elif (in_doubt := [step for step in status.steps if step.outcome == "RECONCILIATION_REQUIRED"]) and all(
         step.resolution for step in in_doubt
     ):
         yield f"  Carry it on with: handfast resume {status.run_id}"
+    elif status.continues and status.outcome == Outcome.HALTED:  # Resuming the earlier run only reports this one.
+        yield f"  To try again, resume this run: handfast resume {status.run_id}"
 
 
 def _step_lines(status: "RunStatus", step: "StepStatus") -> Iterator[str]:
@@ -72,7 +74,7 @@ def _step_lines(status: "RunStatus", step: "StepStatus") -> Iterator[str]:
             yield f"    {step.action}"
         yield f"    {step.cause} [{step.code}]"
         if step.resolution:
-            yield f"    {_RESOLUTIONS[step.resolution]}"
+            yield f"    {'It is settled.' if status.kind == 'trial' else _RESOLUTIONS[step.resolution]}"
         elif step.outcome == "RECONCILIATION_REQUIRED":
             yield f"    See what differs: handfast status {status.run_id} --show-values"
             yield f"    Look at the record, then: handfast reconcile {where} --saved (or --not-saved)"

@@ -112,7 +112,7 @@ def _summary(done: api.Worklist, pace: api.Pace, dry_run: bool) -> Iterator[str]
         return
     stopped = [row for row in done.rows if row.code]
     for row in stopped[:_STOPS_SHOWN]:
-        yield f"  Row {row.row}: {row.status}. {row.cause} [{row.code}]"
+        yield f"  Row {row.row}: {row.status}. Why it stopped: {row.cause} [{row.code}]"
     if len(stopped) > _STOPS_SHOWN:
         yield f"  And {len(stopped) - _STOPS_SHOWN} more."
     if done.paused and counts["Not started"]:

@@ -14,7 +14,7 @@ from handfast.contracts.params import Bound, Param
 from handfast.contracts.refusal import Refusal
 from handfast.contracts.templates import Bindings
 from handfast.contracts.values import Value
-from handfast.services.runtime.access import Access
+from handfast.services.runtime.access import SQLITE, Access
 from handfast.services.runtime.bundles import CAPABILITY_FILE, Bundle
 from handfast.services.runtime.code_steps import ARCHIVE_FILE
 from handfast.services.runtime.database import Database
@@ -24,11 +24,10 @@ from handfast.services.verifier.reads import Reads
 _MADE_UP = {"boolean": "false", "date": "1970-01-01", "datetime": "1970-01-01T00:00:00Z"}
 _DISLIKES_THE_VALUE = re.compile(r"HTTP (400|404|410|422)|DataError|InvalidTextRepresentation")
 _NO_BUNDLE = "List its `bundles` in deploy.yaml, or name a parent's folder, and its own reads are tried."
-_CORRECT = "Correct its `read` in deploy.yaml, or the system's grants."
 
 
 async def read_check(system: str, access: Access, bundles: Iterable[Path]) -> Check:
-    name, taken, doubt = f"read {system}", 0, None
+    name, remedy, taken, doubt = f"read {system}", _correct(access), 0, None
     try:
         async with aclosing(Reads({system: access})) as reads:
             for folder in filter(_may_read, bundles):
@@ -39,13 +38,23 @@ async def read_check(system: str, access: Access, bundles: Iterable[Path]) -> Ch
                         taken += 1
                     except Refusal as refusal:
                         if not (refusal.code.startswith("template.") or _DISLIKES_THE_VALUE.search(refusal.cause)):
-                            return failed(name, f"{capability.name}: {refusal.cause} [{refusal.code}]", _CORRECT)
+                            return failed(name, f"{capability.name}: {refusal.cause} [{refusal.code}]", remedy)
                         doubt = f"{capability.name}: {refusal.cause} That may be only because its values were made up."
         if doubt:
             return unknown(name, doubt)
         return ok(name, f"Each of its bundles' reads works ({taken} tried).") if taken else await _knock(name, access)
     except Refusal as refusal:
         return refused(name, refusal)
+
+
+def _correct(access: Access) -> str:
+    """It says where the read went, which the log's own causes never do."""
+    places = [access.url] if access.url else []
+    if access.database and access.database.startswith(SQLITE):  # Another database's URL may hold a password.
+        file = Path(access.database.removeprefix(SQLITE))
+        places.append(str(file) if file.exists() else f"{file}, which does not exist")
+    where = f", which names {' and '.join(places)}" if places else ""
+    return f"Correct the system's grants, or its `read` in deploy.yaml{where}."
 
 
 def _may_read(bundle: Path) -> bool:
@@ -75,9 +84,9 @@ async def _knock(name: str, access: Access) -> Check:
                 async with aclosing(Endpoint(access)) as endpoint:
                     status = (await endpoint.fetch("GET", endpoint.url("/"), {}, 1 << 10)).response.status_code
                 if status == 401 or status >= 500:
-                    return failed(name, f"The system answered HTTP {status}.", _CORRECT)
+                    return failed(name, f"The system answered HTTP {status}.", _correct(access))
     except (*NO_REPLY, DBAPIError) as error:
-        return failed(name, f"The system cannot be reached ({type(error).__name__}).", _CORRECT)
+        return failed(name, f"The system cannot be reached ({type(error).__name__}).", _correct(access))
     seen = "The system answers, but no" if access.url or access.database else "No"
     return unknown(name, f"{seen} bundle of it is known here.", _NO_BUNDLE)
 

@@ -16,6 +16,9 @@ def beside_config(path: Path, info: ValidationInfo) -> Path:
     return Path(info.context or ".").absolute() / path.expanduser()
 
 
+SQLITE = "sqlite:///"
+
+
 def _http_url(url: str) -> str:
     try:
         parts = urlsplit(url)
@@ -30,8 +33,8 @@ def _http_url(url: str) -> str:
 
 
 def _database_url(url: str, info: ValidationInfo) -> str:
-    if url.startswith("sqlite:///"):
-        return f"sqlite:///{beside_config(Path(url.removeprefix('sqlite:///')), info)}"
+    if url.startswith(SQLITE):
+        return f"{SQLITE}{beside_config(Path(url.removeprefix(SQLITE)), info)}"
     if not re.match(r"postgres(ql)?(\+psycopg)?://", url):
         raise ValueError("it should be like sqlite:///emr.db or postgresql://user:password@host/emr")
     return "postgresql+psycopg://" + url.partition("://")[2]

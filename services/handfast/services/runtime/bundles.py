@@ -35,6 +35,9 @@ class Bundle:
     @classmethod
     def read(cls, folder: Path) -> "Bundle":
         with explained(folder):
+            if not folder.is_dir():
+                cause = f"{folder} is a file, not a folder." if folder.exists() else f"There is no folder {folder}."
+                raise Refusal("bundle.not_found", cause, "Name the folder that holds the bundle or the parent.")
             if any((folder / name).is_file() for name in (PROCESS_FILE, COMPOSITION_FILE)):
                 cause = f"{folder} is a parent, not a bundle."
                 raise Refusal("bundle.not_found", cause, "Name one of its children.")

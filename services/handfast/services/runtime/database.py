@@ -14,6 +14,7 @@ from sqlalchemy.exc import ArgumentError
 
 from handfast.contracts.records import MAX_READ_BYTES, load_exact
 from handfast.contracts.refusal import Refusal
+from handfast.services.runtime.access import SQLITE
 
 CONNECTIONS = 8
 
@@ -27,7 +28,7 @@ T = TypeVar("T")
 class Database:
     def __init__(self, url: str, *, read_only: bool) -> None:
         self._read_only = read_only
-        self._engine = (_sqlite if url.startswith("sqlite:") else _postgresql)(url, read_only)
+        self._engine = (_sqlite if url.startswith(SQLITE) else _postgresql)(url, read_only)
         self._threads = ThreadPoolExecutor(CONNECTIONS, "handfast-sql")
 
     async def run(self, work: Callable[[], T]) -> T:
@@ -62,7 +63,7 @@ class Database:
 def _sqlite(url: str, read_only: bool) -> Engine:
     def connect() -> sqlite3.Connection:
         # Neither mode creates a missing file, which would then read as an empty database.
-        uri = f"{Path(url.removeprefix('sqlite:///')).as_uri()}?mode={'ro' if read_only else 'rw'}"
+        uri = f"{Path(url.removeprefix(SQLITE)).as_uri()}?mode={'ro' if read_only else 'rw'}"
         connection = sqlite3.connect(uri, uri=True, isolation_level=None, check_same_thread=False)
         connection.execute(f"pragma query_only = {int(read_only)}")  # The mode allows temporary tables.
         connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_READ_BYTES if read_only else -1)
