@@ -8,7 +8,7 @@ demo: .venv/installed  ## Watch the main job run, and three things go wrong.
 	$(BIN)/handfast demo
 
 test: .venv/tools  ## The everyday suite.
-	$(BIN)/pytest -n 2 -m "not slow"
+	$(BIN)/pytest -n 4 -m "not slow"
 
 test-all: .venv/tools  ## Also the tests against slow outside software.
 	$(BIN)/pytest -n 2
