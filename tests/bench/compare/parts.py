@@ -94,8 +94,9 @@ def replay(options):
 
 
 def memory(options):
+    """The four services share one process, so its memory bounds that of each."""
     results, done = [], 0
-    with _contender("handfast-four", options) as contender:
+    with _contender("handfast-serve", options) as contender:
         for _ in range(_MEMORY_SAMPLES):
             done += contender.load(options.at_once, runs=max(options.memory_runs // _MEMORY_SAMPLES, 1))["runs"]
             results.append({"runs": done, "rss_mb": _without_app(meter.megabytes(contender.members(), "Rss"))})

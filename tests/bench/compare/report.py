@@ -3,8 +3,6 @@
 import math
 from statistics import median
 
-from handfast.services.runtime.config import SERVICES
-
 TITLES = {
     "handfast-library": "Handfast, in the caller's process",
     "handfast-serve": "Handfast, one `serve`",
@@ -146,10 +144,9 @@ def _targets(results):
         yield ["Replay, against bare Ed25519 on one core", measured, "a third", "both cores used", reached]
     if samples := results.get("memory"):
         half, last = samples[len(samples) // 2 - 1]["rss_mb"], samples[-1]["rss_mb"]
-        most = max(one["rss_mb"][name] for one in samples for name in SERVICES)
-        growth = max(last[name] / half[name] - 1 for name in SERVICES)
+        most, growth = max(one["rss_mb"]["serve"] for one in samples), last["serve"] / half["serve"] - 1
         measured = f"at most {most:.0f} MB, {growth:+.1%} over the second half"
-        figure = f"Memory of each service over {samples[-1]['runs']:,} runs"
+        figure = f"Memory of the four services together over {samples[-1]['runs']:,} runs"
         yield [figure, measured, "flat, under 200 MB", "", _reaches(most < 200 and growth < _FLAT)]
 
 
