@@ -16,7 +16,7 @@ _SIGNATURES_KEPT = 4096
 
 # Signatures that this process has just made or verified. It meets its own events again in the log,
 # and an admission at every start of its step.
-_sound: OrderedDict[tuple[str, str, bytes], None] = OrderedDict()
+_sound: OrderedDict[bytes, None] = OrderedDict()
 
 
 def derive(secret: bytes, *labels: str) -> bytes:
@@ -35,16 +35,21 @@ def dsse_message(payload_type: str, payload: bytes) -> bytes:
 
 
 def is_signed(public_key: str, message: bytes, signature: str) -> bool:
-    if (signed := (public_key, signature, hashlib.sha256(message).digest())) not in _sound:
+    if (signed := signature_id(public_key, message, signature)) not in _sound:
         try:
             signing.VerifyKey(unb64(public_key)).verify(message, unb64(signature))
         except (BadSignatureError, ValueError):
             return False
-        _remember(signed)
+        remember_sound(signed)
     return True
 
 
-def _remember(signed: tuple[str, str, bytes]) -> None:
+def signature_id(public_key: str, message: bytes, signature: str) -> bytes:
+    """DSSE's length prefixes keep the three apart."""
+    return hashlib.sha256(dsse_message(public_key, message) + signature.encode(errors="replace")).digest()
+
+
+def remember_sound(signed: bytes) -> None:
     _sound[signed] = None
     if len(_sound) > _SIGNATURES_KEPT:
         _sound.popitem(last=False)
@@ -77,7 +82,7 @@ class PrivateKey:
 
     def sign(self, message: bytes) -> str:
         signature = b64(self._signer.sign(message).signature)
-        _remember((self.public_key, signature, hashlib.sha256(message).digest()))
+        remember_sound(signature_id(self.public_key, message, signature))
         return signature
 
     def secret_for(self, purpose: str) -> bytes:

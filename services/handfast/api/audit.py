@@ -10,7 +10,7 @@ from os import PathLike
 from pathlib import Path
 
 from handfast.api.audit_report import render_report
-from handfast.api.exports import last_checkpoint, read_lines
+from handfast.api.exports import last_checkpoint
 from handfast.api.receipts import read_receipt
 from handfast.api.session import StrPath
 from handfast.contracts.evidence_receipt import EvidenceReceipt
@@ -27,6 +27,7 @@ from handfast.events.state import Rejection, continuation_id
 from handfast.events.tally import Tally
 from handfast.events.timeline import RunState, state_of, timeline
 from handfast.services.runtime.files import check_writable, explained, read_json, write_bytes
+from handfast.services.runtime.lookahead import verified_ahead
 
 _LINES_BETWEEN_PROGRESS = 256
 
@@ -54,6 +55,7 @@ async def replay(
     job = _Replay(
         paths,
         read_json(Trust, Path(trust)),
+        trust_file=Path(trust),
         held=last_checkpoint(Path(checkpoint)) if checkpoint is not None else None,
         receipts=[read_receipt(Path(path)) for path in receipts],
         disclosures=[read_json(Disclosure, Path(path)) for path in disclosures],
@@ -92,6 +94,7 @@ class _Replay:
 
     paths: Sequence[Path]
     trust: Trust
+    trust_file: Path
     held: Entry | None
     receipts: Sequence[Receipt | EvidenceReceipt]
     disclosures: Sequence[Disclosure]
@@ -110,7 +113,8 @@ class _Replay:
             auditor = Auditor(archive, lambda result: self._gather(archive, result))
             total = sum(path.stat().st_size for path in self.paths)
             for path in self.paths:
-                auditor.read(self._lines(path, total), str(path) if len(self.paths) > 1 else None)
+                with closing(verified_ahead(path, self.trust_file)) as lines:
+                    auditor.read(self._reported(lines, total), str(path) if len(self.paths) > 1 else None)
             if self.held is not None:
                 auditor.check_extends(self.held)
             self._check_shown(archive, auditor)
@@ -120,8 +124,8 @@ class _Replay:
             self._answer(archive, audit)
             return audit
 
-    def _lines(self, path: Path, total: int) -> Iterator[bytes]:
-        for count, line in enumerate(read_lines(path)):
+    def _reported(self, lines: Iterable[bytes], total: int) -> Iterator[bytes]:
+        for count, line in enumerate(lines):
             if self.abandoned.is_set():
                 raise asyncio.CancelledError
             self._bytes_read += len(line)

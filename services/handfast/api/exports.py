@@ -1,7 +1,6 @@
 """What a site hands to an auditor: the log, or one value from it."""
 
 import asyncio
-from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,13 +12,11 @@ from handfast.events import disclosure, slots
 from handfast.events import export as lines
 from handfast.events.bodies import Checkpoint
 from handfast.events.signing import EMPTY_CHAIN, Entry, verify
-from handfast.services.runtime.files import check_writable, explained, replacing, write_bytes
+from handfast.services.runtime.files import check_writable, read_lines, replacing, write_bytes
 from handfast.services.runtime.node import patiently
 
 if TYPE_CHECKING:
     from handfast.services.host import Host
-
-_BOM = b"\xef\xbb\xbf"
 
 
 async def export(session: Session, out: StrPath, *, after: StrPath | None = None, run_id: str | None = None) -> int:
@@ -49,16 +46,9 @@ async def disclose(session: Session, run_id: str, value: str, out: StrPath) -> N
     write_bytes(Path(out), shown.model_dump_json(indent=2).encode() + b"\n", private=True)
 
 
-def read_lines(path: Path) -> Iterator[bytes]:
-    """A file's lines, whatever ends them. A line past the limit comes in pieces, none of which parses."""
-    with explained(path), path.open(encoding="latin-1") as file:  # It maps each byte to itself.
-        for line in iter(partial(file.readline, lines.MAX_LINE_BYTES), ""):
-            yield line.encode("latin-1").removeprefix(_BOM)
-
-
 def last_checkpoint(path: Path) -> Entry:
     last = b""
-    for line in read_lines(path):
+    for line in read_lines(path, lines.MAX_LINE_BYTES):
         last = line if line.strip() else last
     try:
         entry = lines.parse_line(last)

@@ -2,8 +2,10 @@
 
 import os
 import secrets
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -29,6 +31,13 @@ def read_bytes(path: Path, limit: int = MAX_DOCUMENT_BYTES, remedy: str = "") ->
     if len(data) > limit:
         raise too_large(str(path), limit)
     return data
+
+
+def read_lines(path: Path, limit: int) -> Iterator[bytes]:
+    """A file's lines, whatever ends them. A line past the limit comes in pieces."""
+    with explained(path), path.open(encoding="latin-1") as file:  # It maps each byte to itself.
+        for line in iter(partial(file.readline, limit), ""):
+            yield line.encode("latin-1").removeprefix(BOM_UTF8)
 
 
 def read_json(model: type[M], path: Path, remedy: str = "") -> M:
