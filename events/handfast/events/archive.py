@@ -13,6 +13,7 @@ from handfast.events.state import Rejection, Run
 T = TypeVar("T")
 
 _TABLES = """
+    pragma page_size = 16384;
     pragma journal_mode = off;
     pragma cache_size = -16000;
     create table entry (seq integer primary key, subject, key_id, signature, data, run, chain);
