@@ -41,6 +41,10 @@ def test_a_seed_always_plays_the_same():
         assert [story(seed) for seed in range(20)] == [story(seed) for seed in range(20)]
 
 
+def test_a_seed_ends_though_a_process_restarts_at_its_last_moment():
+    assert simulate([31368]).total()
+
+
 class ActsBeforeItClaims(WatchedExecutor):
     async def _prepare(self, *arguments):
         report = await (await super()._prepare(*arguments))(2)

@@ -105,6 +105,13 @@ class World:
             if task.done() and task.exception():
                 raise task.exception()
 
+    def end(self):
+        """A worker starts a cancelled job again unless it is draining, so no process may restart after this."""
+        for task in self._tasks:
+            task.cancel()
+        for worker in self.workers:
+            worker._draining = True
+
     def _at_rest(self):
         busy = self._errands or self.in_the_air or self._could_still_act()
         return not busy and all(run.ended for run in self.promises.runs.values())
@@ -298,8 +305,7 @@ def play(seed, executor=systems.WatchedExecutor) -> World:
         try:
             await world.run()
         finally:
-            for worker in world.workers:
-                worker._draining = True
+            world.end()
 
     run_virtually(main(), seed)
     return world
