@@ -135,7 +135,6 @@ async def test_halted_rows_are_tried_again_on_request_and_may_be_corrected_if_th
     assert stored(clinic) == (["R-00500", "R-late", "R-typo"],) * 2
 
 
-@pytest.mark.slow
 async def test_half_done_rows_are_finished_with_a_corrected_bundle(clinic):
     lines = referrals(clinic, 2)
     clinic.edit("posting", "from charges", "from charge")
@@ -147,6 +146,7 @@ async def test_half_done_rows_are_finished_with_a_corrected_bundle(clinic):
     assert stored(clinic) == (numbers(lines),) * 2
 
 
+@pytest.mark.slow
 async def test_only_so_many_rows_wait_for_approval_and_it_can_stay_for_the_answers(clinic):
     clinic.configure(approval="each_item")
     lines = referrals(clinic, 4)
