@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from abc import ABC, abstractmethod
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
@@ -34,7 +35,7 @@ _TEMPORAL_SETTINGS = {
 }
 
 
-class Contender:
+class Contender(ABC):
     """A fresh app, and one system that works on it. `with` starts them, and ends them."""
 
     good_outcome = "completed"
@@ -58,11 +59,12 @@ class Contender:
     def __exit__(self, *_):
         self._stack.close()
 
-    def start_server(self):
+    def start_server(self):  # noqa: B027
         """Whatever outlives a worker."""
 
+    @abstractmethod
     def start_worker(self):
-        raise NotImplementedError
+        """What `kill_worker` ends."""
 
     def kill_worker(self):
         self.end("client")
