@@ -5,9 +5,11 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from handfast.demo import apps
-from handfast.services.runtime.server_binary import find_server
+from handfast.services.nats.server_binary import find_server
 from tests.support.deployment import Clinic, Deployment
 from tests.support.flow import InstalledFlow
+
+pytest_plugins = [f"tests.support.fixtures.{name}" for name in ("code", "console", "openadapt", "sites", "systems")]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")
@@ -40,7 +42,10 @@ def deployment(tmp_path, nats_server):
 
 
 @pytest.fixture
-def clinic(tmp_path, nats_server):
+def clinic(tmp_path, nats_server, request):
     """The demo's two apps, running, with their capabilities admitted and joined as `referral`."""
     with apps.emr(tmp_path) as emr, apps.billing(tmp_path) as billing, Clinic(tmp_path, emr, billing) as made:
+        if request.node.get_closest_marker("no_settling"):
+            for step in ("intake", "posting"):
+                made.edit(step, "settle: 1", "settle: 0")
         yield made

@@ -12,19 +12,19 @@ from urllib.parse import unquote
 import atheris
 
 with atheris.instrument_imports(include=["handfast", "zipfile"]):
-    from handfast.api.worklist.rows import Reading, read_table
-    from handfast.contracts import templates
-    from handfast.contracts.code import dig
+    from handfast.contracts.code.manifest import dig
     from handfast.contracts.documents import load_yaml
     from handfast.contracts.refusal import Refusal
-    from handfast.contracts.values import Value
-    from handfast.events import export
-    from handfast.events.archive import Archive
-    from handfast.events.replay import Auditor
-    from handfast.events.signing import Entry
-    from handfast.services.runtime.sealed.archive import unpack
+    from handfast.contracts.templates import text as templates
+    from handfast.contracts.values.typed import Value
+    from handfast.events.audit import export
+    from handfast.events.audit.archive import Archive
+    from handfast.events.audit.replay import Auditor
+    from handfast.events.log.signing import Entry
+    from handfast.operations.worklist.rows import Reading, read_table
+    from handfast.services.sandbox.archive import unpack
 
-from tests.people.test_worklist_files import AS_SAVED, plan
+from tests.operations.worklist.test_files import AS_SAVED, plan
 from tests.support.exports import export_of
 from tests.support.history import History
 from tests.support.sealed import sealed

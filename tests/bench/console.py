@@ -25,19 +25,20 @@ from pathlib import Path
 import httpx
 import nats
 
-from handfast.api.parents import plan_for
 from handfast.contracts.encoding import sha256
-from handfast.contracts.receipt import Receipt
+from handfast.contracts.receipts.parent import Receipt
 from handfast.contracts.trust import Role
 from handfast.demo import apps
-from handfast.events import bodies, rules, transitions
-from handfast.events.jetstream import KEY_HEADER, SIGNATURE_HEADER, JetStreamStore
-from handfast.events.sealing import Opened, RunKeys, Secret
-from handfast.events.signing import EMPTY_CHAIN, Event, sign
-from handfast.events.slots import Address, Slot
-from handfast.services.runtime.config import Config
-from handfast.services.runtime.keyring import Keyring
-from handfast.services.runtime.server_binary import find_server
+from handfast.events.log import bodies
+from handfast.events.log.signing import EMPTY_CHAIN, Event, sign
+from handfast.events.log.slots import Address, Slot
+from handfast.events.run import rules, transitions
+from handfast.events.run.sealing import Opened, RunKeys, Secret
+from handfast.operations.plans.loading import plan_for
+from handfast.services.nats.jetstream import KEY_HEADER, SIGNATURE_HEADER, JetStreamStore
+from handfast.services.nats.server_binary import find_server
+from handfast.services.site.config import Config
+from handfast.services.site.keyring import Keyring
 from tests.support.deployment import Clinic, Deployment, eventually
 from tests.support.history import UNGATED
 

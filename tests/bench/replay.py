@@ -13,14 +13,14 @@ from pathlib import Path
 
 import orjson
 
-from handfast.contracts import receipt
 from handfast.contracts.encoding import b64, sha256, unb64
 from handfast.contracts.keys import dsse_message
+from handfast.contracts.receipts import parent as receipt
 from handfast.contracts.trust import Role
-from handfast.events import export
-from handfast.events.bodies import Checkpoint
-from handfast.events.signing import PAYLOAD_TYPE, Entry, sign
-from handfast.events.slots import Address, Slot
+from handfast.events.audit import export
+from handfast.events.log.bodies import Checkpoint
+from handfast.events.log.signing import PAYLOAD_TYPE, Entry, sign
+from handfast.events.log.slots import Address, Slot
 from tests.support.history import START, History, key
 
 OPEN_AT_ONCE = 100

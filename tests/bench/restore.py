@@ -9,7 +9,7 @@ from pathlib import Path
 
 from handfast import api
 from handfast.demo import apps
-from handfast.services.runtime.config import SERVICES
+from handfast.services.site.config import SERVICES
 from tests.support.deployment import Clinic
 from tests.support.restores import approved
 

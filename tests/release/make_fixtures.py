@@ -17,7 +17,7 @@ from pathlib import Path
 import handfast
 from handfast import api
 from handfast.demo import apps, workspace
-from handfast.services.runtime.bundles import Bundle
+from handfast.services.site.bundles import Bundle
 from tests.release import stored, surface
 from tests.release.released import COMMIT, SOURCES, git
 from tests.support import v1

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import nats
 
-from handfast.services.runtime.config import Config
-from handfast.services.runtime.embedded import EmbeddedServer
+from handfast.services.nats.embedded import EmbeddedServer
+from handfast.services.site.config import Config
 
 FIXTURES = Path(__file__).with_name("fixtures") / "0.1.0"
 HISTORY, UNFINISHED = FIXTURES / "history", FIXTURES / "unfinished"

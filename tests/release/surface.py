@@ -20,10 +20,11 @@ from pydantic import BaseModel
 from handfast import api, cli
 from handfast.api import plugins
 from handfast.cli.common import Exit
-from handfast.events import jetstream, notices
-from handfast.services.console.app import build_app
-from handfast.services.health import Endpoints
-from handfast.services.runtime.access import Access
+from handfast.console.app import build_app
+from handfast.events.views import notices
+from handfast.services.nats import jetstream
+from handfast.services.site.access import Access
+from handfast.services.telemetry.health import Endpoints
 from tests.release.stored import referral
 
 # Programs make these, or subclass them. They only receive the other classes.

@@ -6,10 +6,10 @@ import json
 import pytest
 
 from handfast import api
-from handfast.api.parents import load_plan
 from handfast.contracts.admission import Admission
-from handfast.services.runtime.bundles import Bundle
-from handfast.services.runtime.files import read_json
+from handfast.operations.plans.loading import load_plan
+from handfast.services.site.bundles import Bundle
+from handfast.services.site.files import read_json
 from tests.release.stored import EXPORTS, HISTORY, read
 
 TRUST = HISTORY / "trust.json"

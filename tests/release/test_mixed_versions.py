@@ -8,10 +8,10 @@ import pytest
 
 from handfast import api
 from handfast.contracts.keys import dsse_message
-from handfast.events.jetstream import KEY_HEADER, LOG_STREAM, SIGNATURE_HEADER
-from handfast.events.signing import PAYLOAD_TYPE
+from handfast.events.log.signing import PAYLOAD_TYPE
+from handfast.services.nats.jetstream import KEY_HEADER, LOG_STREAM, SIGNATURE_HEADER
 from handfast.services.receipt import service as receipts
-from handfast.services.runtime.keyring import read_key
+from handfast.services.site.keyring import read_key
 from tests.release.stored import embedded_server
 from tests.support.faults import jetstream, status_when, until
 from tests.support.restores import back_up, charge_by_balance, entries, owed, restore

@@ -10,12 +10,13 @@ from pathlib import Path
 
 from handfast.contracts.refusal import Refusal
 from handfast.contracts.trust import Role
-from handfast.events import versions
-from handfast.events.follower import Follower
-from handfast.events.signing import Entry, dated
-from handfast.events.store import Unavailable
+from handfast.events.log import versions
+from handfast.events.log.signing import Entry, dated
+from handfast.events.log.store import Unavailable
+from handfast.services.runtime.follower import Follower
 from handfast.services.runtime.journal import Journal
-from handfast.services.runtime.node import Node, persist
+from handfast.services.runtime.node import Node
+from handfast.services.runtime.retry import retry_forever
 from handfast.services.runtime.watermark import FileWatermark
 from tests.support.history import START, key
 
@@ -192,9 +193,9 @@ class Process:
 
     async def boot(self):
         follower = self.node.follower
-        await persist(follower.start)
+        await retry_forever(follower.start)
         self._world.spawn(follower.keep_up())
-        await persist(follower.catch_up)
+        await retry_forever(follower.catch_up)
 
     def crash(self):
         if not self.dead:

@@ -4,10 +4,10 @@ import asyncio
 from dataclasses import dataclass
 from functools import cache
 
-from handfast.api.restores import restore_event
 from handfast.contracts.trust import Role, TrustedKey
-from handfast.events.signing import sign
-from handfast.events.slots import Address, Slot
+from handfast.events.log.signing import sign
+from handfast.events.log.slots import Address, Slot
+from handfast.operations.runs.restores import restore_event
 from tests.simulation.machines import Disk
 from tests.simulation.plans import OF_CAPABILITIES
 from tests.simulation.promises import Promises

@@ -4,14 +4,15 @@ import asyncio
 import secrets
 from contextlib import suppress
 
-from handfast.api import requests
 from handfast.contracts.policy import Terms
 from handfast.contracts.refusal import Refusal
 from handfast.contracts.trust import Role
-from handfast.events import bodies, rules
-from handfast.events.slots import Address, Slot
-from handfast.events.state import continuation_id
-from handfast.events.store import Unavailable
+from handfast.events.log import bodies
+from handfast.events.log.slots import Address, Slot
+from handfast.events.log.store import Unavailable
+from handfast.events.run import rules
+from handfast.events.run.state import continuation_id
+from handfast.operations.runs import requests
 from tests.simulation.plans import SHAPES, plan
 from tests.simulation.promises import JUNK
 from tests.support import history
@@ -134,7 +135,9 @@ class Person:
         if run is None or not (step := run.steps[name]).unresolved:
             return
         node, ledger = self.node, self.node.ledger
-        findings = self._rng.sample(["saved", "not_saved"], 2) if step.baseline or step.kind != "capability" else []
+        findings = (
+            self._rng.sample(["saved", "not_saved"], 2) if step.baseline or not step.planned.is_capability else []
+        )
         if step.baseline:
             await node.record(Role.PERSON, run, step, bodies.Inquired(), mark=mark)
             while mark not in step.rechecks and step.unresolved and node.ledger is ledger:

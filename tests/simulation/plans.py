@@ -5,10 +5,10 @@ from datetime import timedelta
 from functools import cache
 
 from handfast.contracts.admission import signer_id, timestamp
-from handfast.contracts.capability import Interface
-from handfast.contracts.code import CodeAdmission, CodeAdmissionPayload, Manifest, dig
-from handfast.contracts.plan import Plan, PlannedStep, SealedCode
-from handfast.contracts.process_v1 import LOCAL, HandfastProcess
+from handfast.contracts.capability.definition import Interface
+from handfast.contracts.code.manifest import CodeAdmission, CodeAdmissionPayload, Manifest, dig
+from handfast.contracts.process.plan import Plan, PlannedStep, SealedCode
+from handfast.contracts.process.v1 import LOCAL, HandfastProcess
 from tests.simulation import systems
 from tests.support import history
 

@@ -4,9 +4,9 @@ import asyncio
 from collections import Counter
 from dataclasses import dataclass
 
-from handfast.events.bodies import Acted, Answered, Claimed, ReceiptSigned, Resolved, Restored, Revoked, Stopped
-from handfast.events.ledger import Ledger
-from handfast.events.state import Rejection
+from handfast.events.log.bodies import Acted, Answered, Claimed, ReceiptSigned, Resolved, Restored, Revoked, Stopped
+from handfast.events.run.ledger import Ledger
+from handfast.events.run.state import Rejection
 from tests.support.history import loading
 
 JUNK = b"junk"
@@ -91,7 +91,7 @@ class Promises:
                 self.require(step.resolution in (event, seen), "a run was closed on a state that had moved")
             case Acted(status="lost"):
                 self.require(self._age_s(step.claim) >= 2, "clocks: an action was given up before its deadline")
-                storing = step.planned.code and self._world.calm and step.kind == "transform"
+                storing = step.planned.code and self._world.calm and step.planned.kind == "transform"
                 self.require(not storing, "clocks: code was given up while its files were being stored")
             case Claimed(withheld=reason) if reason and reason.code == "approval.expired":
                 self.require(self._age_s(step.ask) >= 8, "clocks: a question expired early")
@@ -132,7 +132,7 @@ class Promises:
         self.require(step.outcome not in _UNSENT, "P5: a halted step was sent")
         for name in run.plan.graph.predecessors[step.name]:
             before, rows = run.steps[name], self._rows(run, name)
-            if before.kind != "capability":
+            if not before.planned.is_capability:
                 self.require(before.outcome == "VERIFIED", "P3: a save followed work that was not confirmed")
             elif self._may_be_blurred(run, before):
                 continue
@@ -151,15 +151,15 @@ class Promises:
                 self.require(not in_doubt_then, "P9: a step in doubt held no scope")
 
     def _check_ending(self, run, step):
-        if step.can_have_effect and (step.outcome in _UNSENT or step.found_unsent) and not step.doubts:
+        if step.can_have_effect and (step.outcome in _UNSENT or step.attested_unsent) and not step.doubts:
             sends = [send for send in self._sends(run, step.name) if send.run_id == run.id and not send.ruled_out]
             self.require(all(send.lost for send in sends), "P5: a step that was sent is said to have halted")
             if self._world.was_open_when_lost(run, step):
                 self.require(not sends, "P5: a step that the lost stretch sent is said to have halted")
-        if step.outcome == "VERIFIED" and (step.kind == "transform" or step.is_actuation):
+        if step.outcome == "VERIFIED" and step.planned.kind in ("transform", "actuation"):
             ran = all(self._sends(run, name) for name in run.plan.checkers_of(step.name))
             self.require(ran, "P2: work was confirmed by no checker")
-        if step.kind != "capability" or self._may_be_blurred(run, step):
+        if not step.planned.is_capability or self._may_be_blurred(run, step):
             return
         if step.confirmation and (run.id, step.name) not in self._confirmed:
             self._confirmed.add((run.id, step.name))

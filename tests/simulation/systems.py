@@ -7,16 +7,16 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from handfast.contracts.code import Verification
+from handfast.contracts.code.manifest import Verification
 from handfast.contracts.encoding import sha256
-from handfast.contracts.records import unreadable
-from handfast.contracts.stored_file import StoredFile
+from handfast.contracts.values.records import unreadable
+from handfast.contracts.values.stored_file import StoredFile
 from handfast.services.executor.sender import Report, Sender
 from handfast.services.executor.service import Executor
 from handfast.services.runtime.acting import reported
-from handfast.services.runtime.bundles import Bundle
-from handfast.services.runtime.code_steps import Checkers, Transforms
-from handfast.services.runtime.sealed import Finished
+from handfast.services.sandbox import Finished
+from handfast.services.sandbox.steps import Checkers, Transforms
+from handfast.services.site.bundles import Bundle
 from handfast.services.verifier.reader import Reader
 
 CAPABILITY = """

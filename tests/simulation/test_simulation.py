@@ -4,15 +4,15 @@ from dataclasses import dataclass
 import pytest
 
 from handfast.contracts.outcomes import StepOutcome
-from handfast.events import decisions, transitions
-from handfast.events.announcements import Announcements
-from handfast.events.follower import Follower
-from handfast.events.restores import RollCall
-from handfast.events.state import Run, Step
+from handfast.events.log.announcements import Announcements
+from handfast.events.log.restores import RollCall
+from handfast.events.run import decisions, transitions
+from handfast.events.run.state import Run, Step
 from handfast.services.executor.attesting import Attester
 from handfast.services.runtime.acting import ActingService
-from handfast.services.runtime.code_steps import Transforms
+from handfast.services.runtime.follower import Follower
 from handfast.services.runtime.node import Node
+from handfast.services.sandbox.steps import Transforms
 from tests.simulation.operations import ROTATED, Defences
 from tests.simulation.promises import Broken
 from tests.simulation.systems import WatchedExecutor
@@ -141,7 +141,7 @@ BUGS = {
     "a doubt with no permit that holds no scope": Bug(
         Step,
         "holds_scope",
-        property(lambda step: step.kind == "capability" and step.permit and (step.ending is None or step.unresolved)),
+        property(lambda step: step.planned.is_capability and step.permit and (step.ending is None or step.unresolved)),
         "P9: a step in doubt held no scope",
         defences=ALONE[0],
     ),

@@ -9,20 +9,23 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import lru_cache
 from unittest.mock import patch
 
-from handfast.contracts import admission, code, receipt
+from handfast.contracts import admission
+from handfast.contracts.code import manifest as code
 from handfast.contracts.encoding import sha256
 from handfast.contracts.keys import PrivateKey
+from handfast.contracts.receipts import parent as receipt
 from handfast.contracts.trust import Role
-from handfast.events import announcements, follower, ledger, rules, sealing, signing
-from handfast.events.signing import Entry, Event
-from handfast.events.slots import Address, Slot
+from handfast.events.log import announcements, signing
+from handfast.events.log.signing import Entry, Event
+from handfast.events.log.slots import Address, Slot
+from handfast.events.run import follower, ledger, rules, sealing
 from handfast.services.admission.service import AdmissionService
 from handfast.services.receipt import service as receipts
-from handfast.services.runtime import code_steps
-from handfast.services.runtime.access import Access
-from handfast.services.runtime.config import Settings, System
-from handfast.services.runtime.site import Site
 from handfast.services.runtime.worker import Worker
+from handfast.services.sandbox import steps as code_steps
+from handfast.services.site.acceptance import Site
+from handfast.services.site.access import Access
+from handfast.services.site.config import Settings, System
 from handfast.services.verifier.reads import Reads
 from handfast.services.verifier.service import Verifier
 from tests.simulation import operations, plans, systems
@@ -306,11 +309,11 @@ def _endings(world):
         for step in run.steps.values():
             yield from (found.code for found in [step.reason] if found)
             yield from (found.body.finding for found in [step.resolution] if found)
-            if step.kind != "capability":
-                yield f"{step.kind} {step.outcome}"
+            if not step.planned.is_capability:
+                yield f"{step.planned.child_kind} {step.outcome}"
             if step.action and step.action.body.status == "lost":
                 yield f"executor lost, {step.outcome}"
-            yield from (name for name in ("doubts", "found_unsent", "hold", "extension") if getattr(step, name))
+            yield from (name for name in ("doubts", "attested_unsent", "hold", "extension") if getattr(step, name))
 
 
 def play(seed, **options) -> World:

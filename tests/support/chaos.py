@@ -14,7 +14,7 @@ import nats.errors
 
 from handfast import api
 from handfast.demo import apps
-from handfast.events.slots import Address, Slot
+from handfast.events.log.slots import Address, Slot
 from tests.support.network import Network
 
 ACTION_TIMEOUT_S = 3

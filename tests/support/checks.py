@@ -6,15 +6,15 @@ from pathlib import Path
 
 import pytest
 
-from handfast.contracts.capability import Capability
+from handfast.contracts.capability.definition import Capability
+from handfast.contracts.capability.judge import check_baseline, identify, judge
 from handfast.contracts.documents import parse_yaml
-from handfast.contracts.judge import check_baseline, identify, judge
-from handfast.contracts.params import as_texts
-from handfast.contracts.records import cell_of
 from handfast.contracts.refusal import Refusal
+from handfast.contracts.values.params import as_texts
+from handfast.contracts.values.records import cell_of
 from handfast.services.executor.sender import sender_for
-from handfast.services.runtime.access import Access
-from handfast.services.runtime.bundles import Bundle
+from handfast.services.site.access import Access
+from handfast.services.site.bundles import Bundle
 from handfast.services.verifier import snapshots
 from handfast.services.verifier.reads import Reads
 

@@ -14,9 +14,9 @@ import yaml
 
 from handfast import api
 from handfast.demo import workspace
-from handfast.services.runtime.bundles import Bundle
-from handfast.services.runtime.config import SERVICES
-from handfast.services.runtime.keyring import read_key
+from handfast.services.site.bundles import Bundle
+from handfast.services.site.config import SERVICES
+from handfast.services.site.keyring import read_key
 from tests.support.admissions import sign_admission
 
 HANDFAST = [sys.executable, "-m", "handfast.cli"]

@@ -1,9 +1,10 @@
 """Exports of histories that were built by hand."""
 
 from handfast import api
-from handfast.events import bodies, export
-from handfast.events.signing import sign
-from handfast.events.slots import Address, Slot
+from handfast.events.audit import export
+from handfast.events.log import bodies
+from handfast.events.log.signing import sign
+from handfast.events.log.slots import Address, Slot
 from tests.support.history import key
 
 

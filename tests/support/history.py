@@ -4,23 +4,24 @@ import secrets
 from datetime import UTC, datetime, timedelta
 from functools import cache, partial
 
-from handfast.api.restores import restore_event
 from handfast.contracts.admission import Signers
-from handfast.contracts.capability import Interface
+from handfast.contracts.capability.definition import Interface
 from handfast.contracts.encoding import sha256
 from handfast.contracts.keys import PrivateKey
-from handfast.contracts.plan import Plan, PlannedStep
 from handfast.contracts.policy import Terms
-from handfast.contracts.process import ProcessContract
-from handfast.contracts.receipt import Receipt
+from handfast.contracts.process.plan import Plan, PlannedStep
+from handfast.contracts.process.v0 import ProcessContract
+from handfast.contracts.receipts.parent import Receipt
 from handfast.contracts.refusal import Reason
 from handfast.contracts.trust import Role, Trust, TrustedKey, qualifier_entry
-from handfast.events import bodies, rules
-from handfast.events.ledger import Ledger, PlanNotLoaded, RunNotLoaded
-from handfast.events.sealing import Opened, Secret
-from handfast.events.signing import Entry, sign
-from handfast.events.slots import Address, Slot
-from handfast.events.state import Rejection, continuation_id
+from handfast.events.log import bodies
+from handfast.events.log.signing import Entry, sign
+from handfast.events.log.slots import Address, Slot
+from handfast.events.run import rules
+from handfast.events.run.ledger import Ledger, PlanNotLoaded, RunNotLoaded
+from handfast.events.run.sealing import Opened, Secret
+from handfast.events.run.state import Rejection, continuation_id
+from handfast.operations.runs.restores import restore_event
 from tests.support.admissions import sign_admission
 
 START = datetime(2026, 9, 1, 12, tzinfo=UTC)
@@ -243,7 +244,7 @@ class History:
         fingerprint = self.entries[seq - 1].fingerprint
         return self.announce(bodies.Acknowledged(entry=seq, fingerprint=fingerprint, note="A <b>test</b>."), by)
 
-    def carry_on(self, **fields):
+    def continue_run(self, **fields):
         """Request the latest run's continuation."""
         earlier = self.run
         honest = {"inputs": earlier.request.body.inputs, "inherited": rules.confirmed_facts(earlier)}

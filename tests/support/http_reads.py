@@ -1,6 +1,6 @@
 """One read over HTTP, under either version of the capability format."""
 
-from handfast.contracts.capability import Capability
+from handfast.contracts.capability.definition import Capability
 from handfast.contracts.documents import parse_yaml
 from handfast.services.verifier.reads import Reads
 from tests.support.checks import access, bind

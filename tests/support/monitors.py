@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from nats.js.errors import NotFoundError
 
 from handfast import api
-from handfast.services.runtime.monitor_rights import NOTICES_STREAM
+from handfast.services.nats.monitor_rights import NOTICES_STREAM
 from handfast.services.runtime.worker import background
 from tests.support.faults import jetstream
 

@@ -14,15 +14,15 @@ import nats
 import yaml
 
 from handfast import api
-from handfast.api.streams import create_streams
-from handfast.api.topology import write_hosts
 from handfast.contracts.trust import QUALIFY_WORKFLOW
 from handfast.demo import apps, workspace
-from handfast.events.jetstream import LOG_STREAM
-from handfast.services.runtime.bundles import Bundle
-from handfast.services.runtime.bus import inbox_of
-from handfast.services.runtime.keyring import read_key
-from handfast.services.runtime.server_binary import find_server
+from handfast.operations.deployment.streams import create_streams
+from handfast.operations.deployment.topology import write_hosts
+from handfast.services.nats.bus import inbox_of
+from handfast.services.nats.jetstream import LOG_STREAM
+from handfast.services.nats.server_binary import find_server
+from handfast.services.site.bundles import Bundle
+from handfast.services.site.keyring import read_key
 from tests.support.admissions import sign_admission
 from tests.support.deployment import Deployment, eventually
 

@@ -9,7 +9,7 @@ from handfast import api
 from handfast.contracts.keys import PrivateKey
 from handfast.contracts.trust import Role, Trust, TrustedKey
 from handfast.demo import apps
-from handfast.services.runtime.keyring import read_key, write_trust
+from handfast.services.site.keyring import read_key, write_trust
 
 
 def add_person(deployment, name, systems=None):

@@ -58,9 +58,9 @@ def signed_in(user):
 
 def install(deployment, hospital, name="refer", *, reads=SCOPED, action=API, **changes):
     """Admit the capability, and return a process of it and a second step, which notes its number in a diary."""
-    patiently = {"url": hospital.url, "timeout": 120}
-    read = patiently | {"database": f"sqlite:///{hospital.database}", "browser": signed_in("auditor")}
-    emr = {"act": patiently | {"browser": signed_in("clerk")}, "read": read}
+    retry_until_timeout = {"url": hospital.url, "timeout": 120}
+    read = retry_until_timeout | {"database": f"sqlite:///{hospital.database}", "browser": signed_in("auditor")}
+    emr = {"act": retry_until_timeout | {"browser": signed_in("clerk")}, "read": read}
     diary = {"database": "sqlite:///diary.db", "timeout": 120}
     deployment.configure(systems={"emr": emr, "diary": {"act": diary, "read": dict(diary)}})
     if not (deployment.folder / "note").exists():

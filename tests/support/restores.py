@@ -3,7 +3,7 @@
 import shutil
 
 from handfast import api
-from handfast.events.jetstream import LOG_STREAM
+from handfast.services.nats.jetstream import LOG_STREAM
 from tests.support.faults import jetstream
 
 BALANCE = """

@@ -5,9 +5,9 @@ import sys
 import textwrap
 from contextlib import asynccontextmanager
 
-from handfast.contracts.code_recipe import Recipe, seal
-from handfast.services.runtime.code_settings import CodeSettings
-from handfast.services.runtime.sealed import unpacked
+from handfast.contracts.code.recipe import Recipe, seal
+from handfast.services.sandbox import unpacked
+from handfast.services.site.code_settings import CodeSettings
 
 PYTHON = "{}.{}".format(*sys.version_info)
 TRUSTING = CodeSettings(allow_trusted=True)

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from handfast.services.runtime.apt import archive_for, unpack_server
-from handfast.services.runtime.server_binary import is_usable
+from handfast.services.nats.apt import archive_for, unpack_server
+from handfast.services.nats.server_binary import is_usable
 
 SETTING = "HANDFAST_CURRENT_NATS_SERVER"
 

@@ -8,12 +8,12 @@ import uuid
 import zipfile
 from datetime import UTC, datetime, timedelta
 
-from handfast.api.specs import process_from_spec
 from handfast.contracts.admission import signer_id, timestamp
-from handfast.contracts.code import CodeAdmission, CodeAdmissionPayload, Manifest, dig
-from handfast.services.runtime import sealed
-from handfast.services.runtime.config import Config
-from handfast.services.runtime.keyring import read_key
+from handfast.contracts.code.manifest import CodeAdmission, CodeAdmissionPayload, Manifest, dig
+from handfast.operations.authoring.specs import process_from_spec
+from handfast.services import sandbox as sealed
+from handfast.services.site.config import Config
+from handfast.services.site.keyring import read_key
 
 PREAMBLE = """
 import hashlib, json, os, pathlib, sys, time

@@ -6,16 +6,26 @@
 Whatever is refused before anything happens raises `Refusal`. A run that stops is a result, not an error.
 """
 
-from handfast.api.admissions import AdmissionStatus, admissions
-from handfast.api.audit import replay
-from handfast.api.authoring import compose, process
-from handfast.api.backups import Backup, Restoration, backup, restore
-from handfast.api.certification import Certification, certify
-from handfast.api.code import Sealed, seal
-from handfast.api.consoles import console
-from handfast.api.doctor import Check, diagnose
-from handfast.api.exports import disclose, export
-from handfast.api.keys import (
+from handfast.console.serving import console
+from handfast.contracts.outcomes import Outcome, StepOutcome
+from handfast.contracts.receipts.parent import Statement
+from handfast.contracts.refusal import Reason, Refusal
+from handfast.contracts.trust import PublicHalf
+from handfast.events.audit.replay import Acknowledgement, Audit, Finding
+from handfast.events.views.notices import Notice
+from handfast.operations.audit.exports import disclose, export
+from handfast.operations.audit.receipts import verify, verify_evidence
+from handfast.operations.audit.replaying import replay
+from handfast.operations.authoring.admissions import AdmissionStatus, admissions
+from handfast.operations.authoring.certification import Certification, certify
+from handfast.operations.authoring.code import Sealed, seal
+from handfast.operations.authoring.qualification import Qualification, TrialResult, qualify
+from handfast.operations.authoring.specs import WrittenProcess, process_from_spec
+from handfast.operations.authoring.visualize import visualize, visualize_run
+from handfast.operations.authoring.writing import compose, process
+from handfast.operations.deployment.backups.commands import Backup, Restoration, backup, restore
+from handfast.operations.deployment.doctor import Check, diagnose
+from handfast.operations.deployment.keys import (
     add_key,
     add_person,
     announce_keys,
@@ -25,29 +35,19 @@ from handfast.api.keys import (
     retire_key,
     rotate_key,
 )
-from handfast.api.monitoring import watch
-from handfast.api.operations import acknowledge, erase, init, revoke, serve
-from handfast.api.people import Evidence, Input, approve, cancel, decline, evidence, files, reconcile
-from handfast.api.pictures import visualize, visualize_run
-from handfast.api.qualification import Qualification, TrialResult, qualify
-from handfast.api.receipts import verify, verify_evidence
-from handfast.api.restores import restored, vouch
-from handfast.api.resuming import resumable, resume_all
-from handfast.api.runs import DryRun, dry_run, resume, run, submit, wait
-from handfast.api.session import Session, connect
-from handfast.api.specs import WrittenProcess, process_from_spec
-from handfast.api.statuses import RunStatus, StepStatus, inbox, status, statuses
-from handfast.api.streams import create_streams
-from handfast.api.topology import Layout, write_hosts
-from handfast.api.worklist.results import RowResult, Worklist
-from handfast.api.worklist.rows import Reading
-from handfast.api.worklist.running import Pace, run_worklist
-from handfast.contracts.outcomes import Outcome, StepOutcome
-from handfast.contracts.receipt import Statement
-from handfast.contracts.refusal import Reason, Refusal
-from handfast.contracts.trust import PublicHalf
-from handfast.events.notices import Notice
-from handfast.events.replay import Acknowledgement, Audit, Finding
+from handfast.operations.deployment.operating import acknowledge, erase, init, revoke, serve
+from handfast.operations.deployment.streams import create_streams
+from handfast.operations.deployment.topology import Layout, write_hosts
+from handfast.operations.people.decisions import Evidence, Input, approve, cancel, decline, evidence, files, reconcile
+from handfast.operations.runs.monitoring import watch
+from handfast.operations.runs.restores import restored, vouch
+from handfast.operations.runs.resuming import resumable, resume_all
+from handfast.operations.runs.running import DryRun, dry_run, resume, run, submit, wait
+from handfast.operations.runs.statuses import RunStatus, StepStatus, inbox, status, statuses
+from handfast.operations.session import Session, connect
+from handfast.operations.worklist.results import RowResult, Worklist
+from handfast.operations.worklist.rows import Reading
+from handfast.operations.worklist.running import Pace, run_worklist
 
 __all__ = [
     "Acknowledgement",

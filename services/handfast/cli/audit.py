@@ -14,7 +14,7 @@ from handfast.contracts.refusal import Refusal
 
 if TYPE_CHECKING:
     from handfast.api import Audit, Statement
-    from handfast.contracts.evidence_receipt import Evidence
+    from handfast.contracts.receipts.evidence import Evidence
 
 commands = typer.Typer()
 
@@ -34,7 +34,7 @@ async def export(
 ) -> None:
     """Write the log as JSON Lines, closed by a signed checkpoint."""
     from handfast import api
-    from handfast.events.replay import ONE_RUN_CANNOT_PROVE
+    from handfast.events.audit.replay import ONE_RUN_CANNOT_PROVE
 
     to_device = out.exists() and (not out.is_file() or out.is_relative_to("/dev"))
     async with api.connect(config) as session:
@@ -114,8 +114,8 @@ def verify(
     as_json: JsonOption = False,
 ) -> Exit:
     """Check a receipt's signature, and say what it attests."""
-    from handfast.api import receipts
-    from handfast.contracts.receipt import Receipt
+    from handfast.contracts.receipts.parent import Receipt
+    from handfast.operations.audit import receipts
 
     try:
         if not isinstance(receipts.read_receipt(receipt), Receipt):

@@ -214,8 +214,8 @@ async def visualize(
 ) -> None:
     """Draw a parent's steps and handoffs, or what happened to them in a run."""
     from handfast import api
-    from handfast.events.slots import RUN_ID
-    from handfast.services.runtime.files import write_bytes
+    from handfast.events.log.slots import RUN_ID
+    from handfast.services.site.files import write_bytes
 
     format = format or _format_named_by(out)
     if RUN_ID.fullmatch(str(subject)) and not subject.exists():
@@ -239,7 +239,7 @@ def _format_named_by(out: Path | None) -> str:
 
 def _config_here() -> Path | None:
     """These commands need no config, so one that was not asked for must not stop them."""
-    from handfast.services.runtime.config import Config
+    from handfast.services.site.config import Config
 
     try:
         return Config.load(DEPLOY).path

@@ -16,7 +16,7 @@ def seal(
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where source.zip and manifest.json go.")],
 ) -> None:
     """Seal a folder of Python into a reproducible archive and its manifest."""
-    from handfast.api.code import seal
+    from handfast.operations.authoring.code import seal
 
     sealed = seal(folder, out)
     count = f"{len(sealed.files)} file" + "s" * (len(sealed.files) != 1)

@@ -32,7 +32,7 @@ def topology(
     out: Annotated[Path, typer.Option("--out", metavar="DIR", help="New, or written by this command before.")],
 ) -> None:
     """Write a folder for each host: NATS config, TLS, logins, keys, deploy.yaml and trust.json."""
-    from handfast.api.topology import write_hosts
+    from handfast.operations.deployment.topology import write_hosts
 
     layout = write_hosts(file, out)
     folders: dict[Path, list[str]] = {}
@@ -48,7 +48,7 @@ def topology(
 async def streams(config: ConfigOption = DEPLOY) -> None:
     """Make the streams on a new hub, or upgrade them in place, with the operator's login."""
     from handfast import api
-    from handfast.api.streams import create_streams
+    from handfast.operations.deployment.streams import create_streams
 
     async with api.connect(config) as session:
         await create_streams(session)
@@ -65,7 +65,7 @@ async def doctor(
 ) -> Exit:
     """Check the server, streams, clock, keys, admissions and reads. Exit 1 if a check fails."""
     from handfast import api
-    from handfast.api.doctor import diagnose
+    from handfast.operations.deployment.doctor import diagnose
 
     async with api.connect(config) as session:
         checks = await diagnose(session, parents or ())
@@ -87,7 +87,7 @@ def new(
     systems: SystemsOption = None,
 ) -> None:
     """Make a private key, and print its public half. It needs no deploy.yaml."""
-    from handfast.api.keys import new_key
+    from handfast.operations.deployment.keys import new_key
 
     say_json(new_key(role, holder, out, systems=systems or None).model_dump_json(indent=2))
 
@@ -99,7 +99,7 @@ async def add(
 ) -> None:
     """Add a public half to trust.json."""
     from handfast import api
-    from handfast.api.keys import add_key
+    from handfast.operations.deployment.keys import add_key
 
     async with api.connect(config) as session:
         half = add_key(session, file)
@@ -116,7 +116,7 @@ async def add_person(
 ) -> None:
     """Make a person's key and trust it. It opens the runs that are submitted from now on."""
     from handfast import api
-    from handfast.api import keys
+    from handfast.operations.deployment import keys
 
     async with api.connect(config) as session:
         half = keys.add_person(session, name, out, systems=systems or None)
@@ -130,7 +130,7 @@ async def import_(
 ) -> None:
     """Add the signers of an OpenAdapt qualification trust map to trust.json."""
     from handfast import api
-    from handfast.api.keys import import_signers
+    from handfast.operations.deployment.keys import import_signers
 
     async with api.connect(config) as session:
         say(*(f"Trusted {name} to sign admissions." for name in import_signers(session, file)), _SPREAD)
@@ -144,7 +144,7 @@ async def rotate(
 ) -> None:
     """Make and trust the successor of this host's key, and print its public half."""
     from handfast import api
-    from handfast.api.keys import finish_rotation, rotate_key
+    from handfast.operations.deployment.keys import finish_rotation, rotate_key
 
     async with api.connect(config) as session:
         if finish:
@@ -169,7 +169,7 @@ async def announce(config: ConfigOption = DEPLOY) -> None:
 async def retire(key_id: Annotated[str, typer.Argument(metavar="KEY_ID")], config: ConfigOption = DEPLOY) -> None:
     """Stop believing a key from now on, everywhere. What it has signed still verifies."""
     from handfast import api
-    from handfast.api.keys import retire_key
+    from handfast.operations.deployment.keys import retire_key
 
     async with api.connect(config) as session:
         await retire_key(session, key_id)

@@ -50,7 +50,7 @@ async def follow(
     person: Path | None,
 ) -> Exit:
     from handfast import api
-    from handfast.services.runtime.files import check_writable
+    from handfast.services.site.files import check_writable
 
     check_writable(run_dir or Path("runs"))
     narrator = _Narrator()

@@ -9,7 +9,7 @@ import typer
 from handfast.cli.common import DEPLOY, ConfigOption, command, say, say_json
 
 if TYPE_CHECKING:
-    from handfast.events.notices import Notice
+    from handfast.events.views.notices import Notice
 
 commands = typer.Typer()
 
@@ -38,7 +38,7 @@ async def watch(
 ) -> None:
     """Show halts, reconciliations and other notices as they happen, until SIGTERM or Ctrl-C."""
     from handfast import api
-    from handfast.api.webhook import Webhook, secret_of_host
+    from handfast.operations.runs.webhook import Webhook, secret_of_host
 
     receiver = Webhook(webhook, secret_of_host()) if webhook else None
 

@@ -40,7 +40,7 @@ async def serve(
 ) -> None:
     """Run the four services, or those named, until SIGTERM or Ctrl-C."""
     from handfast import api
-    from handfast.services.runtime.logs import JsonFormatter
+    from handfast.services.telemetry.logs import JsonFormatter
 
     logger = logging.getLogger("handfast")
     logger.setLevel(log_level.upper())

@@ -22,7 +22,7 @@ from handfast.cli.common import (
 from handfast.contracts.refusal import Refusal
 
 if TYPE_CHECKING:
-    from handfast.events.bodies import Finding
+    from handfast.events.log.bodies import Finding
 
 commands = typer.Typer()
 

@@ -68,7 +68,7 @@ async def run(
 ) -> Exit:
     """Run a parent, once or for each row of a worklist, and write its receipt."""
     from handfast import api
-    from handfast.api.inputs import check_filled
+    from handfast.operations.runs.inputs import check_filled
 
     params = (read_params(params_file) if params_file else {}) | named("--param", param, "NAME=VALUE")
     pace = given(concurrency=concurrency, pause_after=pause_after, max_waiting=max_waiting, wait=wait or None)
@@ -153,7 +153,7 @@ async def status(
 
 
 def read_params(path: Path) -> dict[str, Any]:
-    from handfast.contracts.params import load_params
-    from handfast.services.runtime.files import read_bytes
+    from handfast.contracts.values.params import load_params
+    from handfast.services.site.files import read_bytes
 
     return load_params(read_bytes(path), str(path), is_yaml=path.suffix.lower() in (".yaml", ".yml"))

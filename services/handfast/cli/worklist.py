@@ -12,10 +12,10 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from handfast import api
-from handfast.api.worklist.body import in_ranges
-from handfast.api.worklist.results import SKIPPED
 from handfast.cli import asking
 from handfast.cli.common import Exit, say, say_json
+from handfast.operations.worklist.body import in_ranges
+from handfast.operations.worklist.results import SKIPPED
 
 _STOPS_SHOWN = 10
 

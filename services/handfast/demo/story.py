@@ -10,8 +10,8 @@ from urllib.parse import urlsplit
 from handfast import api
 from handfast.contracts.outcomes import IN_WORDS, Outcome
 from handfast.demo import apps, workspace
-from handfast.services.runtime.config import Config
-from handfast.services.runtime.files import explained
+from handfast.services.site.config import Config
+from handfast.services.site.files import explained
 
 Say = Callable[..., None]
 

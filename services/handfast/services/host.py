@@ -9,27 +9,28 @@ from typing import NamedTuple
 
 from handfast.contracts.refusal import Refusal
 from handfast.contracts.trust import Role
-from handfast.events.follower import REWOUND, Follower
-from handfast.events.jetstream import JetStreamStore
-from handfast.events.store import Unavailable
+from handfast.events.log.store import Unavailable
 from handfast.services.admission.service import AdmissionService
 from handfast.services.executor.service import Executor
-from handfast.services.receipt.board import Board
+from handfast.services.nats.bus import Bus
+from handfast.services.nats.jetstream import JetStreamStore
+from handfast.services.nats.notice_stream import NoticeStream
 from handfast.services.receipt.closing import answer_closing_requests
 from handfast.services.receipt.notifier import Notifier
 from handfast.services.receipt.retention import keep_erasing
 from handfast.services.receipt.service import ReceiptService
 from handfast.services.runtime.acting import ActingService
-from handfast.services.runtime.bus import Bus
-from handfast.services.runtime.code_steps import Checkers, Transforms
-from handfast.services.runtime.config import Config, Login, ServiceName, Side
+from handfast.services.runtime.follower import REWOUND, Follower
 from handfast.services.runtime.journal import Journal
-from handfast.services.runtime.keyring import Keyring
-from handfast.services.runtime.node import Node, patiently
-from handfast.services.runtime.site import Site
-from handfast.services.runtime.tracing import tracing_of
+from handfast.services.runtime.node import Node
+from handfast.services.runtime.retry import retry_until_timeout
 from handfast.services.runtime.watermark import FILE, FileWatermark
 from handfast.services.runtime.worker import Service, Worker, background
+from handfast.services.sandbox.steps import Checkers, Transforms
+from handfast.services.site.acceptance import Site
+from handfast.services.site.config import Config, Login, ServiceName, Side
+from handfast.services.site.keyring import Keyring
+from handfast.services.telemetry.tracing import tracing_of
 from handfast.services.verifier.reads import Reads
 from handfast.services.verifier.service import Verifier
 
@@ -67,12 +68,12 @@ class Host:
             follower = Follower(store, bus, keys.trust, watermark)
             stack.callback(follower.remember)
             bus.on_interruption = follower.interrupted
-            await patiently(lambda: store.create(config.settings.replicas))
+            await retry_until_timeout(lambda: store.create(config.settings.replicas))
             if upgrade:
-                await patiently(store.upgrade)
-            await patiently(follower.start)
+                await retry_until_timeout(store.upgrade)
+            await retry_until_timeout(follower.start)
             await stack.enter_async_context(background(follower.keep_up()))
-            await patiently(follower.catch_up)
+            await retry_until_timeout(follower.catch_up)
             host = cls(config, bus, store, Node(follower, keys))
             stack.push_async_callback(host.drain)
             yield host
@@ -131,7 +132,7 @@ class Host:
         """The receipt service's work that needs more of NATS than the log."""
         settings, connection, stack = self.config.settings, self.bus.broker.connection, self._beside_workers
         await answer_closing_requests(self.bus, service)
-        self.notifier = Notifier(self.node, self.store, Board(connection), settings)
+        self.notifier = Notifier(self.node, self.store, NoticeStream(connection), settings)
         stack.push_async_callback(self.notifier.flush)
         await stack.enter_async_context(background(self.notifier.keep_posting()))
         if settings.erase_after_days is not None:

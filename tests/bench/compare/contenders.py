@@ -18,8 +18,8 @@ from pathlib import Path
 
 import httpx
 
-from handfast.services.runtime import locks
-from handfast.services.runtime.config import SERVICES
+from handfast.services.site import locks
+from handfast.services.site.config import SERVICES
 from tests.bench.compare import job, meter, programs
 from tests.support.deployment import HANDFAST, eventually
 from tests.support.outside import call, free_port

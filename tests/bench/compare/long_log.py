@@ -18,14 +18,14 @@ import nats
 
 from handfast.contracts.encoding import sha256
 from handfast.contracts.trust import Role
-from handfast.events import notices
-from handfast.events.bodies import BODIES, Checkpoint
-from handfast.events.jetstream import JetStreamStore
-from handfast.events.sealing import RunKeys, Secret
-from handfast.events.signing import EMPTY_CHAIN, sign
-from handfast.events.slots import Address, Slot
-from handfast.services.receipt.board import Board
-from handfast.services.runtime.server_binary import find_server
+from handfast.events.log.bodies import BODIES, Checkpoint
+from handfast.events.log.signing import EMPTY_CHAIN, sign
+from handfast.events.log.slots import Address, Slot
+from handfast.events.run.sealing import RunKeys, Secret
+from handfast.events.views import notices
+from handfast.services.nats.jetstream import JetStreamStore
+from handfast.services.nats.notice_stream import NoticeStream
+from handfast.services.nats.server_binary import find_server
 from tests.support import history
 from tests.support.deployment import Deployment
 from tests.support.outside import cached
@@ -116,7 +116,7 @@ async def _load(endpoint, batches):
         address = Address(Slot.CHECKPOINT, mark=secrets.token_hex(8))
         await append([sign(checkpoint, address, history.key("receipt"), history.START)])
     # As in a log that was served. Without a heartbeat, the receipt service would search all of it for missed notices.
-    board, last = Board(connection), await store.at(position)
+    board, last = NoticeStream(connection), await store.at(position)
     await board.create()
     heartbeat = notices.heartbeat(history.START, position, sha256(last.data), history.START)
     await board.post(heartbeat, history.key("receipt"))

@@ -13,8 +13,8 @@ from nacl.signing import VerifyKey
 from handfast import api
 from handfast.contracts.encoding import unb64
 from handfast.contracts.keys import dsse_message
-from handfast.events import export
-from handfast.events.signing import PAYLOAD_TYPE
+from handfast.events.audit import export
+from handfast.events.log.signing import PAYLOAD_TYPE
 from tests.bench.compare import long_log, meter, programs
 from tests.bench.compare.contenders import HANDFASTS, RIVALS, scratch
 from tests.support import history

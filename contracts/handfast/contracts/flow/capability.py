@@ -6,18 +6,18 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar, Literal
 
-from handfast.contracts.actions import ActionSpec
-from handfast.contracts.capability import Interface, Kinds
+from handfast.contracts.capability.actions import ActionSpec
+from handfast.contracts.capability.definition import Interface, Kinds
+from handfast.contracts.capability.judge import Judgement, SelfJudging
+from handfast.contracts.capability.reads import ReadSpec
 from handfast.contracts.documents import validate
 from handfast.contracts.encoding import NAME
 from handfast.contracts.flow import judge
 from handfast.contracts.flow.judge import READ
 from handfast.contracts.flow.workflow import Workflow
-from handfast.contracts.judge import Judgement, SelfJudging
-from handfast.contracts.reads import ReadSpec
-from handfast.contracts.records import Snapshot
 from handfast.contracts.refusal import Refusal
-from handfast.contracts.templates import Bindings
+from handfast.contracts.templates.text import Bindings
+from handfast.contracts.values.records import Snapshot
 
 START_UP_S = 120  # For Flow to load, and to open its browser or desktop, on top of its steps' own limits.
 

@@ -5,10 +5,10 @@ from typing import Any
 
 from pydantic import StrictBool
 
-from handfast.contracts.code import Oid
-from handfast.contracts.evidence_receipt import EvidenceOutcome
+from handfast.contracts.code.manifest import Oid
 from handfast.contracts.flow.capability import ExecuteAction
 from handfast.contracts.flow.workflow import Partial
+from handfast.contracts.receipts.evidence import EvidenceOutcome
 
 _BINDING = ("qualification_id", "workflow_version", "workflow_digest", "environment_id")
 

@@ -9,11 +9,11 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from handfast.contracts.capability.judge import Difference, Judgement, Problem, judgement_of
 from handfast.contracts.flow.workflow import FlowEffect, Selector
-from handfast.contracts.judge import Difference, Judgement, Problem, judgement_of
-from handfast.contracts.records import Table, cell_of
 from handfast.contracts.refusal import Refusal
-from handfast.contracts.values import Value
+from handfast.contracts.values.records import Table, cell_of
+from handfast.contracts.values.typed import Value
 
 READ = "records"
 

@@ -4,20 +4,20 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 from functools import partial
 
+from handfast.contracts.capability.scope import scope_text
 from handfast.contracts.keys import derive
 from handfast.contracts.refusal import Refusal
-from handfast.contracts.scope import scope_text
-from handfast.contracts.templates import Bindings, references
+from handfast.contracts.templates.text import Bindings, references
 from handfast.contracts.trust import Role
-from handfast.events import decisions
-from handfast.events.bodies import Asked, Held, Permitted, ScopeTag
-from handfast.events.decisions import Ask, Hold, Permit, Wait, Withhold
-from handfast.events.sealing import open_inputs
-from handfast.events.state import Run, Step
-from handfast.services.runtime.config import Settings
+from handfast.events.log.bodies import Asked, Held, Permitted, ScopeTag
+from handfast.events.run import decisions
+from handfast.events.run.decisions import Ask, Hold, Permit, Wait, Withhold
+from handfast.events.run.sealing import open_inputs
+from handfast.events.run.state import Run, Step
 from handfast.services.runtime.node import Node
-from handfast.services.runtime.site import check_accepted
 from handfast.services.runtime.worker import Job, Service
+from handfast.services.site.acceptance import check_accepted
+from handfast.services.site.config import Settings
 
 
 class AdmissionService(Service):

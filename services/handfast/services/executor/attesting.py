@@ -9,11 +9,11 @@ from itertools import islice
 
 from handfast.contracts.refusal import Refusal
 from handfast.contracts.trust import Role
-from handfast.events.bodies import Attested, Doubted, Enrolled, ScopeTag
-from handfast.events.restores import RollCall
-from handfast.events.signing import spell_time
-from handfast.events.slots import Address
-from handfast.events.state import Run, continuation_id
+from handfast.events.log.bodies import Attested, Doubted, Enrolled, ScopeTag
+from handfast.events.log.restores import RollCall
+from handfast.events.log.signing import spell_time
+from handfast.events.log.slots import Address
+from handfast.events.run.state import Run, continuation_id
 from handfast.services.runtime.journal import Claim, Journal
 from handfast.services.runtime.lost_claims import all_lost
 from handfast.services.runtime.node import Node
@@ -30,7 +30,7 @@ class Attester:
         self._journal = journal
         self._latest_peer: str | None = None
 
-    def chores(self) -> Iterator[Job]:
+    def log_wide_jobs(self) -> Iterator[Job]:
         restores = self._node.ledger.restores
         if not self._node.is_enrolled(self._journal.id):
             yield Job("enrol", self._enrol)
@@ -88,7 +88,7 @@ class Attester:
         step = run.steps.get(name)
         if step is None or not step.is_journaled or any(doubt.body.claim == claim.digest for doubt in step.doubts):
             return
-        if step.done or run.closure or step.ruled_out.covers(claim.generation, claim.digest):
+        if step.work_stands or run.closure or step.ruled_out.covers(claim.generation, claim.digest):
             return
         scope = ScopeTag.model_validate_json(claim.scope) if claim.scope else None
         mark = secrets.token_hex(8)

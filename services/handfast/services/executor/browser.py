@@ -9,14 +9,14 @@ from typing import TypeAlias
 
 from playwright.async_api import Error
 
-from handfast.contracts.actions import BrowserAction, BrowserStep
+from handfast.contracts.capability.actions import BrowserAction, BrowserStep
 from handfast.contracts.refusal import Refusal
-from handfast.contracts.templates import Bindings
+from handfast.contracts.templates.text import Bindings
+from handfast.services.connectors.chromium import SHOWN, Chromium, Tab
+from handfast.services.connectors.page_writes import PageWrites
 from handfast.services.executor.sender import Report, Send, Sender
-from handfast.services.runtime.access import Access
-from handfast.services.runtime.bundles import Bundle
-from handfast.services.runtime.chromium import SHOWN, Chromium, Tab
-from handfast.services.runtime.page_writes import PageWrites
+from handfast.services.site.access import Access
+from handfast.services.site.bundles import Bundle
 
 _LOOK_AT_THE_APP = "Open the page yourself, and compare it with the action's steps."
 _GLANCE_S = 2

@@ -9,13 +9,13 @@ from tempfile import TemporaryDirectory
 
 import orjson
 
-from handfast.contracts.actions import CommandAction
-from handfast.contracts.records import dump_exact
+from handfast.contracts.capability.actions import CommandAction
 from handfast.contracts.refusal import Refusal
-from handfast.contracts.templates import STEP_KEY, Bindings
+from handfast.contracts.templates.text import STEP_KEY, Bindings
+from handfast.contracts.values.records import dump_exact
+from handfast.services.connectors.programs import environment, run_program
 from handfast.services.executor.sender import MAX_DETAIL_CHARACTERS, Report, Send, Sender
-from handfast.services.runtime.bundles import Bundle
-from handfast.services.runtime.programs import environment, run_program
+from handfast.services.site.bundles import Bundle
 
 
 class CommandSender(Sender[CommandAction]):

@@ -12,12 +12,12 @@ from handfast.contracts.documents import MAX_DOCUMENT_BYTES, M
 from handfast.contracts.flow.capability import ExecuteAction
 from handfast.contracts.flow.execute import Accepted, ExecuteReceipt, Status, request_for
 from handfast.contracts.refusal import Refusal
-from handfast.contracts.templates import Bindings
+from handfast.contracts.templates.text import Bindings
+from handfast.services.connectors.http import NO_REPLY, Endpoint
 from handfast.services.executor.sender import Report, Send, Sender
-from handfast.services.runtime.access import Access
-from handfast.services.runtime.bundles import Bundle
-from handfast.services.runtime.http import NO_REPLY, Endpoint
-from handfast.services.runtime.node import backoff
+from handfast.services.runtime.retry import backoff
+from handfast.services.site.access import Access
+from handfast.services.site.bundles import Bundle
 
 _EXECUTIONS = "/v1/executions"
 _UNFINISHED = Report("unfinished", "The Execute server may have taken the request, and did not say how it ended.")

@@ -14,11 +14,11 @@ import orjson
 
 from handfast.contracts.flow.capability import START_UP_S, FlowAction
 from handfast.contracts.refusal import Refusal
-from handfast.contracts.templates import Bindings
+from handfast.contracts.templates.text import Bindings
+from handfast.services.connectors.programs import Finished, environment, run_program
 from handfast.services.executor.command import private_copy
 from handfast.services.executor.sender import MAX_DETAIL_CHARACTERS, Report, Send, Sender
-from handfast.services.runtime.bundles import Bundle
-from handfast.services.runtime.programs import Finished, environment, run_program
+from handfast.services.site.bundles import Bundle
 
 _QUIET = {"DO_NOT_TRACK": "1", "OPENADAPT_FLOW_NO_AUTO_INSTALL": "1"}
 # Approvals are ours, and already given. A repair would run something other than what was admitted.

@@ -9,13 +9,13 @@ from typing import Any
 
 import httpx
 
-from handfast.contracts.actions import HttpAction
-from handfast.contracts.templates import Bindings
-from handfast.contracts.xml_replies import is_soap_fault
+from handfast.contracts.capability.actions import HttpAction
+from handfast.contracts.templates.text import Bindings
+from handfast.contracts.values.xml_replies import is_soap_fault
+from handfast.services.connectors.http import NO_REPLY, Endpoint
 from handfast.services.executor.sender import MAX_DETAIL_CHARACTERS, Report, Send, Sender
-from handfast.services.runtime.access import Access
-from handfast.services.runtime.bundles import Bundle
-from handfast.services.runtime.http import NO_REPLY, Endpoint
+from handfast.services.site.access import Access
+from handfast.services.site.bundles import Bundle
 
 
 class HttpSender(Sender[HttpAction]):

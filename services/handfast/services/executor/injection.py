@@ -6,13 +6,13 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontext
 from dataclasses import replace
 from typing import Any
 
-from handfast.contracts.capability import Capability
-from handfast.contracts.injection import Injection, saves
-from handfast.contracts.records import load_exact
+from handfast.contracts.capability.definition import Capability
+from handfast.contracts.qualification.injection import Injection, saves
 from handfast.contracts.refusal import Refusal
-from handfast.contracts.templates import Bindings
+from handfast.contracts.templates.text import Bindings
 from handfast.contracts.trust import Role
-from handfast.events.state import Run
+from handfast.contracts.values.records import load_exact
+from handfast.events.run.state import Run
 from handfast.services.executor.sender import Report, Send
 from handfast.services.runtime.node import Node
 

@@ -6,11 +6,11 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, Literal, TypeAlias, TypeVar
 
-from handfast.contracts.actions import ActionSpec
-from handfast.contracts.templates import Bindings
-from handfast.services.runtime.access import Access
-from handfast.services.runtime.bundles import Bundle
-from handfast.services.runtime.kinds import ACTIONS_GROUP, implementation
+from handfast.contracts.capability.actions import ActionSpec
+from handfast.contracts.templates.text import Bindings
+from handfast.services.site.access import Access
+from handfast.services.site.bundles import Bundle
+from handfast.services.site.kinds import ACTIONS_GROUP, implementation
 
 MAX_DETAIL_CHARACTERS = 4096
 

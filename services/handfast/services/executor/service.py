@@ -6,25 +6,25 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from handfast.contracts.plan import Trial
-from handfast.contracts.records import load_exact
-from handfast.contracts.stored_file import FILE, StoredFile
-from handfast.contracts.templates import Bindings
+from handfast.contracts.process.plan import Trial
+from handfast.contracts.templates.text import Bindings
 from handfast.contracts.trust import Role
-from handfast.contracts.values import Value
-from handfast.events.bodies import Acted
-from handfast.events.sealing import Secret
-from handfast.events.state import Run, Step
+from handfast.contracts.values.records import load_exact
+from handfast.contracts.values.stored_file import FILE, StoredFile
+from handfast.contracts.values.typed import Value
+from handfast.events.log.bodies import Acted
+from handfast.events.run.sealing import Secret
+from handfast.events.run.state import Run, Step
 from handfast.services.executor.attesting import Attester
 from handfast.services.executor.injection import injected
 from handfast.services.executor.sender import MAX_DETAIL_CHARACTERS, Sender, sender_for
-from handfast.services.runtime.access import Access
 from handfast.services.runtime.acting import Act, ActingService, reported
-from handfast.services.runtime.artifacts import get_file
 from handfast.services.runtime.journal import Journal
 from handfast.services.runtime.node import Node
-from handfast.services.runtime.site import Site
 from handfast.services.runtime.worker import Job
+from handfast.services.sandbox.artifacts import get_file
+from handfast.services.site.acceptance import Site
+from handfast.services.site.access import Access
 
 
 class Executor(ActingService):
@@ -47,19 +47,19 @@ class Executor(ActingService):
         self._sender_for = sender_for
         self._senders: dict[tuple[str, str], tuple[Sender[Any], asyncio.Semaphore]] = {}
 
-    def chores(self) -> Iterator[Job]:
-        return self._attester.chores()
+    def log_wide_jobs(self) -> Iterator[Job]:
+        return self._attester.log_wide_jobs()
 
     def _serves(self, step: Step) -> bool:
-        return step.kind == "capability" and step.interface.system in self._systems
+        return step.lifecycle.reads_back and step.interface.system in self._systems
 
     async def _prepare(self, run: Run, step: Step, secret: Secret, held: AsyncExitStack) -> Act:
         assert step.permit is not None and step.baseline is not None
         bundle = self._site.bundle_to_start(run, step)
         capability, texts = bundle.capability, secret.texts(step.permit.body.inputs)
         self._systems[capability.system].require(capability.action.needs, f"systems.{capability.system}.act")
-        sender, room = self._sender(capability.system, capability.action.kind)
-        await held.enter_async_context(room)  # Before the claim, whose deadline waiting would use up.
+        sender, semaphore = self._sender(capability.system, capability.action.kind)
+        await held.enter_async_context(semaphore)  # Before the claim, whose deadline waiting would use up.
         inputs = {**capability.bindings(texts, run.step_key(step)).inputs, **await self._files(step, texts, held)}
         identified: Any = load_exact(secret.unbox(step.baseline.body.identified))
         prepare, bindings = partial(sender.prepare, capability.action, bundle=bundle), Bindings(inputs, identified)

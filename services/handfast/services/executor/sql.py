@@ -7,14 +7,14 @@ from functools import partial
 
 from sqlalchemy.exc import DBAPIError
 
-from handfast.contracts.actions import SqlAction
-from handfast.contracts.sql import bind_sql
-from handfast.contracts.templates import Bindings
+from handfast.contracts.capability.actions import SqlAction
+from handfast.contracts.templates.sql import bind_sql
+from handfast.contracts.templates.text import Bindings
+from handfast.services.connectors.database import Database
+from handfast.services.connectors.databases.driver import CONNECTIONS, Arguments
 from handfast.services.executor.sender import Report, Send, Sender
-from handfast.services.runtime.access import Access
-from handfast.services.runtime.bundles import Bundle
-from handfast.services.runtime.database import Database
-from handfast.services.runtime.databases.driver import CONNECTIONS, Arguments
+from handfast.services.site.access import Access
+from handfast.services.site.bundles import Bundle
 
 
 class SqlSender(Sender[SqlAction]):

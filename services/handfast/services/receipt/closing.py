@@ -8,14 +8,15 @@ import secrets
 from nats.aio.msg import Msg
 
 from handfast.contracts.refusal import Refusal
-from handfast.events.bodies import Checkpoint
-from handfast.events.export import CLOSING_MARK, entry_line, parse_line
-from handfast.events.jetstream import outages
-from handfast.events.signing import Entry, verify
-from handfast.events.store import Unavailable
+from handfast.events.audit.export import CLOSING_MARK, entry_line, parse_line
+from handfast.events.log.bodies import Checkpoint
+from handfast.events.log.signing import Entry, verify
+from handfast.events.log.store import Unavailable
+from handfast.services.nats.bus import CHECKPOINT_SUBJECT, Bus
+from handfast.services.nats.jetstream import outages
 from handfast.services.receipt.service import ReceiptService
-from handfast.services.runtime.bus import CHECKPOINT_SUBJECT, Bus
-from handfast.services.runtime.node import Node, patiently
+from handfast.services.runtime.node import Node
+from handfast.services.runtime.retry import retry_until_timeout
 
 _ANSWER_WITHIN_S = 10
 _NONCE = re.compile(rb"[0-9a-f]{32}")
@@ -48,7 +49,7 @@ async def request_closing(bus: Bus, node: Node) -> tuple[Entry, Checkpoint]:
             return (await bus.broker.connection.request(CHECKPOINT_SUBJECT, nonce.encode(), _ANSWER_WITHIN_S)).data
 
     try:
-        entry = parse_line(await patiently(ask))
+        entry = parse_line(await retry_until_timeout(ask))
         if isinstance(entry, Entry) and entry.key_id not in node.ledger.withdrawn:
             event = verify(entry, node.ledger.trust)
             fresh = event.address.mark == CLOSING_MARK + nonce

@@ -14,18 +14,19 @@ from typing import Any
 from handfast.contracts.encoding import sha256
 from handfast.contracts.refusal import Refusal
 from handfast.contracts.trust import Role
-from handfast.events import notices
-from handfast.events.bodies import Alert, Attested, PlanLogged
-from handfast.events.jetstream import JetStreamStore
-from handfast.events.ledger import Applied
-from handfast.events.notices import Notice
-from handfast.events.signing import Entry, Event, verify
-from handfast.events.slots import NONE, Address, Slot, of_slot
-from handfast.events.store import Unavailable
-from handfast.services.receipt.board import Board
-from handfast.services.runtime.config import Settings
-from handfast.services.runtime.node import Node, backoff
+from handfast.events.log.bodies import Alert, Attested, PlanLogged
+from handfast.events.log.signing import Entry, Event, verify
+from handfast.events.log.slots import NONE, Address, Slot, of_slot
+from handfast.events.log.store import Unavailable
+from handfast.events.run.ledger import Applied
+from handfast.events.views import notices
+from handfast.events.views.notices import Notice
+from handfast.services.nats.jetstream import JetStreamStore
+from handfast.services.nats.notice_stream import NoticeStream
+from handfast.services.runtime.node import Node
+from handfast.services.runtime.retry import backoff
 from handfast.services.runtime.worker import stop_if_cancelled, without_values
+from handfast.services.site.config import Settings
 
 HEARTBEAT_EVERY_S = 15.0
 
@@ -37,11 +38,11 @@ logger = logging.getLogger("handfast")
 
 
 class Notifier:
-    def __init__(self, node: Node, log: JetStreamStore, board: Board, settings: Settings) -> None:
+    def __init__(self, node: Node, log: JetStreamStore, stream: NoticeStream, settings: Settings) -> None:
         self.last_heartbeat: datetime | None = None
         self._node = node
         self._log = log
-        self._board = board
+        self._stream = stream
         self._replicas = settings.replicas
         self._warning = timedelta(days=settings.expiry_warning_days)
         self._pending: deque[Notice | Event[Alert]] = deque()
@@ -142,7 +143,7 @@ class Notifier:
         self._pending.clear()
         through, live = self._node.ledger.position, self._node.ledger.live_ids
         try:
-            await self._board.create(self._replicas)
+            await self._stream.create(self._replicas)
             reported, warned_until = await self._reported()
             await self._read_plans(through, reported, warned_until)
             await self._post_missed(reported, through, live)
@@ -152,7 +153,7 @@ class Notifier:
 
     async def _reported(self) -> tuple[int, datetime]:
         """How far monitors have been told, if it was of this very log."""
-        beat = await self._board.last_heartbeat(self._node.ledger.trust)
+        beat = await self._stream.last_heartbeat(self._node.ledger.trust)
         if beat is None or beat.data.entry_digest != await self._digest_at(beat.data.seq):
             return 0, _NEVER
         return beat.data.seq, _expiry(beat)
@@ -192,7 +193,7 @@ class Notifier:
         return notices.of_alert(alert, address.run if address and address.run != NONE else None)
 
     async def _post(self, notice: Notice) -> None:
-        await self._board.post(notice, self._node.signer(Role.RECEIPT))
+        await self._stream.post(notice, self._node.signer(Role.RECEIPT))
 
     async def _digest_at(self, seq: int) -> str | None:
         entry = await self._log.at(seq) if seq else None

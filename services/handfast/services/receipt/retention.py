@@ -10,10 +10,10 @@ from nats.js.errors import NotFoundError
 
 from handfast.contracts.refusal import Refusal
 from handfast.contracts.trust import Role
-from handfast.events.jetstream import KEYS_STREAM, JetStreamStore, outages
-from handfast.events.slots import RUN_ID
-from handfast.events.store import Unavailable
-from handfast.services.runtime.erasure import erase_run
+from handfast.events.log.slots import RUN_ID
+from handfast.events.log.store import Unavailable
+from handfast.services.nats.jetstream import KEYS_STREAM, JetStreamStore, outages
+from handfast.services.receipt.erasure import erase_run
 from handfast.services.runtime.node import Node
 
 _LONGEST_PAUSE_S = 3600

@@ -4,23 +4,23 @@ from collections.abc import Iterator
 from datetime import timedelta
 from functools import partial
 
-from handfast.contracts.evidence_receipt import EvidenceReceipt
-from handfast.contracts.receipt import Receipt
+from handfast.contracts.receipts.evidence import EvidenceReceipt
+from handfast.contracts.receipts.parent import Receipt
 from handfast.contracts.refusal import Reason
 from handfast.contracts.trust import Role
-from handfast.events import decisions
-from handfast.events.bodies import Alert, Checkpoint, Cutoff, ReceiptSigned
-from handfast.events.decisions import Wait
-from handfast.events.evidence import project_evidence
-from handfast.events.export import CLOSING_MARK
-from handfast.events.notices import overdue_mark
-from handfast.events.restores import RollCall
-from handfast.events.signing import Entry, sign
-from handfast.events.slots import NONE, Address, Slot
-from handfast.events.state import Rejection, Run
-from handfast.services.runtime.config import Settings
+from handfast.events.audit.export import CLOSING_MARK
+from handfast.events.log.bodies import Alert, Checkpoint, Cutoff, ReceiptSigned
+from handfast.events.log.restores import RollCall
+from handfast.events.log.signing import Entry, sign
+from handfast.events.log.slots import NONE, Address, Slot
+from handfast.events.run import decisions
+from handfast.events.run.decisions import Wait
+from handfast.events.run.evidence import project_evidence
+from handfast.events.run.state import Rejection, Run
+from handfast.events.views.notices import overdue_mark
 from handfast.services.runtime.node import Node
 from handfast.services.runtime.worker import Job, Service
+from handfast.services.site.config import Settings
 
 ENTRIES_BETWEEN_CHECKPOINTS = 1000
 ROLL_CALL_S = 10  # How long executors have to attest after a restore. A later attestation still counts.
@@ -59,7 +59,7 @@ class ReceiptService(Service):
             if run.address(Slot.ALERT, mark) not in run.taken:
                 yield Job(mark, partial(self._report_overdue, run, mark, cause))
 
-    def chores(self) -> Iterator[Job]:
+    def log_wide_jobs(self) -> Iterator[Job]:
         ledger = self.node.ledger
         for roll_call in ledger.restores.roll_calls.values():
             if not roll_call.cut_off:

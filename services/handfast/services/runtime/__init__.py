@@ -1,1 +1,1 @@
-"""What all services stand on: files, settings, keys, the bus, and the loop that runs due work."""
+"""What every service is built on: its view of the log, its job loop, and acting at most once."""

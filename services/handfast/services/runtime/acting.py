@@ -10,14 +10,14 @@ from typing import TypeAlias
 
 from handfast.contracts.refusal import Reason, Refusal
 from handfast.contracts.trust import Role
-from handfast.events import decisions
-from handfast.events.bodies import Acted, ActionStatus, Alert, Claimed
-from handfast.events.decisions import DeclareLost, Wait
-from handfast.events.follower import REWOUND
-from handfast.events.sealing import Secret
-from handfast.events.slots import Slot
-from handfast.events.state import RuledOut, Run, Step
-from handfast.events.store import Unavailable
+from handfast.events.log.bodies import Acted, ActionStatus, Alert, Claimed
+from handfast.events.log.slots import Slot
+from handfast.events.log.store import Unavailable
+from handfast.events.run import decisions
+from handfast.events.run.decisions import DeclareLost, Wait
+from handfast.events.run.sealing import Secret
+from handfast.events.run.state import RuledOut, Run, Step
+from handfast.services.runtime.follower import REWOUND
 from handfast.services.runtime.journal import Claim, Journal
 from handfast.services.runtime.lost_claims import is_lost, lost_for
 from handfast.services.runtime.node import Node
@@ -54,7 +54,7 @@ class ActingService(Service):
 
     def due(self, run: Run) -> Iterator[Job | Wait]:
         for step in run.steps.values():
-            ours = decisions.claimable(run, step) and step.acting_role == self.role and self._serves(step)
+            ours = decisions.claimable(run, step) and step.lifecycle.actor == self.role and self._serves(step)
             if ours and self._may_claim_on(step.interface.system):
                 yield Job(f"act {step.name}", partial(self._execute, run, step))
 
@@ -162,7 +162,7 @@ async def declare_lost(node: Node, run: Run, step: Step) -> None:
 
 
 def reported(step: Step, status: ActionStatus, summary: str, model_calls: int | None = None) -> Acted:
-    checked = step.kind == "capability" and status != "unreachable"
+    checked = step.lifecycle.reads_back and status != "unreachable"
     remedy = "The check decides." if checked else "Deal with the cause, then resume the run."
     return Acted(
         status=status,

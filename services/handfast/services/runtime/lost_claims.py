@@ -4,9 +4,9 @@ from collections.abc import AsyncIterator
 from itertools import accumulate
 
 from handfast.contracts.encoding import sha256
-from handfast.events.slots import Slot
-from handfast.events.state import Run, Step, continuation_id
-from handfast.events.store import Store
+from handfast.events.log.slots import Slot
+from handfast.events.log.store import Store
+from handfast.events.run.state import Run, Step, continuation_id
 from handfast.services.runtime.journal import Claim, Journal
 
 # A journal of version 1 names only each claim's own run. This many continuations ahead are looked for in it.

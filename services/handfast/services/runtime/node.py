@@ -1,21 +1,17 @@
 """One participant's view of the log, and its way of adding to it."""
 
 import asyncio
-import logging
-import random
 import secrets
 from collections import OrderedDict
-from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
 from datetime import datetime
-from typing import TypeVar
 
 from handfast.contracts.encoding import sha256
 from handfast.contracts.keys import PrivateKey
 from handfast.contracts.refusal import Reason, Refusal
 from handfast.contracts.trust import Role, Trust
-from handfast.events import rules, versions
-from handfast.events.bodies import (
+from handfast.events.log import versions
+from handfast.events.log.bodies import (
     Acknowledged,
     Acted,
     Announced,
@@ -27,57 +23,19 @@ from handfast.events.bodies import (
     SinceVersion2,
     Systems,
 )
-from handfast.events.follower import REWOUND, Follower
-from handfast.events.ledger import Applied, Ledger
-from handfast.events.sealing import RunKeys, Secret
-from handfast.events.signing import Event, sign
-from handfast.events.slots import NONE, Address
-from handfast.events.state import Run, Step
-from handfast.events.store import Unavailable
-from handfast.services.runtime.keyring import Keys
+from handfast.events.log.signing import Event, sign
+from handfast.events.log.slots import NONE, Address
+from handfast.events.log.store import Unavailable
+from handfast.events.run import rules
+from handfast.events.run.ledger import Applied, Ledger
+from handfast.events.run.sealing import RunKeys, Secret
+from handfast.events.run.state import Run, Step
+from handfast.services.runtime.follower import REWOUND, Follower
+from handfast.services.runtime.retry import retry_forever
+from handfast.services.site.keyring import Keys
 
 _SECRETS_KEPT = 1024
-_PATIENCE_S = 15
 _ANNOUNCED_WITHIN_S = 4
-_WHILE_DOWN = "Check the NATS server, the link to it, and its disk. Work goes on once it is back."
-
-T = TypeVar("T")
-logger = logging.getLogger("handfast")
-
-
-def backoff(first_s: float = 0.05, longest_s: float = 2.0) -> Iterator[float]:
-    pause = first_s
-    while True:
-        yield pause * random.uniform(0.5, 1)
-        pause = min(pause * 2, longest_s)
-
-
-async def persist(attempt: Callable[[], Awaitable[T]]) -> T:
-    """Try something that is safe to repeat until the store answers."""
-    for count, pause in enumerate(backoff()):
-        try:
-            return await attempt()
-        except Unavailable as outage:
-            if count % 30 == 4:
-                logger.warning("The log is not answering (%s). %s", outage, _WHILE_DOWN)
-            await asyncio.sleep(pause)
-    raise AssertionError("backoff never ends")
-
-
-async def patiently(attempt: Callable[[], Awaitable[T]]) -> T:
-    """Ride out an election or a restart, but refuse a server that stays down."""
-    give_up_at = asyncio.get_running_loop().time() + _PATIENCE_S
-
-    async def once() -> T:
-        try:
-            return await attempt()
-        except Unavailable as outage:
-            if asyncio.get_running_loop().time() < give_up_at:
-                raise
-            remedy = "Check that the server is up with JetStream on, and that this user may use it."
-            raise Refusal("nats.unavailable", f"The log does not answer: {outage}.", remedy) from None
-
-    return await persist(once)
 
 
 class Node:
@@ -173,7 +131,7 @@ class Node:
             self._check_may_write(body, key)
             return await self.store.append(entry) if self.ledger is ledger else None
 
-        if (seq := await persist(offer)) is None:  # It was decided on a history that is gone.
+        if (seq := await retry_forever(offer)) is None:  # It was decided on a history that is gone.
             raise Unavailable("the log was replaced")
         await self.follower.reach(seq)
         self.follower.remember()
@@ -234,7 +192,7 @@ class Node:
         """The run's secret or, for a site's roles, the key of one step."""
         digest, name = run.request.body.keys_digest, (role, step.name if step else None)
         if run.erased or digest not in self._secrets:
-            stored = None if run.erased else await persist(lambda: self.store.get_keys(run.request.body.keys_at))
+            stored = None if run.erased else await retry_forever(lambda: self.store.get_keys(run.request.body.keys_at))
             if stored is None or sha256(stored) != digest:
                 remedy = "`handfast status` still shows what it did. Start a new run only for work that is left."
                 raise Refusal("values.erased", "The run's keys are erased or lost.", remedy)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-from handfast.events.store import Mark
+from handfast.events.log.store import Mark
 
 FILE = "seen.db"
 

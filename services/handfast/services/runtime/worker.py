@@ -17,15 +17,16 @@ from typing import Any, ClassVar, NamedTuple
 
 from handfast.contracts.refusal import Refusal
 from handfast.contracts.trust import Role
-from handfast.events.decisions import Wait
-from handfast.events.ledger import Applied
-from handfast.events.slots import NONE
-from handfast.events.state import Run
-from handfast.events.store import Unavailable
-from handfast.services.runtime.node import Node, backoff
+from handfast.events.log.slots import NONE
+from handfast.events.log.store import Unavailable
+from handfast.events.run.decisions import Wait
+from handfast.events.run.ledger import Applied
+from handfast.events.run.state import Run
+from handfast.services.runtime.node import Node
+from handfast.services.runtime.retry import backoff
 
 # How long a command's own services leave another command's run to that command.
-COURTESY_S = 2.0
+TAKEOVER_DELAY_S = 2.0
 _LONGEST_TIMER_S = 60.0  # Timers do not follow the wall clock through a suspend or a step.
 _CANCEL_AGAIN_S = 2.0
 
@@ -48,7 +49,7 @@ class Service(ABC):
     def due(self, run: Run) -> Iterable[Job | Wait]:
         """The work that this run needs now, and when to look again if nothing else happens."""
 
-    def chores(self) -> Iterable[Job | Wait]:
+    def log_wide_jobs(self) -> Iterable[Job | Wait]:
         """Work that belongs to no run."""
         return ()
 
@@ -152,7 +153,7 @@ class Worker:
         if run_id == NONE and self._own_runs is None and self._node.has_keys_to_announce:  # A command, only to write.
             return [Job("announce", partial(self._node.announce, self.service.role))]
         if run_id == NONE:
-            return list(self.service.chores())
+            return list(self.service.log_wide_jobs())
         run = self._node.ledger.live_run(run_id)
         return list(self.service.due(run)) if run and not self._leaves(run) else []
 
@@ -187,7 +188,7 @@ class Worker:
         """Do a job until it is no longer due."""
         _attempt.set(attempt)
         if self._own_runs is not None and run_id != NONE and run_id not in self._own_runs:
-            await asyncio.sleep(COURTESY_S)
+            await asyncio.sleep(TAKEOVER_DELAY_S)
         pauses = backoff(longest_s=10)
         job = self._job(run_id, name)
         while job is not None:

@@ -6,10 +6,10 @@ from collections.abc import Collection, Container, Iterable, Iterator
 from functools import cached_property
 from itertools import islice
 
-from handfast.contracts.envelope import Envelope, is_empty
-from handfast.contracts.records import Record, unreadable
+from handfast.contracts.capability.envelope import Envelope, is_empty
 from handfast.contracts.refusal import Refusal
-from handfast.contracts.values import number
+from handfast.contracts.values.records import Record, unreadable
+from handfast.contracts.values.typed import number
 from handfast.services.verifier.listing import Listing, Place
 from handfast.services.verifier.pages import Ask, cut_short
 from handfast.services.verifier.paging import Paging

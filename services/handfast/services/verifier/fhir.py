@@ -3,14 +3,14 @@
 import re
 from urllib.parse import parse_qsl, urlsplit
 
-from handfast.contracts import queries
-from handfast.contracts.http_reads import FhirRead
-from handfast.contracts.http_request import with_query
-from handfast.contracts.records import Cell, field, records_at, unreadable
+from handfast.contracts.capability.http_reads import FhirRead
+from handfast.contracts.capability.http_request import with_query
 from handfast.contracts.refusal import Refusal
-from handfast.contracts.templates import Bindings, unsafe
-from handfast.contracts.values import Value, number
-from handfast.services.runtime.http import Reply
+from handfast.contracts.templates import queries
+from handfast.contracts.templates.text import Bindings, unsafe
+from handfast.contracts.values.records import Cell, field, records_at, unreadable
+from handfast.contracts.values.typed import Value, number
+from handfast.services.connectors.http import Reply
 from handfast.services.verifier.beside import Beside
 from handfast.services.verifier.listing import listing_at
 from handfast.services.verifier.pages import Ask, Page, PagedReader, cut_short, given, parsed

@@ -7,10 +7,18 @@ import io
 from collections.abc import Iterable, Iterator
 from functools import partial
 
-from handfast.contracts.reads import FileRead
-from handfast.contracts.records import MAX_READ_BYTES, Cell, Number, Table, read_too_large, records_at, unreadable
+from handfast.contracts.capability.reads import FileRead
 from handfast.contracts.refusal import Refusal
-from handfast.contracts.templates import Bindings, references, unsafe
+from handfast.contracts.templates.text import Bindings, references, unsafe
+from handfast.contracts.values.records import (
+    MAX_READ_BYTES,
+    Cell,
+    Number,
+    Table,
+    read_too_large,
+    records_at,
+    unreadable,
+)
 from handfast.services.verifier.folders import Stamp, listed, open_finished, read_settled
 from handfast.services.verifier.pages import parsed
 from handfast.services.verifier.reader import Reader

@@ -12,8 +12,8 @@ from io import BufferedReader
 from pathlib import Path
 from typing import TypeAlias
 
-from handfast.contracts.records import MAX_RECORDS, read_too_large, unreadable
 from handfast.contracts.refusal import Refusal
+from handfast.contracts.values.records import MAX_RECORDS, read_too_large, unreadable
 
 _DRAFTS = (".crdownload", ".filepart", ".part", ".partial", ".tmp")
 

@@ -3,13 +3,13 @@
 import re
 from collections.abc import Iterator
 
-from handfast.contracts import queries
-from handfast.contracts.http_reads import GraphqlRead
-from handfast.contracts.http_request import json_body, members
-from handfast.contracts.records import Cell, Record, field, leaves, unreadable
-from handfast.contracts.templates import Bindings
-from handfast.contracts.values import number
-from handfast.services.runtime.http import Reply
+from handfast.contracts.capability.http_reads import GraphqlRead
+from handfast.contracts.capability.http_request import json_body, members
+from handfast.contracts.templates import queries
+from handfast.contracts.templates.text import Bindings
+from handfast.contracts.values.records import Cell, Record, field, leaves, unreadable
+from handfast.contracts.values.typed import number
+from handfast.services.connectors.http import Reply
 from handfast.services.verifier.beside import Beside
 from handfast.services.verifier.listing import Listing, listing_at
 from handfast.services.verifier.pages import Ask, Page, PagedReader, check_listed, cut_short, parsed

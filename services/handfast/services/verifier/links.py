@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from handfast.contracts.records import Cell, Record
+from handfast.contracts.values.records import Cell, Record
 
 _PARAMETER = re.compile(r'\s*;\s*([^\s=;,]*)\s*(?:=\s*("(?:[^"\\]|\\.)*"|[^;,"]*))?')
 _LINK = re.compile(rf"[\s,]*<([^<>]*)>((?>{_PARAMETER.pattern})*+)\s*(?:,[\s,]*|$)")

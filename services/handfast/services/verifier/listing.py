@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from handfast.contracts.envelope import is_empty
-from handfast.contracts.records import Cell, Record, field
-from handfast.contracts.xml_replies import TEXT
+from handfast.contracts.capability.envelope import is_empty
+from handfast.contracts.values.records import Cell, Record, field
+from handfast.contracts.values.xml_replies import TEXT
 from handfast.services.verifier.links import UNCLEAR, by_relation
 
 Place: TypeAlias = tuple[str, ...]

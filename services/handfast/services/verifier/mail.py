@@ -1,8 +1,8 @@
 """`kind: mail`: the messages in a Maildir, or in a folder of .eml files."""
 
-from handfast.contracts.reads import MailRead
-from handfast.contracts.records import MAX_READ_BYTES, Table, read_too_large
-from handfast.contracts.templates import Bindings
+from handfast.contracts.capability.reads import MailRead
+from handfast.contracts.templates.text import Bindings
+from handfast.contracts.values.records import MAX_READ_BYTES, Table, read_too_large
 from handfast.services.verifier.files import one_name
 from handfast.services.verifier.folders import Stamp, listed, open_finished, read_settled
 from handfast.services.verifier.messages import record_of

@@ -11,7 +11,7 @@ from email.parser import BytesParser
 from typing import Any, cast
 
 from handfast.contracts.encoding import sha256
-from handfast.contracts.records import Cell, Number, Record, unreadable
+from handfast.contracts.values.records import Cell, Number, Record, unreadable
 
 _CUT_SHORT = (CloseBoundaryNotFoundDefect, MissingHeaderBodySeparatorDefect, StartBoundaryNotFoundDefect)
 _RECIPIENTS = ("to", "cc", "bcc")

@@ -9,15 +9,15 @@ from typing import TypeVar
 
 import httpx
 
-from handfast.contracts.http_reads import HttpRead
-from handfast.contracts.http_request import Body
-from handfast.contracts.records import MAX_READ_BYTES, Cell, Table, load_exact, read_too_large, unreadable
+from handfast.contracts.capability.http_reads import HttpRead
+from handfast.contracts.capability.http_request import Body
 from handfast.contracts.refusal import Refusal
-from handfast.contracts.templates import Bindings
-from handfast.contracts.values import number
-from handfast.contracts.xml_replies import is_soap_fault
-from handfast.services.runtime.access import Access
-from handfast.services.runtime.http import NO_REPLY, Endpoint, Reply
+from handfast.contracts.templates.text import Bindings
+from handfast.contracts.values.records import MAX_READ_BYTES, Cell, Table, load_exact, read_too_large, unreadable
+from handfast.contracts.values.typed import number
+from handfast.contracts.values.xml_replies import is_soap_fault
+from handfast.services.connectors.http import NO_REPLY, Endpoint, Reply
+from handfast.services.site.access import Access
 from handfast.services.verifier.reader import Reader
 
 MAX_PAGES = 10_000
@@ -77,15 +77,15 @@ class PagedReader(Reader[S]):
                 table.add(record)
             return page
 
-        ask, page, room, items = self.first(spec, bindings), Page([]), MAX_READ_BYTES, 0
+        ask, page, bytes_left, items = self.first(spec, bindings), Page([]), MAX_READ_BYTES, 0
         totals: list[Cell] = []
         seen: set[tuple[httpx.URL, Body | None]] = set()
         values = list(bindings.all_texts())
         while len(seen) < MAX_PAGES and (ask.url, ask.body) not in seen:
             ask = replace(ask, pages_before=len(seen), items_before=items, values=values)
             seen.add((ask.url, ask.body))
-            reply = await self._fetch(ask, room, _without_records(spec, ask))
-            room -= len(reply.body)
+            reply = await self._fetch(ask, bytes_left, _without_records(spec, ask))
+            bytes_left -= len(reply.body)
             is_large = len(reply.body) > _LARGE_PAGE_BYTES
             page = await asyncio.to_thread(take, ask, reply, page) if is_large else take(ask, reply, page)
             items += len(page.records) if page.items is None else page.items

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from decimal import Decimal
 from urllib.parse import parse_qsl, urlsplit
 
-from handfast.contracts.envelope import Envelope, is_empty
-from handfast.contracts.records import Cell
-from handfast.contracts.values import number
+from handfast.contracts.capability.envelope import Envelope, is_empty
+from handfast.contracts.values.records import Cell
+from handfast.contracts.values.typed import number
 from handfast.services.verifier.listing import target_of
 from handfast.services.verifier.pages import Ask
 from handfast.services.verifier.signs import OF_FAILURE, Kind, Sign, is_address, kind_of, plain

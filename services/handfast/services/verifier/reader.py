@@ -3,11 +3,11 @@
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar, Generic, TypeVar
 
-from handfast.contracts.reads import ReadSpec
-from handfast.contracts.records import Table
-from handfast.contracts.templates import Bindings
-from handfast.services.runtime.access import Access
-from handfast.services.runtime.kinds import READS_GROUP, implementation
+from handfast.contracts.capability.reads import ReadSpec
+from handfast.contracts.templates.text import Bindings
+from handfast.contracts.values.records import Table
+from handfast.services.site.access import Access
+from handfast.services.site.kinds import READS_GROUP, implementation
 
 READERS = {
     "fhir": "handfast.services.verifier.fhir:FhirReader",

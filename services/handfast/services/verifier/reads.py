@@ -4,13 +4,13 @@ import asyncio
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from handfast.contracts.capability import Capability
-from handfast.contracts.http_reads import HttpRead
-from handfast.contracts.records import Snapshot, Table, unreadable
+from handfast.contracts.capability.definition import Capability
+from handfast.contracts.capability.http_reads import HttpRead
 from handfast.contracts.refusal import Refusal
-from handfast.contracts.templates import Bindings
-from handfast.services.runtime.access import Access
+from handfast.contracts.templates.text import Bindings
+from handfast.contracts.values.records import Snapshot, Table, unreadable
 from handfast.services.runtime.worker import without_values
+from handfast.services.site.access import Access
 from handfast.services.verifier.reader import Reader, reader_for
 
 
@@ -54,9 +54,9 @@ class Reads:
         access.require(spec.needs, f"systems.{capability.system}.read")
         table = spec.table()
         try:
-            reader, room = self._reader(capability.system, spec.kind)
+            reader, semaphore = self._reader(capability.system, spec.kind)
             await reader.start()
-            async with room, asyncio.timeout(access.timeout):
+            async with semaphore, asyncio.timeout(access.timeout):
                 await reader.read(spec, bindings, table)
         except Refusal as refusal:
             failure = refusal

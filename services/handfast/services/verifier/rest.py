@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import httpx
 
+from handfast.contracts.capability.envelope import is_empty
+from handfast.contracts.capability.http_reads import RestRead
 from handfast.contracts.documents import Plain
-from handfast.contracts.envelope import is_empty
-from handfast.contracts.http_reads import RestRead
-from handfast.contracts.records import Cell, Number, field, unreadable
-from handfast.contracts.templates import Bindings
-from handfast.contracts.values import number
-from handfast.contracts.xml_replies import load_xml
-from handfast.services.runtime.http import Reply
+from handfast.contracts.templates.text import Bindings
+from handfast.contracts.values.records import Cell, Number, field, unreadable
+from handfast.contracts.values.typed import number
+from handfast.contracts.values.xml_replies import load_xml
+from handfast.services.connectors.http import Reply
 from handfast.services.verifier.beside import Beside
 from handfast.services.verifier.listing import Listing, listing_at, one_record, target_of
 from handfast.services.verifier.pages import Ask, Page, PagedReader, check_listed, cut_short, parsed

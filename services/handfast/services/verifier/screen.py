@@ -2,11 +2,11 @@
 
 from playwright.async_api import Error
 
-from handfast.contracts.reads import UiRead
-from handfast.contracts.records import MAX_RECORDS, Table, unreadable
-from handfast.contracts.templates import Bindings
-from handfast.services.runtime.access import Access
-from handfast.services.runtime.chromium import SHOWN, Chromium, Tab
+from handfast.contracts.capability.reads import UiRead
+from handfast.contracts.templates.text import Bindings
+from handfast.contracts.values.records import MAX_RECORDS, Table, unreadable
+from handfast.services.connectors.chromium import SHOWN, Chromium, Tab
+from handfast.services.site.access import Access
 from handfast.services.verifier.pages import MAX_PAGES, cut_short
 from handfast.services.verifier.reader import Reader
 

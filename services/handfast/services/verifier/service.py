@@ -7,9 +7,8 @@ from typing import Any, TypeVar
 
 import orjson
 
-from handfast.contracts.capability import Capability
-from handfast.contracts.encoding import b64, sha256
-from handfast.contracts.judge import (
+from handfast.contracts.capability.definition import Capability
+from handfast.contracts.capability.judge import (
     CHECK_THE_RECORD,
     Judgement,
     check_baseline,
@@ -17,19 +16,21 @@ from handfast.contracts.judge import (
     is_unchanged,
     judge,
 )
-from handfast.contracts.records import Snapshot, dump_exact, load_exact
+from handfast.contracts.encoding import b64, sha256
 from handfast.contracts.refusal import Reason, Refusal
-from handfast.contracts.templates import Bindings
+from handfast.contracts.templates.text import Bindings
 from handfast.contracts.trust import Role
-from handfast.events import decisions
-from handfast.events.bodies import BaselineTaken, Checked, Claimed, Rechecked
-from handfast.events.decisions import Check, DeclareLost, Recheck, TakeBaseline, Wait, Withhold
-from handfast.events.sealing import Opened, Secret
-from handfast.events.state import Run, Step
+from handfast.contracts.values.records import Snapshot, dump_exact, load_exact
+from handfast.events.log.bodies import BaselineTaken, Checked, Claimed, Rechecked
+from handfast.events.run import decisions
+from handfast.events.run.decisions import Check, DeclareLost, Recheck, TakeBaseline, Wait, Withhold
+from handfast.events.run.sealing import Opened, Secret
+from handfast.events.run.state import Run, Step
 from handfast.services.runtime.acting import declare_lost
-from handfast.services.runtime.node import Node, backoff
-from handfast.services.runtime.site import Site
+from handfast.services.runtime.node import Node
+from handfast.services.runtime.retry import backoff
 from handfast.services.runtime.worker import Job, Service
+from handfast.services.site.acceptance import Site
 from handfast.services.verifier import snapshots
 from handfast.services.verifier.reads import Reads
 

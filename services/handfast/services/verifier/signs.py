@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 import httpx
 
-from handfast.contracts.envelope import is_empty
-from handfast.contracts.records import Cell, Number, Record, leaves, load_exact
-from handfast.contracts.values import number
-from handfast.contracts.xml_replies import TEXT
+from handfast.contracts.capability.envelope import is_empty
+from handfast.contracts.values.records import Cell, Number, Record, leaves, load_exact
+from handfast.contracts.values.typed import number
+from handfast.contracts.values.xml_replies import TEXT
 from handfast.services.verifier import links
 from handfast.services.verifier.listing import Place
 

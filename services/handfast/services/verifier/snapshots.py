@@ -5,9 +5,9 @@ import io
 
 import orjson
 
-from handfast.contracts.capability import Capability
-from handfast.contracts.records import Snapshot
+from handfast.contracts.capability.definition import Capability
 from handfast.contracts.refusal import Refusal
+from handfast.contracts.values.records import Snapshot
 
 _VERSION = b"handfast.baseline/v1\n"
 

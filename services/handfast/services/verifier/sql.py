@@ -5,13 +5,13 @@ from functools import partial
 
 from sqlalchemy.exc import DBAPIError
 
-from handfast.contracts.reads import SqlRead
-from handfast.contracts.records import Table, unreadable
-from handfast.contracts.sql import bind_sql
-from handfast.contracts.templates import Bindings
-from handfast.services.runtime.access import Access
-from handfast.services.runtime.database import Database
-from handfast.services.runtime.databases.driver import CONNECTIONS, Arguments
+from handfast.contracts.capability.reads import SqlRead
+from handfast.contracts.templates.sql import bind_sql
+from handfast.contracts.templates.text import Bindings
+from handfast.contracts.values.records import Table, unreadable
+from handfast.services.connectors.database import Database
+from handfast.services.connectors.databases.driver import CONNECTIONS, Arguments
+from handfast.services.site.access import Access
 from handfast.services.verifier.reader import Reader
 
 

@@ -1,0 +1,134 @@
+"""The kinds of action that a capability can declare. The executor holds the code that sends them."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from handfast.contracts.capability.http_request import HttpRequest
+from handfast.contracts.capability.reads import PagePath, Selector, one_or_more
+from handfast.contracts.documents import Misplaced
+from handfast.contracts.encoding import Model, ParamName
+from handfast.contracts.templates.sql import Sql, compile_sql
+from handfast.contracts.templates.text import JsonTemplate, Template, references, within
+
+
+class ActionSpec(Model):
+    """What every kind of action declares. The defaults assume the worst of a kind."""
+
+    # An action of several requests may still be running after its executor has vanished.
+    one_request: ClassVar[bool] = False
+    may_call_models: ClassVar[bool] = True
+    needs: ClassVar[tuple[str, ...]] = ()  # Settings that the system's `act` must have in deploy.yaml.
+
+    kind: str
+
+    def references(self) -> Iterator[str]:
+        """The names that this action's templates use."""
+        return references(self.model_dump(exclude={"kind"}))
+
+
+class HttpAction(HttpRequest, ActionSpec):
+    one_request = True
+    may_call_models = False
+    needs = ("url",)
+    body_use = "saved"
+
+    method: Literal["POST", "PUT", "PATCH", "DELETE"] = "POST"
+    file: ParamName | None = None
+
+    @model_validator(mode="after")
+    def _one_body(self) -> Self:
+        if self.file and self.has_body:
+            raise ValueError("give only one of `json`, `form`, `xml` and `file`")
+        return self
+
+    def references(self) -> Iterator[str]:
+        return self.request_references()
+
+
+class Statement(Model):
+    query: Sql
+    for_each: ParamName | None = None
+
+
+def _statements(given: Any) -> Any:
+    return [{"query": item} if isinstance(item, str) else item for item in one_or_more(given)]
+
+
+class SqlAction(ActionSpec):
+    """Statements in one transaction, whose commit is the one request that matters."""
+
+    one_request = True
+    may_call_models = False
+    needs = ("database",)
+
+    query: Annotated[tuple[Statement, ...], BeforeValidator(_statements), Field(min_length=1)]
+
+    def references(self) -> Iterator[str]:
+        for statement in self.query:
+            yield from within(statement.for_each, compile_sql(statement.query)[1])
+
+
+class CommandAction(ActionSpec):
+    argv: Annotated[tuple[Template, ...], Field(min_length=1)]
+    body: JsonTemplate = Field(None, alias="json")  # Its standard input. By default, every parameter.
+
+    @model_validator(mode="after")
+    def _program_is_fixed(self) -> Self:
+        if any(references(self.argv[0])):
+            raise Misplaced(("argv", 0), "a value cannot choose the program")
+        return self
+
+
+class BrowserStep(Model):
+    open: PagePath | None = None
+    fill: dict[Selector, Template] | None = None
+    select: dict[Selector, Template] | None = None
+    click: Selector | None = None
+    check: dict[Selector, Template] | None = None
+
+    @model_validator(mode="after")
+    def _one_thing(self) -> Self:
+        if sum(map(bool, (self.open, self.fill, self.select, self.click, self.check))) != 1:
+            raise ValueError("a step is one of `open`, `fill`, `select`, `click` and `check`")
+        return self
+
+    def references(self) -> Iterator[str]:
+        return references([self.open, self.fill, self.select, self.check])
+
+
+def _clicks(given: Any) -> Any:
+    return [{"click": given}] if isinstance(given, str) else given
+
+
+class BrowserAction(ActionSpec):
+    may_call_models = False
+    needs = ("url",)
+
+    steps: Annotated[tuple[BrowserStep, ...], Field(min_length=2)]  # Before the claim, with writes blocked.
+    save: Annotated[tuple[BrowserStep, ...], BeforeValidator(_clicks), Field(min_length=1)]
+    reopen: PagePath | None = None
+    shown: Selector = "body"
+
+    @model_validator(mode="after")
+    def _checks_the_record(self) -> Self:
+        if not self.steps[0].open:
+            raise Misplaced(("steps", 0), "the first step must `open` a page")
+        if not any(references(self.steps[-1].check)):
+            problem = 'the last step must `check` which record is on screen, as in {check: {"#mrn": "{mrn}"}}'
+            raise Misplaced(("steps", len(self.steps) - 1), problem)
+        return self
+
+    def references(self) -> Iterator[str]:
+        yield from references(self.reopen)
+        for step in (*self.steps, *self.save):
+            yield from step.references()
+
+
+ACTIONS: dict[str, type[ActionSpec]] = {
+    "browser": BrowserAction,
+    "command": CommandAction,
+    "http": HttpAction,
+    "sql": SqlAction,
+}

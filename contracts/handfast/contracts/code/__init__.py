@@ -1,0 +1,1 @@
+"""Packaged Python as a step: its manifest, its admission and its files."""

@@ -1,0 +1,143 @@
+"""What `certify` holds a parent or a bundle to. All of it can be told from files."""
+
+from collections.abc import Container, Iterable, Iterator, Mapping
+from datetime import datetime
+from typing import Literal
+
+from pydantic import Field
+
+from handfast.contracts.admission import Signers, check_expected, check_validity
+from handfast.contracts.capability.definition import Capability
+from handfast.contracts.encoding import Model
+from handfast.contracts.flow.capability import FlowCapability
+from handfast.contracts.policy import check_rank
+from handfast.contracts.process.plan import Plan, bundle_changed
+from handfast.contracts.process.v0 import ProcessContract
+from handfast.contracts.process.v1 import ProcessContractV1
+from handfast.contracts.qualification.coverage import unchecked_values
+from handfast.contracts.refusal import Reason, Refusal
+
+
+class CertifyPolicy(Model):
+    """A policy file. Whatever it leaves out is as in `standard`."""
+
+    schema_version: Literal["handfast.policy/v1"] = "handfast.policy/v1"
+    read_back: Literal["unchecked", "screen_readback", "independent_readback"] = "screen_readback"
+    identity: bool = False  # Each save must first check whose record it is for.
+    # `pinned`: those of a process fit its bundles. `live`: and hold now. `required`: and every child has one.
+    admissions: Literal["pinned", "live", "required"] = "live"
+    min_days_left: int = Field(0, ge=0, le=30)
+    fail_on_warning: bool = False
+
+
+POLICIES = {
+    "permissive": CertifyPolicy(read_back="unchecked", admissions="pinned"),
+    "standard": CertifyPolicy(),
+    "regulated": CertifyPolicy(read_back="independent_readback"),
+    "clinical-write": CertifyPolicy(read_back="independent_readback", identity=True),
+}
+
+
+def capability_problems(capability: Capability, policy: CertifyPolicy) -> Iterator[Refusal]:
+    if policy.read_back != "unchecked":
+        try:
+            check_rank(capability.interface.rank, "standard" if policy.read_back == "screen_readback" else "regulated")
+        except Refusal as refusal:
+            yield refusal
+    if not policy.identity:
+        return
+    if isinstance(capability, FlowCapability):
+        saves = (step for step in capability.workflow.all_steps if step.effects or step.risk == "irreversible")
+        for step in (step for step in saves if not step.checks_identity):
+            cause = f"Its step {step.id[:128]!r} saves without checking whose record is on the screen."
+            yield Refusal("policy.no_identity", cause, "Record it again in Flow, with an identifier marked.")
+    elif not capability.identity:
+        cause = "It saves without first checking whose record it is for."
+        yield Refusal("policy.no_identity", cause, "Add an `identity` to its capability.yaml.")
+
+
+def admission_problems(
+    plan: Plan, name: str, policy: CertifyPolicy, *, signers: Signers | None, now: datetime, withdrawn: Container[str]
+) -> Iterator[Refusal]:
+    """Without `signers`, everything but the signature."""
+    step = plan.steps[name]
+    if not step.is_capability:
+        yield from _code_and_task_problems(plan, name, policy, signers, now, withdrawn)
+        return
+    if step.admission is None or not isinstance(plan.parent, ProcessContract | ProcessContractV1):
+        if policy.admissions == "required":
+            yield Refusal("policy.not_admitted", "It has no admission.", "Qualify it, and join it in a process.")
+        return
+    payload = step.admission.payload
+    try:
+        check_expected(payload, plan.parent.pins(name))
+        if payload.bundle_content_digest != step.bundle_digest:
+            raise bundle_changed(name)
+        if policy.admissions == "pinned":
+            return
+        if signers is not None:
+            plan.admit(name, signers=signers, now=now, withdrawn=withdrawn)
+        check_validity(payload, now)
+        if payload.admission_id in withdrawn:
+            raise Refusal("admission.revoked", f"Admission {payload.admission_id} is revoked.", "Renew it.")
+        _check_days_left(payload.expires_at, now, policy)
+    except Refusal as refusal:
+        yield refusal
+
+
+def _code_and_task_problems(
+    plan: Plan, name: str, policy: CertifyPolicy, signers: Signers | None, now: datetime, withdrawn: Container[str]
+) -> Iterator[Refusal]:
+    step = plan.steps[name]
+    if step.code and step.code.manifest.source_archive_digest != f"sha256:{step.bundle_digest}":
+        yield bundle_changed(name)
+        return
+    try:
+        # The plan holds the key of a code step's signer, if the deployment knows it.
+        plan.admit(name, signers=Signers.model_construct({}), now=now, withdrawn=withdrawn)
+        if step.code:
+            _check_days_left(step.code.admission.payload.expires_at, now, policy)
+    except Refusal as refusal:
+        about_files = refusal.code.startswith(("admission.digest_mismatch", "policy."))
+        if about_files or (policy.admissions != "pinned" and (signers or refusal.code != "admission.untrusted")):
+            yield refusal
+
+
+def _check_days_left(expires_at: str, now: datetime, policy: CertifyPolicy) -> None:
+    if (datetime.fromisoformat(expires_at) - now).days < policy.min_days_left:
+        cause = f"Its admission expires at {expires_at}, in under {policy.min_days_left} days."
+        raise Refusal("policy.expires_soon", cause, "Renew it.")
+
+
+def value_warnings(capabilities: Mapping[str, Capability]) -> Iterator[Reason]:
+    for name, capability in capabilities.items():
+        if capability.interface.rank and (values := unchecked_values(capability)):
+            cause = f"{name} sends {', '.join(values)}, which no effect checks."
+            yield Reason(code="certify.unchecked_value", cause=cause, remedy="Expect each in an effect.")
+
+
+def type_warnings(plan: Plan) -> Iterator[Reason]:
+    """Only a fact that echoes a parameter has a type before it is read. Any fact fits a text."""
+    for handoff in plan.graph.handoffs:
+        source = plan.steps[handoff.from_child].interface.params.get(handoff.source)
+        target = plan.steps[handoff.to_child].interface.params.get(handoff.target)
+        if source is None or target is None or target.type in (source.type, "text"):
+            continue
+        if (source.type, target.type) != ("integer", "decimal"):
+            yield Reason(
+                code="certify.types_differ",
+                cause=f"The handoff {handoff} goes from {source.type} to {target.type}.",
+                remedy=f"A value that does not fit stops {handoff.to_child} after {handoff.from_child} has saved.",
+            )
+
+
+def scope_warnings(system: str, capabilities: Iterable[Capability]) -> Iterator[Reason]:
+    """One with no scope has the system to itself, which is always safe."""
+    scopes = {capability.scope: capability.name for capability in capabilities if capability.scope is not None}
+    if len(scopes) > 1:
+        listed = ", ".join(f"{name} by {scope}" for scope, name in scopes.items())
+        yield Reason(
+            code="certify.scopes_differ",
+            cause=f"Capabilities on {system} name their scopes differently: {listed}.",
+            remedy="Unless these give the same text for the same record, their saves can run side by side on it.",
+        )

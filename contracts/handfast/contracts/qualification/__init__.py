@@ -1,0 +1,1 @@
+"""The trials that earn an admission, and what each must show."""

@@ -1,0 +1,211 @@
+"""`cases.yaml`, the evidence of running it, and the admission that this evidence earns."""
+
+import uuid
+from collections import Counter
+from collections.abc import Mapping
+from datetime import datetime, timedelta
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from handfast.contracts.admission import (
+    CLOCK_SKEW,
+    REQUIRED_FAILURES,
+    Admission,
+    AdmissionPayload,
+    Campaign,
+    Issuer,
+    Task,
+    Trials,
+    signer_id,
+    timestamp,
+)
+from handfast.contracts.capability.reads import ReadSpec
+from handfast.contracts.encoding import Hex, Model, Name, ParamName, Uuid, digest_of, sha256
+from handfast.contracts.flow.capability import FlowCapability
+from handfast.contracts.keys import PrivateKey
+from handfast.contracts.outcomes import StepOutcome
+from handfast.contracts.receipts.parent import Receipt
+from handfast.contracts.templates.text import root
+from handfast.contracts.trust import QUALIFY_REF_PREFIX
+
+ORACLE_ID = "handfast.record-check/v1"
+SCREEN_ONLY = (
+    "The capability reads its save back from a screen, which shows what the app says and not what it stored. "
+    "An admission needs every read to be of the system of record: its database, its API or its files."
+)
+
+
+_NAMESPACE = uuid.uuid5(uuid.NAMESPACE_URL, "urn:handfast")
+_LATER_FIELDS = {"body", "empty", "envelope", "form", "format", "headers", "method", "quoting", "starting_after", "xml"}
+_LATER_FIELDS |= {"only", "stored_as"}
+
+
+class Case(Model):
+    name: Name
+    expect: Literal["verified", "halted"]
+    params: dict[ParamName, Any] = {}
+
+    def params_for(self, trial: str) -> dict[str, Any]:
+        def fill(given: Any) -> Any:
+            if isinstance(given, dict):
+                return {name: fill(item) for name, item in given.items()}
+            return [fill(item) for item in given] if isinstance(given, list) else given.replace("{trial}", trial)
+
+        return {name: fill(given) for name, given in self.params.items()}
+
+
+def _waivable(fault: str) -> str:
+    if fault not in ("doubled", "stray", "misplaced") and not fault.startswith("altered."):
+        raise ValueError("it should be doubled, stray, misplaced, or altered.NAME for a value's name")
+    return fault
+
+
+class Cases(Model):
+    schema_version: Literal["handfast.cases/v1"] = "handfast.cases/v1"
+    trials: Trials = 3
+    cases: Annotated[tuple[Case, ...], Field(max_length=1000)]
+    harmless: tuple[Annotated[str, AfterValidator(_waivable)], ...] = ()  # Faults that `--inject` leaves out.
+
+    @model_validator(mode="after")
+    def _both_kinds(self) -> Self:
+        if len({case.name for case in self.cases}) < len(self.cases):
+            raise ValueError("two cases have the same name")
+        if {case.expect for case in self.cases} != {"verified", "halted"}:
+            raise ValueError("it needs a case with `expect: verified`, and a fault case with `expect: halted`")
+        return self
+
+
+class TrialResult(Model):
+    case: str
+    trial: int
+    expect: Literal["verified", "halted"]  # Of the case, had no fault been injected.
+    injected: str | None = None
+    run_id: str
+    outcome: StepOutcome
+    code: str | None
+    rank: int | None
+    failure: str | None  # None if the trial ended as its case expects.
+    receipt: Receipt | None
+
+
+def why_it_fails(expect: str, outcome: StepOutcome, code: str | None, *, unchanged: bool | None) -> str | None:
+    """None if a trial that ended like this counts for its case."""
+    if expect == "verified":
+        if outcome != StepOutcome.VERIFIED:
+            return "It should have been confirmed."
+    elif outcome != StepOutcome.HALTED_BEFORE_EFFECT:
+        return "It should have stopped before saving."
+    elif not (code or "").startswith(("identity.", "baseline.")) or not unchanged:
+        return "It stopped, but not on reads that show the fault and that nothing changed."
+    return None
+
+
+class CampaignEvidence(Model):
+    """Saved beside an admission. Every digest in that admission is of this file, or of a part of it."""
+
+    schema_version: Literal["handfast.campaign/v1"] = "handfast.campaign/v1"
+    campaign_id: Uuid
+    capability: Name
+    system: Name
+    bundle_content_digest: Hex
+    files: dict[str, Hex]
+    definition: str  # Which of the files says what the bundle does.
+    cases_sha256: Hex
+    required_trials: int
+    contracts: dict[str, Any]
+    trials: tuple[TrialResult, ...]
+    injections: tuple[TrialResult, ...] = ()
+
+    def to_bytes(self) -> bytes:
+        return self.model_dump_json(indent=2).encode() + b"\n"
+
+
+def contracts_of(capability: Mapping[str, Any], environment: Mapping[str, Any]) -> dict[str, Any]:
+    """The documents behind an admission's digests, from `capability.yaml` as written and the site's facts."""
+
+    def written(*names: str) -> dict[str, Any]:
+        return {name: capability[name] for name in names if name in capability}
+
+    kinds = {name: read["kind"] for name, read in capability.get("reads", {}).items()}
+    return {
+        "governed_authorization_template": written("name", "system", "params", "scope"),
+        "application_contract": written("system"),
+        "substrate_contract": {"action": capability["action"]["kind"], "reads": kinds},
+        "environment_contract": environment["endpoints"],
+        "runtime_environment": environment["runtime"],
+        "runtime_contract": written("schema_version", "timeout", "settle"),
+        "input_policy": written("params", "codes"),
+        "action_policy": written("action"),
+        "network_policy": {"only": sorted(set(environment["endpoints"].values()))},
+        "identity_contract": {"identity": capability.get("identity", {})},
+        "effect_contract": written("effects"),
+        "operator_contract": environment["terms"],
+        "oracle_contract": written("reads", "identity", "effects", "scope"),
+    }
+
+
+def digest_of_read(read: ReadSpec) -> str:
+    """A field that 0.1.0 lacked counts only where it is used, so that an unchanged read keeps its digest."""
+    return digest_of(read.model_dump(mode="json", exclude=_LATER_FIELDS - read.model_fields_set))
+
+
+def as_written(flow: FlowCapability) -> dict[str, Any]:
+    """A Flow bundle under the headings of `capability.yaml`. The site's read may hold a secret, so it is hashed."""
+    reads = {name: {"kind": read.kind, "sha256": digest_of_read(read)} for name, read in flow.reads.items()}
+    return {
+        **flow.model_dump(mode="json", include={"name", "system", "timeout", "settle"}),
+        "params": dict.fromkeys(flow.params, "text"),
+        "action": {"kind": flow.action.kind},
+        "reads": reads,
+        "identity": {step.id: step.identity_armed for step in flow.workflow.all_steps},
+        "effects": [effect.model_dump(mode="json") for effect in flow.workflow.effects],
+    }
+
+
+def admit(
+    evidence: CampaignEvidence, key: PrivateKey, workflow: str, *, now: datetime, lifetime: timedelta
+) -> Admission:
+    assert all(trial.rank == 1 and not trial.failure for trial in (*evidence.trials, *evidence.injections))
+    injected = {f"injected_{root(trial.injected)}" for trial in evidence.injections if trial.injected}
+    digests = {f"{name}_sha256": digest_of(document) for name, document in evidence.contracts.items()}
+    tenant = uuid.uuid5(_NAMESPACE, key.public_key)
+    workflow_id = uuid.uuid5(tenant, f"{evidence.system}/{evidence.capability}")
+    campaign = Campaign(
+        artifact_sha256=sha256(evidence.to_bytes()),
+        contract_sha256=evidence.cases_sha256,
+        outcomes_sha256=digest_of(evidence.model_dump(mode="json")["trials"]),
+        oracle_id=ORACLE_ID,
+        oracle_contract_sha256=digests.pop("oracle_contract_sha256"),
+        tasks=tuple(
+            Task(
+                task=evidence.capability,
+                condition=case,
+                required_trials=evidence.required_trials,
+                observed_trials=n,
+            )
+            for case, n in sorted(Counter(trial.case for trial in evidence.trials).items())
+        ),
+        failure_taxonomy=tuple(sorted({*REQUIRED_FAILURES, *injected})),
+    )
+    payload = AdmissionPayload(
+        admission_id=str(uuid.uuid5(uuid.UUID(evidence.campaign_id), "admission")),
+        tenant_id=str(tenant),
+        workflow_id=str(workflow_id),
+        workflow_version_id=str(uuid.uuid5(workflow_id, evidence.bundle_content_digest)),
+        bundle_version_id=str(uuid.uuid5(_NAMESPACE, evidence.bundle_content_digest)),
+        runtime_validation_id=evidence.campaign_id,
+        bundle_artifact_sha256=evidence.files[evidence.definition],
+        bundle_content_digest=evidence.bundle_content_digest,
+        campaign=campaign,
+        issuer=Issuer(
+            key_id=signer_id(key.public_key),
+            workflow=workflow,
+            ref=QUALIFY_REF_PREFIX + evidence.bundle_content_digest,
+        ),
+        issued_at=timestamp(now),
+        not_before=timestamp(now - CLOCK_SKEW),  # So that a site whose clock is behind can start at once.
+        expires_at=timestamp(now + lifetime),
+        **digests,
+    )
+    return Admission.sign(payload, key)

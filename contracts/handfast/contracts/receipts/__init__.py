@@ -1,0 +1,1 @@
+"""What is signed when a run ends."""

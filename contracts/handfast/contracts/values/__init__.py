@@ -1,0 +1,1 @@
+"""Values and records, held exactly, and how each compares with another."""

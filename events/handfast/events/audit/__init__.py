@@ -1,0 +1,1 @@
+"""Exports, and replaying them from files and public keys alone."""

@@ -1,0 +1,323 @@
+"""What each kind of event says, and which roles may say it. No field here holds a value in the clear."""
+
+from typing import Annotated, ClassVar, Literal, TypeAlias
+
+from pydantic import AwareDatetime, Field, StringConstraints
+
+from handfast.contracts.admission import Signer
+from handfast.contracts.capability.judge import Verdict
+from handfast.contracts.code.manifest import Oid
+from handfast.contracts.encoding import Hex, Model, Name, PublicKey, ValueName
+from handfast.contracts.policy import Terms
+from handfast.contracts.process.plan import Plan
+from handfast.contracts.receipts.evidence import EvidenceReceipt
+from handfast.contracts.receipts.parent import Receipt
+from handfast.contracts.refusal import Reason
+from handfast.contracts.trust import Role
+from handfast.events.log import lifecycles
+from handfast.events.log.slots import RUN_ID, Slot
+
+MAX_NOTE_CHARACTERS = 2000
+
+RunId = Annotated[str, StringConstraints(pattern=f"^{RUN_ID.pattern}$")]
+Sequence = Annotated[int, Field(ge=1, lt=2**53)]
+Systems: TypeAlias = tuple[Name, ...] | None  # None: every system.
+JournalId = Annotated[str, StringConstraints(pattern=r"^[\w-]{1,64}$")]
+Box: TypeAlias = str  # Base64 of an XSalsa20-Poly1305 secret box.
+
+ActionStatus: TypeAlias = Literal[
+    "replied",  # The acting side saw success.
+    "failed",  # It saw an error. The save may have landed all the same.
+    "unanswered",  # It was sent, and no reply came.
+    "unfinished",  # Another machine took the work on, and had not ended it by the deadline.
+    "unreachable",  # It never left the machine.
+    "withheld",  # The executor won the claim, and then found a reason not to act.
+    "lost",  # The executor said nothing by its deadline. The verifier writes this.
+]
+Finding: TypeAlias = Literal["saved", "not_saved", "handled_outside"]
+
+
+class Sealed(Model):
+    """A value. Anyone can compare tags; only a key holder can open the box."""
+
+    tag: Hex
+    box: Box
+
+
+class ScopeTag(Model):
+    key_id: str
+    tag: Hex
+
+
+class Body(Model):
+    slot: ClassVar[Slot]
+    roles: ClassVar[tuple[Role, ...]] = ()  # For a step's events, `lifecycles` says.
+
+    causes: tuple[Hex, ...] = ()
+    # Of the rules that a reader needs. It is left out where it is 1, so that hosts of that version can read it.
+    version: int = Field(1, ge=1, exclude_if=lambda version: version == 1)
+
+    @classmethod
+    def writers(cls) -> tuple[Role, ...]:
+        return cls.roles or lifecycles.writers(cls.slot)
+
+    @property
+    def allowed_roles(self) -> tuple[Role, ...]:
+        return self.writers()
+
+
+class SinceVersion2(Body):
+    version: int = Field(2, ge=2)
+
+
+class PlanLogged(Body):
+    slot = Slot.PLAN
+    roles = (Role.SUBMITTER, Role.PERSON)
+
+    plan: Plan
+
+
+class Requested(Body):
+    slot = Slot.REQUEST
+    roles = (Role.SUBMITTER, Role.PERSON)
+
+    plan_at: Sequence
+    terms: Terms
+    inputs: dict[ValueName, Sealed]
+    inputs_tag: Hex
+    keys_at: Sequence
+    keys_digest: Hex
+    pieces: tuple[Hex, ...] = ()  # What its files occupy in the object store.
+    continues: RunId | None = None
+    inherited: dict[Name, dict[ValueName, Sealed]] = {}  # The facts of steps that are not run again.
+
+    @property
+    def allowed_roles(self) -> tuple[Role, ...]:
+        return (Role.PERSON,) if self.continues else self.roles
+
+
+class Asked(Body):
+    slot = Slot.ASK
+
+    inputs: dict[ValueName, Hex]
+    expires_at: AwareDatetime
+
+
+class Answered(Body):
+    slot = Slot.ANSWER
+
+    approved: bool
+    note: Box | None = None
+
+
+class Permitted(Body):
+    slot = Slot.PERMIT
+
+    inputs: dict[ValueName, Sealed]
+    scope: ScopeTag | None
+
+
+class BaselineTaken(Body):
+    slot = Slot.BASELINE
+
+    identified: Box
+    snapshot: Box | None = None
+    snapshot_digest: Hex | None = None  # Names it in the object store, when it is too large for here.
+
+
+class Claimed(Body):
+    """The one point of no return. With a nonce the step has started; with a reason it never will."""
+
+    slot = Slot.CLAIM
+
+    nonce: str | None = None
+    withheld: Reason | None = None
+    unchanged: bool | None = None  # In a trial: whether a second look found the reads as they were.
+
+
+class Acted(Body):
+    slot = Slot.ACTION
+
+    status: ActionStatus
+    model_calls: Annotated[int, Field(ge=0, lt=2**31)] | None
+    reason: Reason | None = None
+    screen_rank: Literal[3, 4] | None = None  # Of what the acting screen showed. It verifies nothing.
+    detail: Box | None = None
+    outputs: dict[ValueName, Sealed] = {}  # A transform's files.
+    pieces: tuple[Hex, ...] = ()  # What they occupy in the object store.
+
+    @property
+    def allowed_roles(self) -> tuple[Role, ...]:
+        return (Role.VERIFIER,) if self.status == "lost" else self.writers()
+
+
+class Extended(SinceVersion2):
+    """Code has ended in time, and whoever claimed it is still storing its files."""
+
+    slot = Slot.EXTENSION
+
+    seconds: Annotated[int, Field(ge=1, le=3600)]
+
+
+class Checked(Body):
+    slot = Slot.CHECK
+
+    verdict: Verdict
+    rank: int | None
+    unchanged: bool = False
+    traces: bool = True
+    facts: dict[ValueName, Sealed] = {}
+    reason: Reason | None = None
+    differences: Box | None = None
+
+
+class Stopped(Body):
+    slot = Slot.STOP
+    roles = (Role.PERSON, Role.ADMISSION)
+
+    note: Box | None = None
+
+
+class ReceiptSigned(Body):
+    slot = Slot.RECEIPT
+    roles = (Role.RECEIPT,)
+
+    receipt: Receipt
+    evidence: EvidenceReceipt | None = None  # For a version 1 parent.
+
+
+class Doubted(SinceVersion2):
+    """An executor's journal holds a claim for this step's work that the log has lost."""
+
+    slot = Slot.DOUBT
+
+    claim: Hex
+    scope: ScopeTag | None
+
+
+class Held(SinceVersion2):
+    """The scope of a step that is in doubt with no permit. None if it rests on a fact that was lost."""
+
+    slot = Slot.HOLD
+
+    scope: ScopeTag | None
+
+
+class Inquired(Body):
+    slot = Slot.INQUIRY
+
+
+class Rechecked(Checked):
+    slot = Slot.RECHECK
+
+
+class Resolved(Body):
+    slot = Slot.RESOLUTION
+
+    finding: Finding
+    executor_stopped: bool = False
+    note: Box | None = None
+
+
+class Erased(Body):
+    slot = Slot.ERASURE
+    roles = (Role.OPERATOR, Role.RECEIPT)  # The receipt service keeps the retention period.
+
+
+class Revoked(Body):
+    slot = Slot.REVOCATION
+    roles = (Role.OPERATOR,)
+
+    admission_id: Oid
+
+
+class Retired(Body):
+    slot = Slot.RETIREMENT
+    roles = (Role.OPERATOR,)
+
+    key_id: str
+
+
+class Restored(Body):
+    slot = Slot.RESTORE
+    roles = (Role.OPERATOR,)
+
+    executors: dict[str, Systems] = Field({}, exclude_if=lambda executors: not executors)  # Keys, or journals.
+
+
+class Enrolled(SinceVersion2):
+    """A journal, before its first claim."""
+
+    slot = Slot.ENROLMENT
+    roles = (Role.EXECUTOR,)
+
+    journal: JournalId
+    systems: Systems
+
+
+class Attested(SinceVersion2):
+    """Every claim in this journal that the restore lost is now reported. An operator can vouch in its place."""
+
+    slot = Slot.ATTESTATION
+    roles = (Role.EXECUTOR, Role.OPERATOR)
+
+    restore: Hex
+    journal: JournalId
+    systems: Systems  # For which it speaks. Hosts' trust files may differ on that, and the log must not.
+    peers: dict[JournalId, Systems] = {}  # Journals that it had seen enrolled, which must answer too.
+    lost_runs: dict[RunId, tuple[Name, ...]] = {}  # The log has lost these whole. With the steps that were claimed.
+
+
+class Cutoff(SinceVersion2):
+    """The wait for attestations is over."""
+
+    slot = Slot.CUTOFF
+    roles = (Role.RECEIPT,)
+
+    restore: Hex
+
+
+class AnnouncedKey(Model):
+    role: Role
+    public_key: PublicKey
+    systems: Systems
+
+
+class Announced(SinceVersion2):
+    slot = Slot.ANNOUNCEMENT
+    roles = (Role.OPERATOR, Role.ADMISSION, Role.EXECUTOR, Role.VERIFIER, Role.RECEIPT)
+
+    keys: dict[str, AnnouncedKey]
+    qualifiers: dict[str, Signer]
+
+
+class Acknowledged(SinceVersion2):
+    """An operator has looked at a rejected entry. It still counts for nothing."""
+
+    slot = Slot.ACKNOWLEDGEMENT
+    roles = (Role.OPERATOR,)
+
+    entry: Sequence
+    fingerprint: Hex
+    note: str = Field(min_length=1, max_length=MAX_NOTE_CHARACTERS)  # For auditors, so in the clear.
+
+
+class Checkpoint(Body):
+    slot = Slot.CHECKPOINT
+    roles = (Role.RECEIPT,)
+
+    through: Annotated[int, Field(ge=0, lt=2**53)]
+    chain: Hex
+    live: tuple[RunId, ...] | None  # The runs that a restart must load. None if there are too many.
+
+
+class Alert(Body):
+    slot = Slot.ALERT
+    roles = (Role.RECEIPT, Role.EXECUTOR, Role.ADMISSION, Role.VERIFIER)
+
+    reason: Reason
+    entry: Sequence | None = None
+
+
+_KINDS: list[type[Body]] = [*Body.__subclasses__(), *SinceVersion2.__subclasses__(), Rechecked]
+BODIES = {body.slot: body for body in _KINDS if body is not SinceVersion2}

@@ -1,0 +1,63 @@
+"""What Handfast needs of the place that keeps its log."""
+
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple, Protocol, TypeAlias
+
+from handfast.events.log.signing import Entry
+
+Deliver: TypeAlias = Callable[[Entry], Awaitable[None]]
+
+
+class Unavailable(Exception):
+    """The store did not answer. Whatever was asked may have happened, may yet happen, or may not."""
+
+
+class Store(Protocol):
+    version: int  # Of the events that it is set up for, as of the latest `end`.
+
+    async def append(self, entry: Entry) -> int:
+        """Offer an entry for its slot. Returns the sequence number of whichever entry holds the slot."""
+
+    async def at(self, seq: int) -> Entry | None: ...
+
+    async def first(self, subject: str) -> Entry | None: ...
+
+    async def last(self, pattern: str) -> Entry | None: ...
+
+    async def find(self, pattern: str) -> list[Entry]:
+        """Every entry whose subject matches, in order. Meant for a few: one run, or the revocations."""
+
+    async def end(self) -> int:
+        """The latest sequence number. Refuses if the store has lost entries, or is set up so that it may."""
+
+    async def put_keys(self, run_id: str, keys: bytes) -> int: ...
+
+    async def get_keys(self, seq: int) -> bytes | None: ...
+
+    async def erase_keys(self, run_id: str) -> None: ...
+
+    async def put_blob(self, digest: str, data: bytes) -> None: ...
+
+    async def get_blob(self, digest: str) -> bytes | None: ...
+
+
+class Mark(NamedTuple):
+    """How far a host has seen the log."""
+
+    seq: int
+    fingerprint: str
+    restores: tuple[str, ...]  # The digests of the restores that it has seen, the latest last.
+
+
+class Watermark(Protocol):
+    """Keeps a mark outside the store, by which a host can tell that the log has gone back."""
+
+    def read(self) -> Mark | None: ...
+
+    def advance(self, mark: Mark) -> None: ...
+
+
+class Feed(Protocol):
+    """Pushes entries as they are stored. It may repeat, skip or fall silent: the follower notices."""
+
+    async def restart(self, start: int, deliver: Deliver) -> None: ...

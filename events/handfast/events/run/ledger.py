@@ -1,0 +1,336 @@
+"""The fold over the whole log. Every service, every command and every auditor runs this one."""
+
+from collections import OrderedDict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from handfast.contracts.process.plan import Plan
+from handfast.contracts.refusal import Reason, Refusal
+from handfast.contracts.trust import Role, Trust
+from handfast.events.log.announcements import Announcements, includes
+from handfast.events.log.bodies import (
+    Acknowledged,
+    Alert,
+    Announced,
+    Attested,
+    Body,
+    Checkpoint,
+    Cutoff,
+    Enrolled,
+    PlanLogged,
+    Requested,
+    Restored,
+    Retired,
+    Revoked,
+    Systems,
+)
+from handfast.events.log.restores import Restores
+from handfast.events.log.signing import EMPTY_CHAIN, Entry, Event, broken, verify
+from handfast.events.log.slots import LASTING, NONE, Address, Slot
+from handfast.events.run import rules, transitions
+from handfast.events.run.scopes import Scopes
+from handfast.events.run.state import Rejection, Run, continuation_id
+
+_CLOSED_RUNS_KEPT = 256
+_PLANS_KEPT = 256
+_UNREPORTED_KEPT = 1000
+
+
+class RunNotLoaded(Exception):
+    """Memory follows the live runs. Whoever feeds the ledger calls `load_run`, then tries again."""
+
+    def __init__(self, run_id: str, before: int | None = None) -> None:
+        self.run_id = run_id
+        self.before = before  # If it is wanted as it was just before this entry.
+
+
+class PlanNotLoaded(Exception):
+    """Likewise, for `load_plan`."""
+
+    def __init__(self, seq: int) -> None:
+        self.seq = seq
+
+
+class Applied(NamedTuple):
+    """What one entry did."""
+
+    result: Event[Body] | Rejection
+    runs: list[Run]  # Those that may have new work due.
+
+
+@dataclass
+class _Unopened:
+    """A run id with no sound request. Junk in its slots still counts, should a request come."""
+
+    rejections: list[Rejection] = field(default_factory=list)
+
+    @property
+    def void(self) -> bool:
+        return any(item.address and item.address.slot == Slot.REQUEST for item in self.rejections)
+
+    @property
+    def live(self) -> bool:
+        return bool(self.rejections) and not self.void
+
+
+@dataclass(frozen=True)
+class _Before:
+    """The ids that were withdrawn before a given entry."""
+
+    withdrawn: dict[str, int]
+    seq: int
+
+    def __contains__(self, name: object) -> bool:
+        return self.withdrawn.get(str(name), self.seq) < self.seq
+
+
+class Ledger:
+    def __init__(self, trust: Trust) -> None:
+        self.trust = trust
+        self.position = 0
+        self.chain = EMPTY_CHAIN
+        self.checkpointed = 0  # The sequence number of the latest checkpoint.
+        self.withdrawn: dict[str, int] = {}  # Revoked admissions and retired keys, and since when.
+        self.restores = Restores()
+        self.announced = Announcements()
+        self.lasting: dict[str, int] = {}  # Where the events are that bear on every later one, by subject.
+        self.acknowledged: set[int] = set()
+        self.unjudged: dict[int, Reason] = {}  # Entries that hosts with newer rules or trust may have accepted.
+        self.scopes = Scopes()
+        self.unreported: dict[int, Rejection] = {}  # Rejected entries that no alert names yet.
+        self._live: dict[str, Run | _Unopened] = {}
+        self._closed: OrderedDict[str, Run | _Unopened] = OrderedDict()
+        self._past: dict[tuple[str, int], Run | _Unopened] = {}
+        self._plans: OrderedDict[int, Event[PlanLogged] | None] = OrderedDict()
+
+    @property
+    def live_ids(self) -> list[str]:
+        return list(self._live)
+
+    @property
+    def live_runs(self) -> list[Run]:
+        return [run for run in self._live.values() if isinstance(run, Run)]
+
+    def live_run(self, run_id: str) -> Run | None:
+        run = self._live.get(run_id)
+        return run if isinstance(run, Run) else None
+
+    def run(self, run_id: str) -> Run | None:
+        """None if the log holds no sound request of this id."""
+        run = self._known(run_id)
+        return run if isinstance(run, Run) else None
+
+    def check_judged(self) -> None:
+        """Refuse if other hosts may have folded the log otherwise."""
+        if self.unjudged:
+            raise Refusal.of(next(iter(self.unjudged.values())))
+
+    def rejects(self, entry: Entry) -> bool:
+        """Whether an earlier entry that belongs to no run broke a rule."""
+        try:
+            return self._open(entry).address.slot in LASTING and self.lasting.get(entry.subject) != entry.seq
+        except Refusal:
+            return True
+
+    def logged(self, plan: Plan) -> Event[PlanLogged] | None:
+        """An event in memory that logs this plan."""
+        return next((e for e in self._plans.values() if e and e.body.plan.digest == plan.digest), None)
+
+    def apply(self, entry: Entry) -> Applied:
+        """Take the next entry. If something must be loaded first, this raises and changes nothing."""
+        assert entry.seq == self.position + 1
+        address = Address.parse(entry.subject)
+        if address is None or address.run == NONE:
+            applied = self._apply_to_log(entry)
+        else:
+            run, result = self._apply_to_run(self._known(address.run), entry, address)
+            applied = Applied(result, self._file(address.run, run))
+        self.position, self.chain = entry.seq, entry.chained(self.chain)
+        self._past.clear()
+        match applied.result:
+            case Rejection() if len(self.unreported) < _UNREPORTED_KEPT:
+                self.unreported[entry.seq] = applied.result
+            case Event(body=Alert(entry=int(reported))):
+                self.unreported.pop(reported, None)
+        return applied
+
+    def start_from(self, checkpoint: Entry, lasting: Iterable[Entry]) -> tuple[str, ...] | None:
+        """Skip to a checkpoint, given every entry in a `LASTING` slot, in order.
+
+        Returns the runs to load, or None if the checkpoint is of no use. Then nothing is changed.
+        """
+        earlier, judge = [entry for entry in lasting if entry.seq < checkpoint.seq], Ledger(self.trust)
+        for entry in earlier:
+            judge._apply_to_log(entry)
+        try:
+            body = judge._open(checkpoint).body
+        except Refusal:
+            return None
+        if not isinstance(body, Checkpoint) or body.through >= checkpoint.seq or body.live is None:
+            return None
+        for entry in earlier:
+            if entry.seq <= body.through:
+                self._apply_to_log(entry)
+        self.position, self.chain = body.through, body.chain
+        return body.live
+
+    def load_run(self, run_id: str, entries: Iterable[Entry], before: int | None = None) -> None:
+        """Fold one run's past, from its entries. Those beyond `position` are left for `apply`."""
+        run: Run | _Unopened = _Unopened()
+        through = self.position if before is None else before - 1
+        past: list[Entry | Event[Any]] = [*entries, *self.restores.events]
+        for item in sorted((item for item in past if item.seq <= through), key=lambda item: item.seq):
+            if isinstance(item, Event):
+                if isinstance(run, Run):
+                    transitions.restore(run, item, self.restores)
+            elif (address := Address.parse(item.subject)) and address.run == run_id:
+                run, _ = self._apply_to_run(run, item, address)
+        if before is not None:
+            self._past[run_id, before] = run
+        elif run_id not in self._live:  # Two loads can cross, and `scopes` knows the steps of the first.
+            self._file(run_id, run)
+
+    def load_plan(self, seq: int, entry: Entry | None) -> None:
+        event = None
+        if entry is not None:
+            try:
+                event = self._open(entry)
+            except Refusal as refusal:
+                self._reject(entry, refusal)
+        self._keep_plan(seq, event if event and isinstance(event.body, PlanLogged) else None)
+
+    def _open(self, entry: Entry) -> Event[Any]:
+        event = verify(entry, self.trust)
+        if entry.key_id in _Before(self.withdrawn, entry.seq):
+            raise broken("retired", "It is signed by a key that had been retired.")
+        systems: Systems = () if event.address.system == NONE else (event.address.system,)
+        if isinstance(event.body, Attested) and not includes(event.signer.systems, systems := event.body.systems):
+            raise broken("system", "It is signed by a key that does not serve every system that it speaks for.")
+        is_root = isinstance(event.body, Announced) and event.signer.role == Role.OPERATOR
+        if not is_root and not self.announced.allow(entry.key_id, event.signer, systems, entry.seq):
+            raise broken("unannounced", "It is signed by a key that the log had not announced.")
+        return event
+
+    def _reject(self, entry: Entry, refusal: Refusal, run: Run | None = None) -> Rejection:
+        """Also notes if the fault may be ours, and not the entry's."""
+        address = Address.parse(entry.subject)
+        if entry.seq not in self.acknowledged and entry.key_id not in _Before(self.withdrawn, entry.seq):
+            if refusal.code == "log.newer_version":
+                self.unjudged[entry.seq] = refusal.reason
+            elif key_id := self._key_that_we_lack(entry, refusal, run, address):
+                self.unjudged[entry.seq] = Reason(
+                    code="log.trust_behind",
+                    cause=f"Entry {entry.seq} rests on the key {key_id}, which other hosts trust and this one lacks.",
+                    remedy="Copy the current trust.json here. If that key is not yours: `handfast acknowledge`.",
+                )
+        return Rejection(entry.seq, address, refusal.reason)
+
+    def _key_that_we_lack(self, entry: Entry, refusal: Refusal, run: Run | None, address: Address | None) -> str | None:
+        if refusal.code == "rule.admission" and run and address:
+            admission = run.steps[address.step].planned.admission
+            issuer = admission.payload.issuer.key_id if admission else ""
+            return issuer if self.announced.know_qualifier_better(issuer, self.trust) else None
+        of_trust = refusal.code in ("rule.signer", "rule.role", "rule.system")
+        return entry.key_id if of_trust and self.announced.know_signer_better(entry, self.trust) else None
+
+    def _apply_to_log(self, entry: Entry) -> Applied:
+        try:
+            event = self._open(entry)
+            if event.address.slot in LASTING and self.lasting.setdefault(entry.subject, entry.seq) != entry.seq:
+                raise broken("repeat", "Its slot was already taken.")
+        except Refusal as refusal:
+            return Applied(self._reject(entry, refusal), [])
+        touched: list[Run] = []
+        match event.body:
+            case PlanLogged():
+                self._keep_plan(entry.seq, event)
+            case Checkpoint():
+                self.checkpointed = entry.seq
+            case Revoked(admission_id=name) | Retired(key_id=name):
+                self.withdrawn.setdefault(name, entry.seq)
+                touched = self.live_runs
+            # Only the operator's key is sure to be in every host's trust file already.
+            case Announced() if self.announced.count or event.signer.role == Role.OPERATOR:
+                self.announced.add(event)
+            case Acknowledged(entry=seq) if seq < entry.seq:
+                self.acknowledged.add(seq)
+                self.unjudged.pop(seq, None)
+            case Enrolled():
+                self.restores.apply(event, self.withdrawn)
+                touched = self.live_runs
+            case Restored() | Attested() | Cutoff():
+                self.restores.apply(event, self.withdrawn)
+                touched = self.live_runs
+                for run in touched:
+                    if transitions.restore(run, event, self.restores):
+                        self._file(run.id, run)
+        return Applied(event, touched)
+
+    def _apply_to_run(
+        self, run: Run | _Unopened, entry: Entry, address: Address
+    ) -> tuple[Run | _Unopened, Event[Body] | Rejection]:
+        try:
+            event = self._open(entry)
+            if isinstance(run, _Unopened):
+                return self._begin(run, event), event
+            rules.check(run, event, self.trust)
+        except Refusal as refusal:
+            rejection = self._reject(entry, refusal, run if isinstance(run, Run) else None)
+            if isinstance(run, Run):
+                transitions.reject(run, rejection)
+            else:
+                run.rejections.append(rejection)
+            return run, rejection
+        transitions.evolve(run, event, self.trust, _Before(self.withdrawn, entry.seq))
+        return run, event
+
+    def _begin(self, unopened: _Unopened, event: Event[Any]) -> Run:
+        request = event.body
+        if not isinstance(request, Requested) or unopened.void:
+            raise broken("order", "Its run has no sound request before it.")
+        if request.plan_at < event.seq and request.plan_at not in self._plans:
+            raise PlanNotLoaded(request.plan_at)
+        logged = self._plans[request.plan_at] if request.plan_at < event.seq else None
+        earlier = None
+        if request.continues and continuation_id(request.continues) == event.address.run:
+            earlier = self._as_it_was(request.continues, event.seq)
+        run = transitions.begin(event, rules.check_request(event, logged, earlier), earlier)
+        for rejection in unopened.rejections:
+            transitions.reject(run, rejection)
+        return run
+
+    def _as_it_was(self, run_id: str, before: int) -> Run | None:
+        """A continuation is judged by its predecessor as it stood then, whenever the two are loaded."""
+        run = self._past.get((run_id, before))
+        if run is None:
+            run = self._live.get(run_id) or self._closed.get(run_id)
+            if run is None or (isinstance(run, Run) and run.changed_at >= before):
+                raise RunNotLoaded(run_id, before)
+        return run if isinstance(run, Run) else None
+
+    def _known(self, run_id: str) -> Run | _Unopened:
+        run = self._live.get(run_id) or self._closed.get(run_id)
+        if run is None:
+            raise RunNotLoaded(run_id)
+        return run
+
+    def _file(self, run_id: str, run: Run | _Unopened) -> list[Run]:
+        """Put a run where it now belongs. Returns it, with the runs whose turn it may have changed."""
+        self._closed.pop(run_id, None)
+        if run.live:
+            self._live[run_id] = run
+        else:
+            self._live.pop(run_id, None)
+            self._closed[run_id] = run
+            if len(self._closed) > _CLOSED_RUNS_KEPT:
+                self._closed.popitem(last=False)
+        if isinstance(run, _Unopened):
+            return []
+        woken = {rival.run_id for step in run.steps.values() for rival in self.scopes.update(step)}
+        return [run, *filter(None, map(self.live_run, sorted(woken - {run_id})))]
+
+    def _keep_plan(self, seq: int, event: Event[PlanLogged] | None) -> None:
+        self._plans[seq] = event
+        if len(self._plans) > _PLANS_KEPT:
+            self._plans.popitem(last=False)

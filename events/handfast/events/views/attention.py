@@ -1,0 +1,70 @@
+"""What a run needs from a person, as a function of its events."""
+
+from typing import Literal, NamedTuple, TypeAlias
+
+from handfast.contracts.outcomes import StepOutcome
+from handfast.events.run.state import UNSENT, Run, Step
+
+NeedKind: TypeAlias = Literal[
+    "approval",  # A save waits for a yes or a no.
+    "task",  # A step is for a person to do.
+    "check",  # A save is in doubt.
+    "stopped",  # A step halted before effect, as when an identity check fails.
+    "settled",  # A doubt is settled, and nobody has carried the run on.
+]
+
+# What can be wrong with a run, as opposed to what it asks when all is well.
+PROBLEMS: tuple[NeedKind, ...] = ("check", "stopped", "settled")
+
+_NO_STOP = (None, StepOutcome.VERIFIED, StepOutcome.COMPLETED_UNVERIFIED)
+A_PERSONS_CHOICE = ("approval.declined", "run.cancelled", "run.closed")
+
+
+class Need(NamedTuple):
+    kind: NeedKind
+    step: Step
+
+
+def needs(run: Run) -> list[Need]:
+    """Whether the run has since been carried on is not in its own events, so the caller looks at that."""
+    steps = run.steps.values()
+    asked = [step for step in steps if step.awaits_answer and run.stopping is None]
+    found = [Need("task" if step.lifecycle.is_task else "approval", step) for step in asked]
+    found += [Need("check", step) for step in steps if step.unresolved]
+    if found or run.statement is None or run.closure or run.plan.parent.kind == "trial":
+        return found
+    if settled := [step for step in steps if step.resolution]:
+        return [Need("settled", settled[0])]
+    if run.stopping is None or stopped_by_a_person(run):  # With no reason to stop, any halt was an allowed one.
+        return []
+    return [Need("stopped", step)] if (step := stopped_at(run)) else []
+
+
+def stopped_at(run: Run) -> Step | None:
+    """The step that best explains why a run is not done."""
+
+    def weight(step: Step) -> tuple[bool, ...]:
+        knock_on = step.reason is None or step.reason.code == "run.stopped"
+        allowed = step.halt_can_be_allowed and step.name in run.plan.graph.may_halt
+        return step.unresolved, step.ever_in_doubt, not allowed, not knock_on
+
+    stopped = [step for step in run.steps.values() if step.outcome not in _NO_STOP]
+    return max(stopped, key=weight, default=None)
+
+
+def stopped_by_a_person(run: Run) -> bool:
+    step = stopped_at(run)
+    reason = (step.reason if step else None) or run.stopping
+    if reason == UNSENT:
+        reason = run.stopping
+    return reason is not None and reason.code in A_PERSONS_CHOICE
+
+
+def saved_nothing(run: Run) -> bool:
+    """Whether the run is over, and is known to have changed no record."""
+    return all(
+        (step.outcome in (StepOutcome.HALTED_BEFORE_EFFECT, StepOutcome.NOT_STARTED) and not step.doubts)
+        or step.attested_unsent is not None
+        or (step.resolution is not None and step.resolution.body.finding == "not_saved")
+        for step in run.steps.values()
+    )

@@ -1,0 +1,1 @@
+"""Exporting the log, replaying it, and checking receipts."""

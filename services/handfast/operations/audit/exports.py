@@ -1,0 +1,118 @@
+"""What a site hands to an auditor: the log, or one value from it."""
+
+import asyncio
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from handfast.contracts.refusal import Refusal
+from handfast.contracts.trust import Role
+from handfast.events.audit import disclosure
+from handfast.events.audit import export as lines
+from handfast.events.log import slots
+from handfast.events.log.bodies import Checkpoint
+from handfast.events.log.signing import EMPTY_CHAIN, Entry, verify
+from handfast.operations.session import Session, StrPath
+from handfast.services.runtime.retry import retry_until_timeout
+from handfast.services.site.files import check_writable, read_lines, replacing, write_bytes
+
+if TYPE_CHECKING:
+    from handfast.services.host import Host
+
+
+async def export(session: Session, out: StrPath, *, after: StrPath | None = None, run_id: str | None = None) -> int:
+    """Write the log as JSON Lines, closed by a fresh checkpoint. Returns the number of entries written.
+
+    With `after`, an earlier export or its last line, only what came since. With `run_id`, only that run.
+    """
+    path = Path(out)
+    if after is not None and run_id is not None:
+        raise Refusal("usage", "An export is a continuation or of one run, not both.", "Leave one out.")
+    check_writable(path.parent)
+    if run_id is not None:
+        return await _export_run(session, path, run_id)
+    held = None if after is None else last_checkpoint(Path(after))
+    if after is not None and path.exists() and path.samefile(after):
+        cause = f"The continuation would replace {after}, without which it cannot be replayed."
+        raise Refusal("export.overwrites", cause, "Give it a name of its own.")
+    async with session._using("receipt") as host:
+        return await _export_log(host, path, _covered(host, held) if held else None)
+
+
+async def disclose(session: Session, run_id: str, value: str, out: StrPath) -> None:
+    """Write one input, or one `STEP.FACT`, in the clear with its salt. It needs a person's key."""
+    async with session._using() as host:
+        run = await session._find(host, run_id)
+        shown = disclosure.disclose(run, await host.node.secret(Role.PERSON, run), value)
+    write_bytes(Path(out), shown.model_dump_json(indent=2).encode() + b"\n", private=True)
+
+
+def last_checkpoint(path: Path) -> Entry:
+    last = b""
+    for line in read_lines(path, lines.MAX_LINE_BYTES):
+        last = line if line.strip() else last
+    try:
+        entry = lines.parse_line(last)
+    except Refusal:
+        entry = None
+    if isinstance(entry, Entry) and (address := slots.Address.parse(entry.subject)) and address.slot == Checkpoint.slot:
+        return entry
+    raise Refusal(
+        "file.invalid", f"{path} does not end with a checkpoint.", "Give an earlier export, or its last line."
+    )
+
+
+async def _export_log(host: "Host", path: Path, earlier: Checkpoint | None) -> int:
+    from handfast.services.receipt.closing import request_closing
+
+    closing, checkpoint = await request_closing(host.bus, host.node)
+    position, chain = (earlier.through, earlier.chain) if earlier else (0, EMPTY_CHAIN)
+    written = checkpoint.through - position
+    with replacing(path) as file:
+        file.write(lines.header_line(after=position if earlier else None))
+        async for entry in host.store.scan(checkpoint.through, start=position + 1):
+            file.write(lines.entry_line(entry))
+            position, chain = entry.seq, entry.chained(chain)
+        if (position, chain) != (checkpoint.through, checkpoint.chain):
+            raise _not_continued() if earlier else _not_as_signed()
+        file.write(lines.entry_line(closing, closing=True))
+    return written
+
+
+async def _export_run(session: Session, path: Path, run_id: str) -> int:
+    """The run, those that it continues, their plans, and the events that bear on every run."""
+    async with session._using() as host:
+        ledger, store = host.node.ledger, host.store
+        through, entries = ledger.position, set[Entry]()
+        needed = set(ledger.lasting.values())
+        current: str | None = run_id
+        while current is not None:
+            request = (await session._find(host, current)).request.body
+            entries.update(await retry_until_timeout(partial(store.find, slots.of_run(current))))
+            needed.add(request.plan_at)
+            current = request.continues
+        entries.update(
+            filter(None, await asyncio.gather(*(retry_until_timeout(partial(store.at, seq)) for seq in needed)))
+        )
+    kept = sorted(entry for entry in entries if entry.seq <= through)
+    write_bytes(path, lines.header_line(run=run_id, entries=len(kept)) + b"".join(map(lines.entry_line, kept)))
+    return len(kept)
+
+
+def _covered(host: "Host", held: Entry) -> Checkpoint:
+    try:
+        body = verify(held, host.node.ledger.trust).body
+    except Refusal:
+        raise _not_continued() from None
+    assert isinstance(body, Checkpoint)
+    return body
+
+
+def _not_continued() -> Refusal:
+    cause = "The log does not extend the earlier export: it is another log, or was restored or rewritten since."
+    return Refusal("export.not_continued", cause, "Keep the earlier export, and make a whole one.")
+
+
+def _not_as_signed() -> Refusal:
+    cause = "The entries that the server returned are not those that the receipt service signed for."
+    return Refusal("export.not_as_signed", cause, "Try again. If it repeats, the store was changed: find out by whom.")

@@ -1,0 +1,187 @@
+"""For auditors, who have files and public keys and nothing else: replay an export."""
+
+import asyncio
+import sqlite3
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+
+from handfast.contracts.code.manifest import CodeTrust
+from handfast.contracts.receipts.evidence import EvidenceReceipt
+from handfast.contracts.receipts.parent import Receipt
+from handfast.contracts.refusal import Refusal
+from handfast.contracts.trust import Trust
+from handfast.events.audit.archive import Archive
+from handfast.events.audit.disclosure import Disclosure, check_disclosure
+from handfast.events.audit.replay import Audit, Auditor
+from handfast.events.audit.tally import Tally
+from handfast.events.log.bodies import Body, Revoked
+from handfast.events.log.signing import Entry, Event
+from handfast.events.log.slots import NONE
+from handfast.events.run.state import Rejection, continuation_id
+from handfast.events.views.timeline import RunState, state_of, timeline
+from handfast.operations.audit.exports import last_checkpoint
+from handfast.operations.audit.lookahead import verified_ahead
+from handfast.operations.audit.receipts import read_receipt
+from handfast.operations.audit.report import render_report
+from handfast.operations.session import StrPath
+from handfast.services.site.files import check_writable, explained, read_json, write_bytes
+
+_LINES_BETWEEN_PROGRESS = 256
+
+
+async def replay(
+    log: StrPath | Sequence[StrPath],
+    trust: StrPath,
+    *,
+    checkpoint: StrPath | None = None,
+    receipts: Iterable[StrPath] = (),
+    disclosures: Iterable[StrPath] = (),
+    explain: str | None = None,
+    at: int | None = None,
+    report: StrPath | None = None,
+    code_trust: StrPath | None = None,
+    on_progress: Callable[[int, int], None] | None = None,
+) -> Audit:
+    """Audit an export, or one and its continuations in order, with public keys alone.
+
+    The log must extend `checkpoint` (an earlier export, or its last line), hold each of `receipts`, and
+    commit to each of `disclosures`. `explain` names a run, for `Audit.timeline`. `at` is a sequence
+    number, for `Audit.state`. `report` is an HTML file to write. `on_progress` gets bytes read and in all.
+    `code_trust` lists those who may admit sealed code, besides the qualifiers in `trust`.
+    """
+    paths = [Path(log)] if isinstance(log, str | PathLike) else [Path(path) for path in log]
+    _check_files(paths, Path(report) if report is not None else None)
+    job = _Replay(
+        paths,
+        read_json(Trust, Path(trust)),
+        trust_file=Path(trust),
+        code_signers=read_json(CodeTrust, Path(code_trust)).keys if code_trust is not None else {},
+        held=last_checkpoint(Path(checkpoint)) if checkpoint is not None else None,
+        receipts=[read_receipt(Path(path)) for path in receipts],
+        disclosures=[read_json(Disclosure, Path(path)) for path in disclosures],
+        explain=explain,
+        at=at,
+        report=Path(report) if report is not None else None,
+        on_progress=on_progress,
+    )
+    try:
+        return await asyncio.to_thread(job.run)
+    except sqlite3.OperationalError as error:
+        cause = f"Cannot keep the log's past in the temporary folder: {error}."
+        raise Refusal("replay.no_space", cause, "Point TMPDIR at a folder with twice the export's size free.") from None
+    finally:
+        job.abandoned.set()
+
+
+def _check_files(paths: Sequence[Path], report: Path | None) -> None:
+    if not paths:
+        raise Refusal("usage", "There is no export to replay.", "Name one.")
+    for path in paths:
+        if path.is_dir():
+            cause = f"{path} is a folder. `replay` audits an exported log, and never runs a parent or a bundle."
+            raise Refusal("replay.not_a_log", cause, "Use `handfast run` for that, or `handfast export` first.")
+        with explained(path):
+            path.stat()
+        if report is not None and report.exists() and report.samefile(path):
+            raise Refusal("usage", f"The report would replace {path}.", "Give it a name of its own.")
+    if report is not None:
+        check_writable(report.parent)
+
+
+@dataclass
+class _Replay:
+    """One pass over the files, which also gathers whatever else was asked for."""
+
+    paths: Sequence[Path]
+    trust: Trust
+    trust_file: Path
+    code_signers: Mapping[str, str]
+    held: Entry | None
+    receipts: Sequence[Receipt | EvidenceReceipt]
+    disclosures: Sequence[Disclosure]
+    explain: str | None
+    at: int | None
+    report: Path | None
+    on_progress: Callable[[int, int], None] | None
+    abandoned: threading.Event = field(default_factory=threading.Event)
+    _tally: Tally = field(default_factory=Tally)
+    _revocations: list[Event[Body]] = field(default_factory=list)
+    _state: list[RunState] | None = None
+    _bytes_read: int = 0
+
+    def run(self) -> Audit:
+        with closing(Archive(self.trust)) as archive:
+            auditor = Auditor(archive, lambda result: self._gather(archive, result), self.code_signers)
+            total = sum(path.stat().st_size for path in self.paths)
+            for path in self.paths:
+                with closing(verified_ahead(path, self.trust_file)) as lines:
+                    auditor.read(self._reported(lines, total), str(path) if len(self.paths) > 1 else None)
+            if self.held is not None:
+                auditor.check_extends(self.held)
+            self._check_shown(archive, auditor)
+            audit = auditor.finish()
+            if self.report is not None:
+                write_bytes(self.report, render_report(audit, self._tally, archive.ledger, self.paths).encode())
+            self._answer(archive, audit)
+            return audit
+
+    def _reported(self, lines: Iterable[bytes], total: int) -> Iterator[bytes]:
+        for count, line in enumerate(lines):
+            if self.abandoned.is_set():
+                raise asyncio.CancelledError
+            self._bytes_read += len(line)
+            if self.on_progress and count % _LINES_BETWEEN_PROGRESS == 0:
+                self.on_progress(self._bytes_read, total)
+            yield line
+
+    def _gather(self, archive: Archive, result: Event[Body] | Rejection) -> None:
+        if isinstance(result, Event):
+            if isinstance(result.body, Revoked):
+                self._revocations.append(result)
+            elif self.report and result.address.run != NONE and (run := archive.run(result.address.run)):
+                self._tally.count(result, run)
+        if result.seq == self.at:
+            runs = filter(None, [archive.run(self.explain)]) if self.explain else archive.ledger.live_runs
+            self._state = [state_of(run, archive.ledger.scopes) for run in runs]
+
+    def _check_shown(self, archive: Archive, auditor: Auditor) -> None:
+        for receipt in self.receipts:
+            run_id = None
+            try:
+                if isinstance(receipt, Receipt):
+                    run_id = receipt.verify(self.trust).predicate.run_id
+                else:
+                    run_id = receipt.process_execution_id.removeprefix("process-")
+                run = archive.run(run_id)
+                if (
+                    run is None
+                    or run.receipt is None
+                    or receipt not in (run.receipt.body.receipt, run.receipt.body.evidence)
+                ):
+                    cause = "The receipt that you hold is not in this log."
+                    raise Refusal("receipt.not_logged", cause, "Unless it is newer than the export, do not rely on it.")
+            except Refusal as refusal:
+                auditor.note(refusal.reason, run_id)
+        for shown in self.disclosures:
+            try:
+                auditor.audit.disclosed.append(check_disclosure(shown, archive.run(shown.run_id)))
+            except Refusal as refusal:
+                auditor.note(refusal.reason, shown.run_id)
+
+    def _answer(self, archive: Archive, audit: Audit) -> None:
+        """A question about something that is not there is refused, unless findings may explain its absence."""
+        if self.explain is not None:
+            if run := archive.run(self.explain):
+                moments = timeline(run, self._revocations, archive.run(continuation_id(run.id)))
+                audit.timeline = [moment for moment in moments if self.at is None or moment.seq <= self.at]
+            elif audit.holds:
+                cause = f"The export verifies, and holds no run {self.explain[:64]!r}."
+                raise Refusal("run.unknown", cause, "Give the id in the run's receipt.")
+        if self.at is not None and self._state is None and audit.holds:
+            cause = f"The export verifies, and holds no entry {self.at}."
+            raise Refusal("replay.unknown_entry", cause, f"Its last is {archive.ledger.position}.")
+        audit.state = self._state or []

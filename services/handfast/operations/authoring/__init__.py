@@ -1,0 +1,1 @@
+"""Writing, qualifying, certifying and drawing bundles and parents."""

@@ -1,0 +1,1 @@
+"""Setting a deployment up, serving it, and looking after it."""

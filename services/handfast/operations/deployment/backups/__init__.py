@@ -1,0 +1,1 @@
+"""Backing the log up, and putting a backup back."""

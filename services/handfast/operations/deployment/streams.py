@@ -1,0 +1,22 @@
+"""Setting up or upgrading a server's streams, which services have no right to do."""
+
+from functools import partial
+
+from handfast.contracts.trust import Role
+from handfast.operations.session import Session
+from handfast.services.runtime.retry import retry_until_timeout
+
+
+async def create_streams(session: Session) -> None:
+    """Make whichever streams the server lacks, with `replicas` copies, and upgrade the log's in place.
+
+    Hosts of an older version then write nothing more. On a hub it needs the operator's login.
+    """
+    from handfast.services.nats.notice_stream import NoticeStream
+
+    session._upgrades = True
+    async with session._using() as host:  # Opening the log makes its own streams.
+        await retry_until_timeout(host.store.upgrade)  # The session may have been open already.
+        if host.node.has_keys_to_announce:
+            await host.node.announce(Role.OPERATOR)
+        await retry_until_timeout(partial(NoticeStream(host.bus.broker.connection).create, session._settings.replicas))

@@ -1,0 +1,82 @@
+"""The subjects that each login may use. Signatures decide what counts; rights keep junk and accidents out."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from handfast.contracts.trust import Role
+from handfast.events.log.bodies import BODIES
+from handfast.events.log.slots import NONE, STEP_SLOTS
+from handfast.services.nats.bus import CHECKPOINT_SUBJECT, SERVERS_SUBJECT, inbox_of
+from handfast.services.nats.jetstream import BLOBS_BUCKET, BLOBS_STREAM, KEYS_STREAM, LOG_STREAM
+from handfast.services.nats.monitor_rights import NOTICE_SUBJECTS, NOTICES_STREAM, monitor_permissions
+
+API = "$JS.API"
+
+_READING = (
+    *(
+        f"{API}.STREAM.{verb}.{name}"
+        for verb in ("INFO", "MSG.GET")
+        for name in (LOG_STREAM, KEYS_STREAM, BLOBS_STREAM)
+    ),
+    f"{API}.CONSUMER.CREATE.{LOG_STREAM}",
+    f"{API}.CONSUMER.MSG.NEXT.{LOG_STREAM}.*",
+    "$JS.ACK.>",  # In either form: see `monitor_rights`.
+    "$JS.FC.>",
+    SERVERS_SUBJECT,
+)
+_PUT_KEYS = "hfkeys.*.*"
+_PUT_BLOBS = f"$O.{BLOBS_BUCKET}.>"
+_ERASING = (f"{API}.STREAM.MSG.DELETE.{KEYS_STREAM}", f"{API}.STREAM.PURGE.{BLOBS_STREAM}", _PUT_BLOBS)
+_WATCHING = monitor_permissions()["publish"]["allow"]
+
+_PUBLISHING = {
+    Role.SUBMITTER: (_PUT_KEYS, _PUT_BLOBS),
+    Role.PERSON: (_PUT_KEYS, _PUT_BLOBS, CHECKPOINT_SUBJECT, *_WATCHING),
+    Role.EXECUTOR: (_PUT_BLOBS,),
+    Role.VERIFIER: (_PUT_BLOBS,),
+    Role.RECEIPT: (
+        NOTICE_SUBJECTS,
+        f"{API}.STREAM.INFO.{NOTICES_STREAM}",
+        f"{API}.STREAM.MSG.GET.{NOTICES_STREAM}",
+    ),
+    # It makes, backs up and restores the streams, and erases run keys.
+    Role.OPERATOR: (f"{API}.>", "$JS.SNAPSHOT.>", _PUT_BLOBS, CHECKPOINT_SUBJECT),
+}
+_SUBSCRIBING = {
+    Role.RECEIPT: (CHECKPOINT_SUBJECT,),
+    Role.PERSON: (NOTICE_SUBJECTS,),
+    Role.OPERATOR: (NOTICE_SUBJECTS,),
+}
+
+
+@dataclass(frozen=True)
+class User:
+    """A login. With no roles it can only follow the log."""
+
+    name: str
+    roles: tuple[Role, ...] = ()
+    systems: tuple[str, ...] = ("*",)
+    erases: bool = False
+
+    @property
+    def inbox(self) -> str:
+        return f"{inbox_of(self.name)}.>"
+
+    @property
+    def publishes(self) -> list[str]:
+        extras = (subject for role in self.roles for subject in _PUBLISHING.get(role, ()))
+        return distinct([*_READING, *self._slots(), *extras, *(_ERASING if self.erases else ())])
+
+    @property
+    def subscribes(self) -> list[str]:
+        return [self.inbox, *(subject for role in self.roles for subject in _SUBSCRIBING.get(role, ()))]
+
+    def _slots(self) -> Iterator[str]:
+        for slot, body in BODIES.items():
+            if set(self.roles) & set(body.writers()):
+                for system in self.systems if slot in STEP_SLOTS else (NONE,):
+                    yield f"hf.{system}.{slot}.*.*"
+
+
+def distinct(subjects: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(subjects))

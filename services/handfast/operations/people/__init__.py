@@ -1,0 +1,1 @@
+"""What a person is shown about a step, and their signed decisions."""

@@ -1,0 +1,89 @@
+"""What a person needs to see before they answer for a step."""
+
+import mimetypes
+import re
+from collections.abc import Mapping
+from datetime import datetime
+
+import orjson
+
+from handfast.contracts.capability.judge import Difference
+from handfast.contracts.encoding import Model
+from handfast.contracts.refusal import Reason
+from handfast.contracts.trust import Role
+from handfast.contracts.values.stored_file import FILE, StoredFile
+from handfast.events.log.bodies import Answered, Resolved, Sealed
+from handfast.events.run.sealing import Opened, Secret, open_inputs
+from handfast.events.run.state import Run, Step
+from handfast.operations.runs.persons import may_answer
+from handfast.operations.runs.revisions import revision_of
+from handfast.services.runtime.node import Node
+
+
+class Input(Model):
+    name: str
+    value: str  # Of a file: its name, size and digest.
+    is_file: bool
+    confirmed_by: str | None  # The step whose record check confirmed it, if it was handed off.
+
+
+class Evidence(Model):
+    """One step, with its values decrypted. Show it to the person, and log none of it."""
+
+    inputs: tuple[Input, ...]
+    question: str | None  # The digest of the question that asks about exactly these inputs.
+    approval_expires_at: datetime | None
+    may_answer: bool  # False for the submitter, where the site wants someone else to approve.
+    reply: str | None  # What the system said with its error.
+    read_at: datetime | None  # Of the latest read, which the next three fields describe.
+    read_problem: Reason | None
+    differences: tuple[Difference, ...]
+    facts: dict[str, str]
+    notes: tuple[str, ...]
+    revision: str | None = None  # Of the run as this shows it, for a decision to name.
+
+
+async def evidence_of(person: Node, run: Run, step: Step) -> Evidence:
+    secret = await person.secret(Role.PERSON, run)
+    own, sources = secret.for_step(step.name), run.sources(step)
+    # An inherited step's action and check are sealed under the earlier run's keys.
+    action = None if step.inherited else step.action
+    read = None if step.inherited else step.confirmation or next(reversed(step.rechecks.values()), step.check)
+    decisions = [event.body for event in run.events if event.address.step == step.name]
+    notes = [secret.unbox_text(body.note) for body in decisions if isinstance(body, Answered | Resolved)]
+    return Evidence(
+        inputs=tuple(
+            Input(name=name, value=_shown(value), is_file=value.type == FILE, confirmed_by=sources[name].step)
+            for name, value in open_inputs(secret, sources).items()
+        ),
+        question=step.ask.digest if step.ask else None,
+        approval_expires_at=run.question_expires(step) if step.ask else None,
+        may_answer=may_answer(person, run),
+        reply=own.unbox_text(action.body.detail) if action else None,
+        read_at=read.time if read else None,
+        read_problem=read.body.reason if read else None,
+        differences=tuple(orjson.loads(own.unbox(read.body.differences)) if read and read.body.differences else ()),
+        facts=shown(own, step.confirmed_facts),
+        notes=tuple(filter(None, notes)),
+        revision=revision_of(run),
+    )
+
+
+async def files_of(person: Node, run: Run, step: Step) -> dict[str, StoredFile]:
+    """The files that a step is given, by the name of each input."""
+    inputs = open_inputs(await person.secret(Role.PERSON, run), run.sources(step))
+    return {name: StoredFile.parse(value.text) for name, value in inputs.items() if value.type == FILE}
+
+
+def file_name(name: str, file: StoredFile) -> str:
+    """After the input. The file's own name was chosen by whoever made it, and could be any path."""
+    return re.sub(r"[^A-Za-z0-9_-]", "_", name) + (mimetypes.guess_extension(file.media_type) or "")
+
+
+def shown(secret: Secret, sealed: Mapping[str, Sealed]) -> dict[str, str]:
+    return {name: _shown(secret.open(value)) for name, value in sealed.items()}
+
+
+def _shown(value: Opened) -> str:
+    """A file's text holds its key."""
+    return str(StoredFile.parse(value.text)) if value.type == FILE else value.text

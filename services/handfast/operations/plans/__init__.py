@@ -1,0 +1,1 @@
+"""Reading a parent's folder into a plan."""

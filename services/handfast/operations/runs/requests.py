@@ -1,0 +1,114 @@
+"""Puts a run's request in the log: its plan once, then its keys, then its sealed inputs."""
+
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import TypeAlias
+
+from handfast.contracts.encoding import sha256
+from handfast.contracts.keys import PrivateKey
+from handfast.contracts.policy import Terms
+from handfast.contracts.process.plan import Plan
+from handfast.contracts.refusal import Refusal
+from handfast.contracts.trust import Role
+from handfast.events.log.bodies import PlanLogged, Requested
+from handfast.events.log.slots import Address, Slot
+from handfast.events.run.sealing import Opened, RunKeys, Secret
+from handfast.events.run.state import Run, continuation_id
+from handfast.operations.runs.inputs import to_seal
+from handfast.operations.runs.persons import as_person
+from handfast.operations.session import StrPath
+from handfast.services.runtime.node import Node
+from handfast.services.runtime.retry import retry_forever
+from handfast.services.site.keyring import read_key
+
+# Whose key signs and opens: a key, the path of one, or None for the deployment's own person key.
+Person: TypeAlias = PrivateKey | StrPath | None
+
+
+def acting_as(node: Node, person: Person) -> Node:
+    return as_person(node, person if person is None or isinstance(person, PrivateKey) else read_key(Path(person)))
+
+
+async def request(
+    node: Node,
+    run_id: str,
+    plan: Plan,
+    terms: Terms,
+    texts: Mapping[str, str],
+    inputs_tag: str,
+    files: Mapping[str, str] | None = None,
+) -> None:
+    """Offer the request for its slot. If the run exists by then, the earlier request stands.
+
+    `files` names the inputs that are paths, each with the digest that its file must have.
+    """
+    _check_serves(node, Role.SUBMITTER, plan)
+    inputs, pieces = await to_seal(node.store, plan, texts, files or {})
+    await _append(node, Role.SUBMITTER, run_id, plan, terms, inputs, inputs_tag, pieces)
+
+
+async def request_continuation(node: Node, earlier: Run, plan: Plan, terms: Terms) -> None:
+    """Carry a run's inputs and confirmed facts over, with their salts, so that their tags show it."""
+    _check_serves(node, Role.PERSON, plan)
+    secret = await node.secret(Role.PERSON, earlier)
+    inputs = {name: secret.open(sealed) for name, sealed in earlier.request.body.inputs.items()}
+    facts = {
+        step.name: {name: secret.for_step(step.name).open(sealed) for name, sealed in step.confirmed_facts.items()}
+        for step in earlier.inheritable_steps
+    }
+    tag, pieces = earlier.request.body.inputs_tag, earlier.request.body.pieces
+    await _append(node, Role.PERSON, continuation_id(earlier.id), plan, terms, inputs, tag, pieces, earlier.id, facts)
+
+
+def _check_serves(node: Node, role: Role, plan: Plan) -> None:
+    for step in plan.steps.values():
+        node.signer(role, step.interface.system)
+
+
+async def _append(
+    node: Node,
+    role: Role,
+    run_id: str,
+    plan: Plan,
+    terms: Terms,
+    inputs: Mapping[str, Opened],
+    inputs_tag: str,
+    pieces: tuple[str, ...],
+    continues: str | None = None,
+    facts: Mapping[str, Mapping[str, Opened]] | None = None,
+) -> None:
+    plan_at, plan_digest = await _logged(node, role, plan)
+    secret = Secret.generate()
+    holders = {name: key for name, key in node.keys.trust().keys.items() if name not in node.ledger.withdrawn}
+    sealed = RunKeys.seal(secret, plan, holders)
+    keys = sealed.model_dump_json().encode()
+    body = Requested(
+        causes=(plan_digest,),
+        version=node.store.version,
+        plan_at=plan_at,
+        terms=terms,
+        inputs={name: secret.seal(value) for name, value in inputs.items()},
+        inputs_tag=inputs_tag,
+        keys_at=await retry_forever(lambda: node.store.put_keys(run_id, keys)),
+        keys_digest=sha256(keys),
+        pieces=pieces,
+        continues=continues,
+        inherited={
+            step: {name: secret.for_step(step).seal(value) for name, value in values.items()}
+            for step, values in (facts or {}).items()
+        },
+    )
+    node.keep_keys(body.keys_digest, sealed)
+    await node.append(role, Address(Slot.REQUEST, run_id), body)
+
+
+async def _logged(node: Node, role: Role, plan: Plan) -> tuple[int, str]:
+    """Where the plan is in the log, and its event's digest. If junk holds its slot, the next one serves."""
+    for attempt in range(100):
+        if event := node.ledger.logged(plan):
+            return event.seq, event.digest
+        address = Address(Slot.PLAN, mark=f"{plan.digest}-{attempt}")
+        seq = await node.append(role, address, PlanLogged(plan=plan))
+        node.ledger.load_plan(seq, await retry_forever(partial(node.store.at, seq)))
+    raise Refusal("log.rejected_entry", "Junk holds every slot of this plan.", "Find out who writes it.")

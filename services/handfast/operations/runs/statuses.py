@@ -1,0 +1,167 @@
+"""How a run stands, with no value in it."""
+
+from datetime import datetime
+from pathlib import Path
+
+from handfast.contracts.encoding import Model
+from handfast.contracts.outcomes import Outcome, StepOutcome
+from handfast.contracts.process.plan import ChildKind
+from handfast.contracts.refusal import Reason
+from handfast.events.log.bodies import Finding
+from handfast.events.run import decisions
+from handfast.events.run.projection import model_calls
+from handfast.events.run.scopes import Scopes
+from handfast.events.run.state import Run, Step, continuation_id
+from handfast.operations.runs.inbox import inbox_of
+from handfast.operations.runs.index import RunIndex
+from handfast.operations.runs.indexer import Indexer
+from handfast.operations.runs.persons import name_of
+from handfast.operations.runs.reports import write_run_folder
+from handfast.operations.runs.requests import Person, acting_as
+from handfast.operations.runs.revisions import revision_of
+from handfast.operations.session import Session, StrPath
+from handfast.services.runtime.node import Node
+
+
+class StepStatus(Model):
+    name: str
+    system: str
+    kind: ChildKind
+    task: str | None  # For a person's step: review, decide, actuate or authenticate.
+    admission_id: str | None
+    outcome: StepOutcome | None
+    code: str | None
+    cause: str | None
+    remedy: str | None
+    waiting_for: str | None
+    needs_approval: bool
+    action: str | None  # What the acting side saw. It decides nothing.
+    rank: int | None
+    facts: tuple[str, ...]
+    inherited: bool
+    resolution: Finding | None
+    in_doubt: bool = False  # Now. A restore can raise a doubt or clear it after the outcome is fixed.
+
+
+class RunStatus(Model):
+    run_id: str
+    name: str
+    kind: str
+    outcome: Outcome | None  # None while the run is open.
+    model_calls: int | None
+    waiting_for_person: bool
+    started_at: datetime
+    continues: str | None
+    continued_by: str | None = None
+    closed: bool  # A person dealt with it outside Handfast, so it never goes on.
+    stopped_because: Reason | None
+    alerts: tuple[Reason, ...]
+    steps: tuple[StepStatus, ...]
+    revision: str | None = None  # Give it with a decision, which is then refused if the run has moved.
+
+
+async def status(session: Session, run_id: str, *, run_dir: StrPath | None = None) -> RunStatus:
+    """One run. With `run_dir`, an ended run's receipt and report are written there again."""
+    async with session._using() as host:
+        run = await session._find(host, run_id)
+        if run_dir is not None:
+            write_run_folder(run, Path(run_dir))
+        return await with_continuation(host.node, run)
+
+
+async def statuses(session: Session, *, last: int | None = None) -> list[RunStatus]:
+    """Every run, or the `last` few, oldest first."""
+    async with session._using() as host:
+        with open_index(session) as index:
+            await Indexer(index, host.node.follower, host.store).catch_up()
+            return [_current(host.node, *row) for row in index.documents(last)]
+
+
+async def inbox(session: Session, *, everyones: bool = False, person: Person = None) -> list[RunStatus]:
+    """The runs that need this person, oldest first. Problems go to those whom `problems_to` names."""
+    async with session._using() as host:
+        node = host.node if everyones else acting_as(host.node, person)
+        with open_index(session) as index:
+            await Indexer(index, node.follower, host.store).catch_up()
+            items = await inbox_of(node, index, session._settings, None if everyones else name_of(node))
+        runs = {item.run.id: item.run for section in items.values() for item in section.items}
+        return [status_of(node, run) for run in sorted(runs.values(), key=lambda run: run.request.seq)]
+
+
+def open_index(session: Session) -> RunIndex:
+    shape = " ".join([*RunStatus.model_fields, *StepStatus.model_fields])
+    # Only an ended run's document is ever shown, and nothing in that depends on the scopes or the time.
+    return RunIndex(
+        session._settings.data_dir, shape, lambda run: _status(run, Scopes(), run.request.time).model_dump_json()
+    )
+
+
+def _current(node: Node, run_id: str, document: str, continued_by: str | None) -> RunStatus:
+    live = node.ledger.live_run(run_id)
+    found = status_of(node, live) if live else RunStatus.model_validate_json(document)
+    return found.model_copy(update={"continued_by": continued_by}) if continued_by else found
+
+
+async def with_continuation(node: Node, run: Run) -> RunStatus:
+    found = status_of(node, run)
+    if found.outcome in (Outcome.HALTED, Outcome.RECONCILIATION_REQUIRED):
+        later = await node.follower.run(continuation_id(run.id))
+        return found.model_copy(update={"continued_by": later.id if later else None})
+    return found
+
+
+def may_wait_for_a_person(run: Run) -> bool:
+    """A quick no, for those who would otherwise build a status at every event."""
+    return bool(run.alerts) or any(step.awaits_answer for step in run.steps.values())
+
+
+def status_of(node: Node, run: Run) -> RunStatus:
+    return _status(run, node.ledger.scopes, node.now())
+
+
+def _status(run: Run, scopes: Scopes, now: datetime) -> RunStatus:
+    waits = decisions.awaited(run, scopes)
+    current = [alert.body.reason for alert in run.alerts if alert.seq > run.events[-1].seq]
+    rejected = [
+        Reason(code="log.rejected_entry", cause=f"Entry {seq} is rejected. {reason.cause}", remedy=reason.remedy)
+        for seq, _, reason in run.rejections
+    ]
+    held_back = any(reason.code == "log.rewound" for reason in current)
+    return RunStatus(
+        run_id=run.id,
+        name=run.plan.parent.name,
+        kind=run.plan.parent.kind,
+        outcome=run.outcome,
+        model_calls=run.statement.predicate.model_calls if run.statement else model_calls(run),
+        waiting_for_person=held_back or decisions.waits_for_a_person(run, now),
+        started_at=run.request.time,
+        continues=run.request.body.continues,
+        closed=run.closure is not None,
+        stopped_because=run.stopping,
+        alerts=(*rejected, *current),
+        steps=tuple(_step_status(run, step, waits.get(step.name)) for step in run.steps.values()),
+        revision=revision_of(run),
+    )
+
+
+def _step_status(run: Run, step: Step, waiting_for: str | None) -> StepStatus:
+    reason = step.reason
+    return StepStatus(
+        name=step.name,
+        system=step.interface.system,
+        kind=step.planned.child_kind,
+        task=step.planned.task.task_kind if step.planned.task else None,
+        admission_id=step.planned.admission_id,
+        outcome=step.outcome,
+        code=reason.code if reason else None,
+        cause=reason.cause if reason else None,
+        remedy=reason.remedy if reason else None,
+        waiting_for=waiting_for,
+        needs_approval=step.awaits_answer and run.stopping is None,
+        action=step.action.body.reason.cause if step.action and step.action.body.reason else None,
+        rank=step.check.body.rank if step.check else None,
+        facts=tuple(sorted(step.facts)),
+        inherited=step.inherited,
+        resolution=step.resolution.body.finding if step.resolution else None,
+        in_doubt=step.unresolved,
+    )

@@ -1,0 +1,1 @@
+"""Connections to systems of record, which reads and actions share."""

@@ -1,0 +1,1 @@
+"""NATS: the connection, the streams, and the embedded server."""

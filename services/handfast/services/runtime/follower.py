@@ -1,0 +1,293 @@
+"""Keeps a ledger in step with a store: every entry once, in order, whatever the feed does."""
+
+import asyncio
+import heapq
+import itertools
+import logging
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import TypeVar
+
+from handfast.contracts.refusal import Reason, Refusal
+from handfast.contracts.trust import Trust
+from handfast.events.log import slots
+from handfast.events.log.signing import Entry, dated
+from handfast.events.log.slots import LASTING, Address, Slot
+from handfast.events.log.store import Feed, Mark, Store, Unavailable, Watermark
+from handfast.events.run.ledger import Applied, Ledger, PlanNotLoaded, RunNotLoaded
+from handfast.events.run.state import Run
+
+WATCH_INTERVAL_S = 1.0
+_LOADS_AT_ONCE = 32
+_UNKNOWN_SIGNERS_KEPT = 1000
+
+REWOUND = Reason(
+    code="log.rewound",
+    cause="The log lacks entries that this host has seen, so it was restored or replaced.",
+    remedy="Nothing is written or sent until an operator runs `handfast restored`.",
+)
+
+T = TypeVar("T")
+logger = logging.getLogger("handfast")
+
+
+class Follower:
+    def __init__(
+        self,
+        store: Store,
+        feed: Feed,
+        trust: Callable[[], Trust],
+        watermark: Watermark | None = None,
+        clock: Callable[[], datetime] = lambda: datetime.now(UTC),
+    ) -> None:
+        self.store = store
+        self.now = clock
+        self.ledger = Ledger(trust())
+        self.listeners: list[Callable[[Applied], None]] = []
+        self.on_rebuild: list[Callable[[], None]] = []
+        self.on_change: list[Callable[[], None]] = []  # Of the trust file, the store's version, or `bar`.
+        self.trouble: Refusal | None = None  # While the store is unsafe, nothing is appended.
+        self.session = 0  # Counts the times that the feed was restarted; the store may have changed.
+        self._feed = feed
+        self._trust = trust
+        self._watermark = watermark
+        self._lost: Mark | None = None  # How far this host had seen, if the store no longer holds that.
+        self._last: Entry | None = None
+        self._live_from = 1  # Later entries are stored while we listen.
+        self._told: tuple[object, Reason | None] = None, None
+        self._unknown_signers: set[str] = set()  # Signers of entries that the trust file did not list at the time.
+        self._misjudged = False
+        self._subscribed_at = 0.0
+        self._turn = asyncio.Lock()
+        self._broken = asyncio.Event()
+        self._waiting: list[tuple[int, int, asyncio.Future[None]]] = []
+        self._tickets = itertools.count()
+
+    @property
+    def rewound(self) -> bool:
+        """Whether the log has gone back, and no restore has been signed since."""
+        return self._lost is not None and all(e.digest in self._lost.restores for e in self.ledger.restores.signed)
+
+    @property
+    def bar(self) -> Reason | None:
+        """Why this host must write nothing from its view of the log, if it must not."""
+        return next(iter(self.ledger.unjudged.values()), REWOUND if self.rewound else None)
+
+    @property
+    def in_touch(self) -> bool:
+        """Whether the store is known to be the one that the ledger was read from."""
+        return not self._broken.is_set()
+
+    async def start(self) -> None:
+        await self.store.end()
+        async with self._turn:
+            await self._compare_with_mark()
+            await self._rebuild()
+        await self._resubscribe()
+
+    async def keep_up(self) -> None:
+        """Watch the feed for ever. Silence while the store is ahead means that it has died."""
+        behind_at = None
+        while True:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(WATCH_INTERVAL_S):
+                    await self._broken.wait()
+            try:
+                self._refresh_trust()
+                end = await self.store.end()
+                position = self.ledger.position
+                if self._broken.is_set() or self.trouble or (end != position and behind_at == position):
+                    await self._resubscribe()
+                behind_at = position if end != position else None
+                self.trouble = None
+                self.remember()
+                self._tell_changes()
+            except Unavailable:
+                self.interrupted()  # Behind a leaf node, this is the only sign that the hub was lost.
+                await asyncio.sleep(WATCH_INTERVAL_S / 4)
+            except Refusal as refusal:
+                if self.trouble is None:
+                    logger.error("%s", refusal)
+                self.trouble = refusal
+                await asyncio.sleep(WATCH_INTERVAL_S)
+
+    def interrupted(self) -> None:
+        """The connection was lost, so the feed may be gone, and the store may be another."""
+        self._broken.set()
+
+    def remember(self) -> None:
+        """Note, outside the store, how far the log has been seen."""
+        if self._watermark and self._last and not self.rewound:
+            restores = tuple(event.digest for event in self.ledger.restores.signed)
+            self._watermark.advance(Mark(self._last.seq, self._last.fingerprint, restores))
+
+    async def reach(self, seq: int) -> None:
+        """Return once every entry up to `seq` is applied."""
+        if seq > self.ledger.position:
+            reached = asyncio.get_running_loop().create_future()
+            heapq.heappush(self._waiting, (seq, next(self._tickets), reached))
+            await reached
+
+    async def catch_up(self) -> None:
+        await self.reach(await self.store.end())
+
+    async def steady_for(self, seconds: float) -> None:
+        """Return once the ledger is up to date, and the feed has been unbroken for this long."""
+        while True:
+            await self.catch_up()
+            remaining = self._subscribed_at + seconds - asyncio.get_running_loop().time()
+            if remaining <= 0 and not self._broken.is_set():
+                return
+            await asyncio.sleep(max(remaining, WATCH_INTERVAL_S / 4))
+
+    async def run(self, run_id: str) -> Run | None:
+        """A run as of the ledger's position, loaded from the store if it is not in memory."""
+        with suppress(RunNotLoaded):
+            return self.ledger.run(run_id)
+        async with self._turn:
+            return await self._loading(self.ledger, lambda: self.ledger.run(run_id))
+
+    async def is_rejected(self, entry: Entry) -> bool:
+        """Whether an entry that the ledger has passed broke a rule."""
+        address = Address.parse(entry.subject)
+        if address and address.run != slots.NONE and (run := await self.run(address.run)):
+            return any(rejection.seq == entry.seq for rejection in run.rejections)
+        return (address is not None and address.run != slots.NONE) or self.ledger.rejects(entry)
+
+    async def _receive(self, entry: Entry) -> None:
+        async with self._turn:
+            ledger = self.ledger
+            if entry.key_id not in ledger.trust.keys:
+                self._refresh_trust()
+            if self._broken.is_set() or entry.seq <= ledger.position:
+                return
+            if entry.seq > ledger.position + 1:
+                self._broken.set()
+                return
+            self._note_signers(ledger, [entry])
+            if entry.seq >= self._live_from:  # No clock but ours is needed, not even the server's.
+                entry = dated(entry, self.now())
+            try:
+                applied = await self._loading(ledger, lambda: ledger.apply(entry), entry)
+            except (Unavailable, Refusal):
+                self._broken.set()
+                return
+            self._last = entry
+            self._tell_changes()
+            for listener in self.listeners:
+                listener(applied)
+            self._wake()
+
+    def _tell_changes(self) -> None:
+        state, bar = (id(self.ledger.trust), self.store.version), self.bar
+        if (state, bar) != self._told:
+            if bar is not None and bar != self._told[1]:
+                logger.error("%s", bar)
+            self._told = state, bar
+            for listener in self.on_change:
+                listener()
+
+    def _refresh_trust(self) -> None:
+        """If the trust file came late, what it rejected meanwhile must be judged again, as other hosts judged it."""
+        old, new = self.ledger.trust, self._trust()
+        if new is old:
+            return
+        self.ledger.trust = new
+        rejections = (rejection for run in self.ledger.live_runs for rejection in run.rejections)
+        unadmitted = new.qualification != old.qualification and any(
+            rejection.reason.code == "rule.admission" for rejection in rejections
+        )
+        if unadmitted or self.ledger.unjudged or self._unknown_signers & new.keys.keys():
+            self._misjudged = True
+            self._broken.set()
+
+    def _note_signers(self, ledger: Ledger, entries: Iterable[Entry]) -> None:
+        for entry in entries:
+            if entry.key_id not in ledger.trust.keys and len(self._unknown_signers) < _UNKNOWN_SIGNERS_KEPT:
+                self._unknown_signers.add(entry.key_id[:64])
+
+    def _wake(self) -> None:
+        while self._waiting and self._waiting[0][0] <= self.ledger.position:
+            reached = heapq.heappop(self._waiting)[2]
+            if not reached.done():
+                reached.set_result(None)
+
+    async def _loading(self, ledger: Ledger, attempt: Callable[[], T], arrived: Entry | None = None) -> T:
+        while True:
+            try:
+                return attempt()
+            except PlanNotLoaded as missing:
+                if (plan := await self.store.at(missing.seq)) is None:
+                    raise Unavailable("a plan cannot be read") from None
+                ledger.load_plan(missing.seq, plan)
+            except RunNotLoaded as missing:
+                known_new = arrived is not None and await self._opens(arrived, missing.run_id)
+                await self._load(ledger, missing.run_id, missing.before, known_new)
+
+    async def _opens(self, entry: Entry, run_id: str) -> bool:
+        """Whether this is the run's first request, so that it has no past worth fetching.
+
+        Headers cannot show that: the server obeys the first of two with one name, and nats-py gives us the last.
+        """
+        return entry.subject == Address(Slot.REQUEST, run_id).subject and await self.store.first(entry.subject) == entry
+
+    async def _load(self, ledger: Ledger, run_id: str, before: int | None = None, known_new: bool = False) -> None:
+        entries: list[Entry] = []
+        if not known_new:
+            if await self.store.end() < ledger.position:  # A lagging node would list only part of the run.
+                raise Unavailable("the server is behind what it has delivered")
+            entries = await self.store.find(slots.of_run(run_id))
+            self._note_signers(ledger, entries)
+        await self._loading(ledger, lambda: ledger.load_run(run_id, entries, before))
+
+    async def _resubscribe(self) -> None:
+        self._broken.set()  # Deliveries are dropped until the store is known to be the same one.
+        async with self._turn:
+            self.remember()
+            await self._compare_with_mark()
+            if self._misjudged:
+                logger.warning("The trust file now vouches for entries that were rejected. Reading the log again.")
+                await self._rebuild()
+            elif self._last is not None and await self.store.at(self._last.seq) != self._last:
+                logger.warning("The log no longer holds entry %d as it was. Reading it again.", self._last.seq)
+                await self._rebuild()
+            self._live_from = await self.store.end() + 1
+            self.session += 1
+            self._subscribed_at = asyncio.get_running_loop().time()
+            self._broken.clear()
+        try:
+            # A feed can choke on one entry for good, so the first is fetched by itself.
+            following = self.ledger.position + 1
+            if following < self._live_from and (first := await self.store.at(following)):
+                await self._receive(first)
+            await self._feed.restart(self.ledger.position + 1, self._receive)
+        except Unavailable:
+            self._broken.set()
+            raise
+
+    async def _compare_with_mark(self) -> None:
+        mark = self._watermark.read() if self._watermark else None
+        there = await self.store.at(mark.seq) if mark else None
+        self._lost = mark if mark and (there is None or there.fingerprint != mark.fingerprint) else None
+
+    async def _rebuild(self) -> None:
+        """Start from the latest checkpoint and the runs that it lists, not from the start of the log."""
+        ledger, live = Ledger(self._trust()), tuple[str, ...]()
+        if checkpoint := await self.store.last(slots.of_slot(Slot.CHECKPOINT)):
+            found = await asyncio.gather(*(self.store.find(slots.of_slot(slot)) for slot in sorted(LASTING)))
+            lasting = sorted(itertools.chain(*found))
+            self._note_signers(ledger, lasting)
+            live = ledger.start_from(checkpoint, lasting) or ()
+        for start in range(0, len(live), _LOADS_AT_ONCE):
+            await asyncio.gather(*(self._load(ledger, run_id) for run_id in live[start : start + _LOADS_AT_ONCE]))
+        self._last = await self.store.at(ledger.position) if ledger.position else None
+        self.ledger = ledger
+        self._unknown_signers -= ledger.trust.keys.keys()
+        self._misjudged = False
+        waiting, self._waiting = self._waiting, []
+        for _, _, reached in waiting:
+            if not reached.done():
+                reached.set_exception(Unavailable("the log was replaced"))
+        for listener in self.on_rebuild:
+            listener()

@@ -1,0 +1,230 @@
+"""`deploy.yaml`: where the log and the systems are, and the least that this site accepts."""
+
+import logging
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeAlias
+from urllib.parse import urlsplit
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from handfast.contracts.capability.definition import Capability
+from handfast.contracts.capability.reads import one_or_more
+from handfast.contracts.documents import Misplaced, Place, load_yaml, validate
+from handfast.contracts.encoding import Hex, Model, Name
+from handfast.contracts.policy import ApprovalMode, Policy, Terms
+from handfast.contracts.refusal import Refusal
+from handfast.services.site.access import SEPARABLE, Access, Tls
+from handfast.services.site.code_settings import CodeSettings
+from handfast.services.site.files import read_bytes
+from handfast.services.site.local_path import Filled, LocalPath
+from handfast.services.site.variables import Unset, expand
+
+Side: TypeAlias = Literal["act", "read"]
+ServiceName: TypeAlias = Literal["admission", "executor", "verifier", "receipt"]
+KeyName: TypeAlias = ServiceName | Literal["submitter", "person", "operator", "qualifier"]
+
+SERVICES: tuple[ServiceName, ...] = ("admission", "executor", "verifier", "receipt")
+
+# The parts of the file that only some work needs. An unset variable anywhere else stops everything.
+_PARTS = (
+    "nats",
+    "nats_server",
+    "tls",
+    "credentials",
+    "service_credentials.*",
+    "keys.*",
+    "code",
+    "code.mounts.*",
+    "code.secrets.*",
+    "systems.*.bundles",
+    *(f"systems.*.{side}" for side in ("act", "read")),
+    *(f"systems.*.{side}.{setting}" for side in ("act", "read") for setting in SEPARABLE),
+)
+# Settings that a kind uses where they are given, and so does not list among its needs.
+_ALSO_USED = {"browser": ("browser", "env"), "ui_readback": ("browser", "env"), "command": ("env",)}
+
+logger = logging.getLogger("handfast")
+
+
+def _servers(given: Any) -> tuple[str, ...]:
+    """No URLs stands for the embedded server."""
+    if given == "embedded":
+        return ()
+    urls = one_or_more(given)
+    if any(re.search(r"://.*[/?#].*@", str(url)) for url in urls):
+        raise ValueError("a password with `/`, `?` or `#` cannot be in a NATS URL; put it under `credentials`")
+    try:
+        parts = [urlsplit(str(url)) for url in urls]
+        if parts and all(url.scheme in ("nats", "tls") and url.hostname and url.port != 0 for url in parts):
+            return tuple(urls)
+    except ValueError:
+        pass
+    raise ValueError("it should be `embedded`, or a list of URLs such as nats://hub.example.org:4222")
+
+
+class Login(Model):
+    user: str | None = None
+    password: str | None = Field(None, repr=False)
+    token: str | None = Field(None, repr=False)
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        if not (bool(self.user) == bool(self.password) != bool(self.token)):
+            raise ValueError("give `user` and `password`, or `token`")
+        return self
+
+
+class System(Model):
+    act: Access | None = None
+    read: Access | None = None
+    bundles: Annotated[tuple[LocalPath, ...], BeforeValidator(one_or_more)] = ()
+
+
+class Settings(Model):
+    schema_version: Literal["handfast.deploy/v1"] = "handfast.deploy/v1"
+    nats: Annotated[tuple[str, ...], BeforeValidator(_servers)] = Field((), repr=False)
+    credentials: Login | None = None
+    service_credentials: dict[ServiceName, Login] = {}
+    tls: Tls | None = None
+    replicas: int = Field(1, ge=1, le=5)
+    nats_server: LocalPath | None = None
+    data_dir: LocalPath = Field(Path(".handfast"), validate_default=True)
+    trust: LocalPath | None = None
+    keys: dict[KeyName, LocalPath] = {}
+    production: bool = False
+    policy: Policy = "standard"
+    approval: ApprovalMode | None = None
+    approval_expires: float = Field(86_400, gt=0, le=30 * 86_400)
+    separate_approver: bool = False
+    problems_to: Annotated[tuple[Filled, ...], BeforeValidator(one_or_more)] = ()
+    parents: tuple[Hex, ...] | None = None
+    overdue_after: float = Field(300, gt=0, le=30 * 86_400)
+    code: CodeSettings = CodeSettings()
+    expiry_warning_days: float = Field(7, ge=0, le=365)
+    erase_after_days: float | None = Field(None, gt=0, le=36_500)
+    systems: dict[Name, System]
+
+    @model_validator(mode="after")
+    def _mounts_hold_no_keys(self) -> Self:
+        private = [path.resolve() for path in (self.data_dir, self.trust_path, *self.keys.values())]
+        for name, mount in self.code.mounts.items():
+            if any(path.is_relative_to(mount.resolve()) or mount.resolve().is_relative_to(path) for path in private):
+                raise Misplaced(("code", "mounts", name), "it would show code the keys, the trust file or data_dir")
+        return self
+
+    @property
+    def embedded(self) -> bool:
+        return not self.nats
+
+    @property
+    def trust_path(self) -> Path:
+        return self.trust or self.data_dir / "trust.json"
+
+    def terms(self, mode: ApprovalMode | None = None) -> Terms:
+        """The terms of a run submitted here."""
+        mode = mode or self.approval or "each_item"
+        # Until someone is named to get the problems, `problems_only` would send them to nobody.
+        gated = mode == "each_item" or (mode == "problems_only" and not self.problems_to)
+        return Terms(policy=self.policy, approval_mode=mode, gated=gated, separate_approver=self.separate_approver)
+
+    @property
+    def least_terms(self) -> Terms:
+        """A written `approval` is a floor. The default is one only in production."""
+        return self.terms(self.approval or ("each_item" if self.production else "not_gated"))
+
+
+@dataclass(frozen=True)
+class Config:
+    path: Path
+    settings: Settings
+    # The parts, and the sides, that name an unset variable. A verifier's host need not hold the executor's password.
+    unset: dict[Place, Refusal]
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        data = read_bytes(path, remedy="Run `handfast init` to write one, or name yours with --config.")
+        document, lines = load_yaml(data, str(path))
+        parts: dict[Place, Refusal] = {}
+        document = _expanded(document, (), path, lines, parts)
+        settings = validate(Settings, document, str(path), lines=lines, context=path.parent)
+        for place, refusal in parts.items():
+            settings = _with_unset(settings, place, refusal)
+        sides = {place[:3]: refusal for place, refusal in reversed(parts.items()) if place[0] == "systems"}
+        return cls(path, settings, parts | sides)
+
+    def with_code(self, overrides: Mapping[str, object]) -> Self:
+        given = validate(CodeSettings, overrides, "The code options")
+        if isinstance(self.settings.code, Unset):
+            return self
+        code = self.settings.code.model_copy(update={name: getattr(given, name) for name in given.model_fields_set})
+        return replace(self, settings=self.settings.model_copy(update={"code": code}))
+
+    def access(self, side: Side) -> dict[str, Access]:
+        """The systems that have this side, for a service that is starting. It is refused if it could reach none."""
+        sides = {name: getattr(system, side) for name, system in self.settings.systems.items()}
+        systems: dict[str, Access] = {name: access for name, access in sides.items() if access is not None}
+        unset = [self.unset[place] for name in systems if (place := ("systems", name, side)) in self.unset]
+        if unset and all(access.is_out_of_reach for access in systems.values()):
+            raise unset[0]
+        for refusal in unset:
+            logger.warning("%s Steps that need it will stop.", refusal.cause)
+        return systems
+
+    def check_reaches(self, system: str, capability: Capability | None) -> None:
+        """Refuse a system that this file does not say how to act on and read, as a capability needs."""
+        needs: dict[Side, tuple[str, ...]] = {
+            "act": capability.action.needs if capability else (),
+            "read": tuple(name for read in capability.reads.values() for name in read.needs) if capability else (),
+        }
+        for side, settings in needs.items():
+            if (access := getattr(self.settings.systems.get(system), side, None)) is None:
+                raise Refusal("site.not_configured", f"{self.path} has no systems.{system}.{side}.", "Add it there.")
+            access.require(settings, f"systems.{system}.{side}")
+        places: list[Place] = [("bundles",)]
+        if capability:
+            places += [("act", name) for name in _ALSO_USED.get(capability.action.kind, ())]
+            places += [("read", name) for read in capability.reads.values() for name in _ALSO_USED.get(read.kind, ())]
+        for place in places:
+            if refusal := self.unset.get(("systems", system, *place)):
+                raise refusal
+
+
+def _expanded(node: Any, place: Place, path: Path, lines: Mapping[Place, int], unset: dict[Place, Refusal]) -> Any:
+    """The node with its variables' values. A part that lacks one is left out, and noted in `unset`."""
+    if isinstance(node, list):
+        return [_expanded(item, (*place, index), path, lines, unset) for index, item in enumerate(node)]
+    if not isinstance(node, dict):
+        try:
+            return expand(node, path.parent)
+        except Refusal as refusal:
+            raise refusal.at(f"{path}, line {lines[place]}, at {'.'.join(map(str, place))}") from None
+    kept, inside = {}, dict[Place, Refusal]()
+    for name, item in node.items():
+        try:
+            kept[name] = _expanded(item, (*place, name), path, lines, inside)
+        except Refusal as refusal:
+            if not any(_fits((*place, name), part.split(".")) for part in _PARTS):
+                raise
+            inside[*place, name] = refusal
+    unset |= inside
+    return kept
+
+
+def _fits(place: Place, pattern: list[str]) -> bool:
+    return len(place) == len(pattern) and all(step in ("*", name) for name, step in zip(place, pattern, strict=True))
+
+
+def _with_unset(node: Any, place: Place, refusal: Refusal) -> Any:
+    """A copy of validated settings, in which the part at this place raises the refusal when it is used."""
+    if not place:
+        return Unset(refusal)
+    name, rest = str(place[0]), place[1:]
+    if isinstance(node, dict):
+        return node | {name: _with_unset(node.get(name), rest, refusal)}
+    if isinstance(node, System) and name != "bundles":
+        access = getattr(node, name) or Access()
+        return node.model_copy(update={name: access.lacking(str(rest[0]) if rest else None, refusal)})
+    return node.model_copy(update={name: _with_unset(getattr(node, name), rest, refusal)})

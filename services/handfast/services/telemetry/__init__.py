@@ -1,0 +1,1 @@
+"""A service's health, metrics, logs and traces. None holds a value."""

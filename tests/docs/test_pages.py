@@ -1,0 +1,27 @@
+import re
+import sqlite3
+
+from tests.docs import lifecycles
+from tests.support.pages import DOCS, follow
+
+
+def test_the_tutorial_does_what_it_says(tmp_path, nats_server):
+    printed = follow("tutorial.md", tmp_path)
+    assert "exit 1" in printed and "The log verifies" in printed
+
+    with sqlite3.connect(tmp_path / "sales.db") as sales, sqlite3.connect(tmp_path / "warehouse.db") as warehouse:
+        orders = sales.execute("select id, number from orders where customer_id = 42").fetchall()
+        shipped = warehouse.execute("select order_id from shipments where customer_id = 42").fetchall()
+    assert [number for _, number in orders] == ["SO-1001", "SO-1002", "SO-1003"]
+    assert shipped == [(order_id,) for order_id, _ in orders]
+
+
+def test_every_link_between_pages_leads_somewhere():
+    pages = [*DOCS.rglob("*.md"), DOCS.parent / "README.md"]
+    links = [(page, link) for page in pages for link in re.findall(r"\]\((?!http)([^)#\s]+)", page.read_text())]
+    assert links
+    assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_lifecycles_are_drawn_as_the_code_has_them():
+    assert lifecycles.PAGE.read_text() == lifecycles.page(), "Run `python -m tests.docs.lifecycles`."
