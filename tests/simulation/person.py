@@ -85,7 +85,7 @@ class Person:
 
     async def _submit(self, run_id, after_s):
         await asyncio.sleep(after_s)
-        if await self._run(run_id) is None:
+        if await self._run(run_id) is None and not self._world.has_forgotten(run_id):
             await requests.request(self.node, run_id, *self._requests[run_id], "0" * 64)
 
     async def _run(self, run_id):

@@ -69,7 +69,7 @@ def test_a_seed_always_plays_the_same():
         assert [story(seed) for seed in range(20)] == [story(seed) for seed in range(20)]
 
 
-@pytest.mark.parametrize("seed", [20041, 38061, 46187, 54299])
+@pytest.mark.parametrize("seed", [20041, 38061, 46187, 54299, 97947])
 def test_a_seed_that_once_failed_holds(seed):
     assert simulate([seed]).total()
 
@@ -159,7 +159,7 @@ BUGS = {
         "P5: a step that was sent",
     ),
     "work by hand that counts unchecked": Bug(
-        transitions, "_finished", lambda step: StepOutcome.VERIFIED, "P2: work was confirmed by no checker"
+        transitions, "_success_of", lambda step: StepOutcome.VERIFIED, "P2: work was confirmed by no checker"
     ),
     "a closure that overrides a finding": Bug(transitions, "is_overtaken", lambda *_: False, "a run was closed"),
 }

@@ -18,9 +18,10 @@ from handfast.contracts.trust import Role
 from handfast.events.log import announcements, signing
 from handfast.events.log.signing import Entry, Event
 from handfast.events.log.slots import Address, Slot
-from handfast.events.run import follower, ledger, rules, sealing
+from handfast.events.run import ledger, rules, sealing
 from handfast.services.admission.service import AdmissionService
 from handfast.services.receipt import service as receipts
+from handfast.services.runtime import follower
 from handfast.services.runtime.worker import Worker
 from handfast.services.sandbox import steps as code_steps
 from handfast.services.site.acceptance import Site
@@ -146,6 +147,10 @@ class World:
         # Only where the marks stand alone has every host seen past the backup.
         guarded = self.restore and (self.restore.signed_first or not self.restore.journals_kept)
         return guarded and (run.id, step.name) in self.open_at_backup
+
+    def has_forgotten(self, run_id):
+        """A run that the log lost whole is known only to the journals. That limit of P1 is stated, and not played."""
+        return self.earlier_promises and run_id in self.earlier_promises.runs and not self.restore.journals_kept
 
     def spawn(self, work):
         self._tasks.add(asyncio.create_task(work))
