@@ -15,7 +15,7 @@ from tests.support.restores import approved
 
 
 async def submit(clinic, count):
-    async with clinic.connect() as session, session._using(*SERVICES):
+    async with clinic.connect() as session, session.open_log(*SERVICES):
         run_ids = [
             await api.submit(
                 session, clinic.parent, clinic.params(referral_no=f"R-{number}"), approval_mode="each_item"

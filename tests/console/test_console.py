@@ -156,15 +156,15 @@ async def test_a_task_is_answered_and_its_file_fetched(deployment, open_console)
 async def test_in_production_no_sign_in_link_is_printed_unasked(deployment, open_console):
     own = add_person(deployment, "own")
     async with deployment.connect() as session:
-        session._keys.trust()  # Read now: with `production` the keyring would refuse the development keys.
-        session._settings = session._settings.model_copy(update={"production": True})
+        session.keys.trust()  # Read now: with `production` the keyring would refuse the development keys.
+        session.settings = session.settings.model_copy(update={"production": True})
         async with open_console(session) as unasked, open_console(session, person=own, rebuild=True) as asked:
             assert unasked.link is None
             assert '"who">own<' in (await asked.get(asked.link)).text
 
 
 async def test_a_sign_in_ends_when_only_the_page_has_been_active(deployment):
-    async with deployment.connect() as session, session._using() as host:
+    async with deployment.connect() as session, session.open_log() as host:
         now = datetime.now(UTC)
         host.node.now = lambda: now
         sign_ins, key = signin.SignIns(host.node), read_key(deployment.data_dir / "keys/person.pem")

@@ -62,7 +62,7 @@ def stored(clinic):
 
 async def logged(session, slot):
     """The signer and the body of each event in a kind of slot."""
-    async with session._using() as host:
+    async with session.open_log() as host:
         return [(entry.key_id, json.loads(entry.data)["data"]) for entry in await host.store.find(f"hf.*.{slot}.*.*")]
 
 

@@ -38,12 +38,13 @@ async def restore(
     from handfast.api import connect
     from handfast.operations.deployment.backups import commands
     from handfast.operations.runs.restores import hear_executors
+    from handfast.operations.session import Client
 
     async with connect(config) as session:
         result = await commands.restore(session, file, confirm=_confirm if at_a_terminal() and not yes else None)
         say(*_lines(result))
         if result.stopped_runs:
-            await hear_executors(session)
+            await hear_executors(Client.of(session))
             say("`handfast resume --all --code log.restored_unsent` carries on those that provably sent nothing.")
 
 

@@ -16,7 +16,7 @@ from handfast.operations.runs.indexer import Indexer
 from handfast.operations.runs.requests import Person, acting_as
 from handfast.operations.runs.revisions import carried_on, check_unmoved, told
 from handfast.operations.runs.statuses import open_index
-from handfast.operations.session import Session, StrPath
+from handfast.operations.session import Client, Session, StrPath, find_run
 from handfast.services.runtime.worker import background
 from handfast.services.site.config import SERVICES
 
@@ -40,24 +40,25 @@ async def console(
     from handfast.console.app import build_app  # FastAPI is slow to import.
     from handfast.console.server import Listener
 
+    client = Client.of(session)
     tls = (Path(tls_cert), Path(tls_key or tls_cert)) if tls_cert else None
-    with Listener(host, port, url, tls) as listener, open_index(session) as index:
-        async with session._using() as hosted:
+    with Listener(host, port, url, tls) as listener, open_index(client) as index:
+        async with client.open_log() as hosted:
             node = hosted.node
         if rebuild:
             index.clear()
         indexer = Indexer(index, node.follower, hosted.store)
-        context = ConsoleContext(node, session._settings, index, indexer, _Decisions(session))
-        ticket = _ticket(session, context, person)
+        context = ConsoleContext(node, client.settings, index, indexer, _Decisions(client))
+        ticket = _ticket(client, context, person)
         link = ticket and f"{listener.url}/sign-in?ticket={ticket}"
         async with background(indexer.follow()), background(context.search.keep_up()):
             ready = None if on_ready is None else lambda: on_ready(listener.url, link)
             await listener.serve(build_app(context, listener.origins), ready, hosted.bus.check_connected)
 
 
-def _ticket(session: Session, context: ConsoleContext, person: Person) -> str | None:
+def _ticket(client: Client, context: ConsoleContext, person: Person) -> str | None:
     """In production only on request, because whoever reads a service's output could use it."""
-    if person is None and session._settings.production:
+    if person is None and client.settings.production:
         return None
     try:
         return context.sign_ins.ticket(acting_as(context.node, person).signer(Role.PERSON))
@@ -69,23 +70,23 @@ def _ticket(session: Session, context: ConsoleContext, person: Person) -> str | 
 
 @dataclass(frozen=True)
 class _Decisions:
-    session: Session
+    client: Client
 
     async def approve(self, key: PrivateKey, run_id: str, step: str, question: str, form: Filled) -> None:
         await decisions.approve(
-            self.session, run_id, step, question=question, note=form.note, revision=form.revision, person=key
+            self.client, run_id, step, question=question, note=form.note, revision=form.revision, person=key
         )
 
     async def decline(self, key: PrivateKey, run_id: str, step: str, question: str, form: Filled) -> None:
         await decisions.decline(
-            self.session, run_id, step, question=question, note=form.note, revision=form.revision, person=key
+            self.client, run_id, step, question=question, note=form.note, revision=form.revision, person=key
         )
 
     async def reconcile(
         self, key: PrivateKey, run_id: str, step: str, finding: Finding, executor_stopped: bool, form: Filled
     ) -> None:
         await decisions.reconcile(
-            self.session,
+            self.client,
             run_id,
             step,
             finding,
@@ -96,16 +97,16 @@ class _Decisions:
         )
 
     async def cancel(self, key: PrivateKey, run_id: str, form: Filled) -> None:
-        await decisions.cancel(self.session, run_id, note=form.note, revision=form.revision, person=key)
+        await decisions.cancel(self.client, run_id, note=form.note, revision=form.revision, person=key)
 
     async def resume(self, key: PrivateKey, run_id: str, form: Filled) -> str:
-        async with self.session._using() as host:
+        async with self.client.open_log() as host:
             later = await host.node.follower.run(continuation_id(run_id))
-            check_unmoved(await self.session._find(host, run_id), form.revision, whole_run=True)
+            check_unmoved(await find_run(host.node, run_id), form.revision, whole_run=True)
             if later is None or form.revision is None:
-                if await runs.continue_run(self.session, run_id, person=key) == run_id:
+                if await runs.continue_run(self.client, run_id, person=key) == run_id:
                     return run_id
-                later = await self.session._find(host, continuation_id(run_id))
+                later = await find_run(host.node, continuation_id(run_id))
                 if later.closure:
                     raise Refusal("resume.closed", told(later, [later.closure]), "Start a new run.")
                 if later.request.key_id == key.id or form.revision is None:
@@ -113,4 +114,4 @@ class _Decisions:
             raise Refusal("run.changed", carried_on(later), "See how it went on.")
 
     def unserved(self) -> bool:
-        return bool(self.session._to_start(SERVICES))
+        return bool(self.client.services_to_start(SERVICES))

@@ -226,7 +226,7 @@ async def test_a_corrected_row_does_not_replace_a_run_whose_lost_continuation_sa
     clinic.emr.behaviour = apps.lies  # So that no baseline can give the first save away.
     run_rows(70, "--retry-halted", expect=1)
     restore(clinic)
-    async with clinic.connect() as session, session._using() as host:
+    async with clinic.connect() as session, session.open_log() as host:
         await sign_restore(host.node)  # No executor has attested yet.
     assert run_rows(71, "--retry-halted", expect=None).returncode in (1, 2)
     assert len(clinic.emr.saves_received) == 1

@@ -64,7 +64,7 @@ async def test_the_hub_erases_runs_where_the_topology_sets_a_retention_period(tm
     with Network(tmp_path, erase_after_days=0.00001) as network:
         await network.lay_out().start_servers()
         network.serve()
-        async with network.desk.connect() as session, session._using() as host, asyncio.timeout(200):
+        async with network.desk.connect() as session, session.open_log() as host, asyncio.timeout(200):
             status = await api.run(session, network.parent, Clinic.params())
             keys_at = (await host.node.follower.run(status.run_id)).request.body.keys_at
             while await host.store.get_keys(keys_at) is not None:

@@ -100,11 +100,11 @@ async def test_production_refuses_a_development_key_anywhere_in_trust(tmp_path, 
     network.generate()
     config, path = network.out / "hub1/deploy.yaml", network.out / "hub1/trust.json"
     async with api.connect(config) as started_before:
-        sound = started_before._keys.trust()
+        sound = started_before.keys.trust()
         trust = json.loads(path.read_text())
         trust[section] |= entry
         path.write_text(json.dumps(trust))
-        assert started_before._keys.trust() == sound
+        assert started_before.keys.trust() == sound
     async with api.connect(config) as session:
         with pytest.raises(api.Refusal, match=r"is a development key|local-dev signer"):
             await api.serve(session, ["admission"])

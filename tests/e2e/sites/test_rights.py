@@ -107,12 +107,12 @@ async def test_the_operator_erases_a_run_that_a_person_could_read_before(running
         assert "R-erased" in [given.value for given in (await api.evidence(session, run_id, "intake")).inputs]
     async with running.operator.connect() as session:
         await api.erase(session, run_id)
-        async with session._using() as host:
+        async with session.open_log() as host:
             assert await host.store.get_keys((await host.node.follower.run(run_id)).request.body.keys_at) is None
 
 
 async def test_a_site_opens_its_own_steps_values_and_no_others(running, verified):
-    async with running.clinic.connect() as session, session._using() as host:
+    async with running.clinic.connect() as session, session.open_log() as host:
         run = await host.node.follower.run(verified)
         sealed = RunKeys.parse(await host.store.get_keys(run.request.body.keys_at))
     own = [read_key(path) for path in (running.clinic.folder / "keys").iterdir()]
@@ -135,7 +135,7 @@ async def test_a_site_opens_its_own_steps_values_and_no_others(running, verified
     ],
 )
 async def test_a_sites_signature_counts_only_for_its_own_system_and_role(running, role, system, body, code):
-    async with running.operator.connect() as session, session._using() as host:
+    async with running.operator.connect() as session, session.open_log() as host:
         key = read_key(running.clinic.folder / f"keys/{role}.pem")
         entry = sign(body, Address(body.slot, RUN, system, "step"), key, host.node.now())
         with pytest.raises(api.Refusal) as refused:
@@ -148,7 +148,7 @@ async def test_the_largest_event_and_a_large_baseline_cross_a_leaf_link(network)
     entry = Entry(0, Address(Slot.ALERT, mark="large").subject, "key", "signature", b"x" * MAX_EVENT_BYTES)
     blob = secrets.token_bytes(6 << 20)
     async with network.clinic.connect() as session:
-        store = (await session._host(session._settings.service_credentials["verifier"])).store
+        store = (await session.host_for(session.settings.service_credentials["verifier"])).store
         seq = await store.append(entry)
         assert await store.at(seq) == entry._replace(seq=seq)
         assert [found.seq async for found in store.scan(seq, start=seq)] == [seq]

@@ -17,7 +17,7 @@ async def test_a_log_is_exported_whole_and_then_continued_with_no_executor(clini
     await clinic.run()
     async with clinic.connect() as session:
         count = await api.export(session, first)
-        assert [list(host.workers) for host in session._hosts.values()] == [["receipt"]]
+        assert [list(host.workers) for host in session.hosts.values()] == [["receipt"]]
         await api.run(session, clinic.parent, clinic.params(mrn="nobody"))
         more = await api.export(session, second, after=first)
         kept = clinic.write("kept.jsonl", second.read_text().splitlines()[-1])
@@ -56,7 +56,7 @@ async def test_an_export_is_refused_without_a_fresh_checkpoint(deployment, monke
     async with deployment.connect() as session:
         await api.export(session, out)
         stale = out.read_bytes()
-        (worker,) = next(iter(session._hosts.values())).workers["receipt"]
+        (worker,) = next(iter(session.hosts.values())).workers["receipt"]
         sign = worker.service.closing_checkpoint
         monkeypatch.setattr(worker.service, "closing_checkpoint", lambda nonce: sign("0" * 32))
         with pytest.raises(api.Refusal, match=r"export\.no_checkpoint"):

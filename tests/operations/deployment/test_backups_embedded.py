@@ -41,7 +41,7 @@ def contents(folder) -> dict:
 
 
 async def has_keys(deployment, run_id) -> bool:
-    async with deployment.connect() as session, session._using() as host:
+    async with deployment.connect() as session, session.open_log() as host:
         return await host.store.get_keys((await host.node.follower.run(run_id)).request.body.keys_at) is not None
 
 
@@ -156,20 +156,20 @@ async def test_a_backup_taken_during_work_holds_the_keys_of_every_run_in_it(clin
 
 async def test_blobs_come_back_and_the_file_is_private(deployment):
     blob = bytes(range(256)) * 4096
-    async with deployment.connect() as session, session._using() as host:
+    async with deployment.connect() as session, session.open_log() as host:
         await host.store.put_blob("digest", blob)
     file = await back_up(deployment)
     assert file.stat().st_mode & 0o777 == 0o600
     shutil.rmtree(deployment.data_dir / "nats")
     await put_back(deployment, file)
-    async with deployment.connect() as session, session._using() as host:
+    async with deployment.connect() as session, session.open_log() as host:
         assert await host.store.get_blob("digest") == blob
 
 
 async def test_notices_and_monitors_places_stay_and_the_restores_stop_is_announced(clinic):
     run_id = (await clinic.run(approval_mode="each_item")).run_id
     file = await back_up(clinic)
-    async with clinic.connect() as session, session._using():
+    async with clinic.connect() as session, session.open_log():
         before = [message.data for message in await stored_notices(clinic) if b"heartbeat" not in message.data]
         async with jetstream(clinic) as js:
             await js.add_consumer("HANDFAST_NOTICES", durable_name="pager")
@@ -245,7 +245,7 @@ async def test_a_restore_that_dies_between_two_stores_lets_no_empty_log_begin(de
 
 async def test_it_is_refused_while_the_server_runs(deployment):
     file = await back_up(deployment)
-    async with deployment.connect() as session, session._using():
+    async with deployment.connect() as session, session.open_log():
         with pytest.raises(api.Refusal, match=r"Stop `handfast serve`.*restore\.in_use"):
             await put_back(deployment, file)
     assert slots_in(await deployment.export()) == []

@@ -40,7 +40,7 @@ async def test_erased_keys_are_in_no_store_file_and_the_log_still_replays(clinic
     async with clinic.connect() as session:
         runs = [(await api.run(session, clinic.parent, clinic.params(referral_no=f"R-{n}"))).run_id for n in range(3)]
         keys = [await sealed_keys(clinic, run_id) for run_id in runs]
-        node = next(iter(session._hosts.values())).node
+        node = next(iter(session.hosts.values())).node
         for index in order:
             assert on_disk(clinic, keys[index])
             assert (await api.evidence(session, runs[index], "intake")).inputs
@@ -78,7 +78,7 @@ async def test_retention_erases_closed_runs_once_they_are_old_enough_and_no_othe
         closed = (await api.run(session, clinic.parent, clinic.params())).run_id
         clinic.billing.behaviour = apps.lies
         doubted = (await api.run(session, clinic.parent, clinic.params(referral_no="R-2"))).run_id
-        host = next(iter(session._hosts.values()))
+        host = next(iter(session.hosts.values()))
         orphan = await host.store.put_keys("a" * 32, b"of a request that was never logged")
 
         async def kept_after(days):
@@ -99,7 +99,7 @@ async def test_a_running_receipt_service_keeps_the_retention_period(clinic):
     clinic.configure(erase_after_days=0.00001)
     async with clinic.connect() as session:
         run_id = (await api.run(session, clinic.parent, clinic.params())).run_id
-        ledger = next(iter(session._hosts.values())).node.ledger
+        ledger = next(iter(session.hosts.values())).node.ledger
         await until(lambda: ledger.run(run_id).erased)
         async with asyncio.timeout(60):
             while await sealed_keys(clinic, run_id):
@@ -146,7 +146,7 @@ async def test_a_cluster_holds_erased_keys_only_until_it_compacts_its_replicatio
         network.serve()
         async with network.portal.connect() as session:
             run_id = (await api.run(session, network.parent, Clinic.params())).run_id
-        async with network.operator.connect() as session, session._using() as host:
+        async with network.operator.connect() as session, session.open_log() as host:
             boxes = [box.encode() for box in json.loads(await host.store.get_keys(1))["run"].values()]
             await until(lambda: all(on_disk(node, boxes) for node in network.hub))
             await api.erase(session, run_id)

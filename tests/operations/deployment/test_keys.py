@@ -43,7 +43,7 @@ async def test_every_key_is_rotated_and_retired_with_a_run_open_and_old_receipts
     assert len(clinic.billing.records()) == 2
     await clinic.export()
 
-    async with clinic.connect() as session, session._using() as host:
+    async with clinic.connect() as session, session.open_log() as host:
         retired = read_key(clinic.data_dir / f"keys/receipt.{old[Role.RECEIPT]}.pem")
         body = Checkpoint(through=host.node.ledger.position, chain=host.node.ledger.chain, live=())
         seq = await host.store.append(sign(body, Address(Slot.CHECKPOINT, mark="late"), retired, host.node.now()))

@@ -67,7 +67,7 @@ async def test_a_named_monitor_with_no_keys_filters_and_goes_on_from_where_it_wa
                 assert (await heard.next("halt")).run_id == at_billing.run_id
 
             async with watching(monitor, name="other", processes=["another"]) as heard:
-                await next(iter(session._hosts.values())).notifier.flush()
+                await next(iter(session.hosts.values())).notifier.flush()
                 while (await heard.next("heartbeat")).seq == 0:
                     pass
                 assert {notice.data.kind for notice in heard} <= {"heartbeat"}

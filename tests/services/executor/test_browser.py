@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 from handfast import api
+from handfast.operations.session import find_run
 from handfast.services.executor.browser import BrowserSender
 from tests.support import referrals
 from tests.support.checks import access, ids, read, refused, send
@@ -178,8 +179,8 @@ async def test_a_separate_session_verifies_under_standard_and_the_banner_never_d
     async with deployment.connect() as session:
         saved, lost = [await api.run(session, process, referrals.params(number=number)) for number in ("R-1", "R-2")]
         assert (await api.evidence(session, lost.run_id, "refer")).reply == "Saved"
-        async with session._using() as host:
-            assert (await session._find(host, lost.run_id)).steps["refer"].action.body.screen_rank == 4
+        async with session.open_log() as host:
+            assert (await find_run(host.node, lost.run_id)).steps["refer"].action.body.screen_rank == 4
     assert (saved.outcome, saved.steps[0].rank) == ("VERIFIED", 2)
     assert (lost.outcome, lost.steps[0].code) == ("RECONCILIATION_REQUIRED", "check.missing")
     users = {(request.method, request.headers["Cookie"]) for request in hospital.requests if "patients" in request.path}

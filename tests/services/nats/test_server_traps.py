@@ -43,9 +43,9 @@ def given_twice(seq):
 async def test_a_copy_of_a_request_that_seems_to_be_first_in_its_slot_starts_nothing(request, clinic, server, trick):
     request.getfixturevalue(server)
     done = await clinic.run()
-    async with clinic.connect() as session, session._using("receipt") as host:
+    async with clinic.connect() as session, session.open_log("receipt") as host:
         await host.workers["receipt"][0].service.checkpoint()  # Who starts from here has never heard of the run.
-    async with clinic.connect() as session, session._using("admission", "executor", "verifier", "receipt") as host:
+    async with clinic.connect() as session, session.open_log("admission", "executor", "verifier", "receipt") as host:
         async with jetstream(clinic) as js:
             first = await js.get_last_msg(LOG_STREAM, f"hf._.request.{done.run_id}._")
             signed = [f"{name}: {first.headers[name]}" for name in (KEY_HEADER, SIGNATURE_HEADER)]

@@ -135,7 +135,7 @@ async def test_a_notice_lost_between_the_event_and_the_stream_is_posted_after_a_
         patch.setattr(NoticeStream, "post", lost)
         async with clinic.connect() as session:
             missed = await api.run(session, clinic.parent, clinic.params(mrn="no one"))
-            host = next(iter(session._hosts.values()))
+            host = next(iter(session.hosts.values()))
             await host.workers["receipt"][0].service.checkpoint()  # So a restart does not fold that run again.
             assert [halt["data"]["run_id"] for halt in of_kind(await stored_notices(clinic), "halt")] == [before.run_id]
 
@@ -160,7 +160,7 @@ async def test_two_replicas_store_one_notice(clinic):
     async with clinic.connect() as one, watching(one), clinic.connect() as other:
         await api.run(other, clinic.parent, clinic.params(mrn="nobody"))
         for session in (one, other):
-            host = next(iter(session._hosts.values()))
+            host = next(iter(session.hosts.values()))
             await host.node.follower.catch_up()
             await host.notifier.flush()
         stored = await stored_notices(clinic)
@@ -170,7 +170,7 @@ async def test_two_replicas_store_one_notice(clinic):
 async def test_a_heartbeat_that_no_receipt_key_signed_is_not_believed(deployment):
     async with deployment.connect() as session, watching(session, name="any") as heard, jetstream(deployment) as js:
         await heard.next("heartbeat")
-        host = next(iter(session._hosts.values()))
+        host = next(iter(session.hosts.values()))
         stream, trust = NoticeStream(host.bus.broker.connection), host.node.ledger.trust
         assert (await stream.last_heartbeat(trust)).data.seq == 0
         (beat,) = await stored_notices(deployment)
@@ -236,8 +236,8 @@ async def test_a_replaced_log_is_reported_from_its_start_though_the_notices_surv
     forget(clinic, "seen")
     async with clinic.connect() as session:
         run_id = await api.submit(session, clinic.parent, clinic.params(mrn="nobody"))
-        async with session._using("admission", "verifier") as host:
-            await session._until(host, run_id, lambda run: run.statement is not None)
+        async with session.open_log("admission", "verifier") as host:
+            await session.wait_until(host, run_id, lambda run: run.statement is not None)
         async with watching(session, name="any", kinds=["halt"]) as heard:
             assert [(await heard.next("halt")).run_id for _ in range(3)][-1] == run_id
 
@@ -245,7 +245,7 @@ async def test_a_replaced_log_is_reported_from_its_start_though_the_notices_surv
 async def test_an_unsafe_log_is_an_alert_in_place_of_the_heartbeat(deployment):
     async with deployment.connect() as session, watching(session, name="any") as heard, jetstream(deployment) as js:
         await heard.next("heartbeat")
-        host = next(iter(session._hosts.values()))
+        host = next(iter(session.hosts.values()))
         await js.update_stream((await js.stream_info("HANDFAST")).config.evolve(max_msgs=1000))
         await until(lambda: host.node.follower.trouble)
         last_beat = host.notifier.last_heartbeat

@@ -32,7 +32,7 @@ async def test_an_error_while_following_the_log_is_reported_without_its_message(
         listeners.remove(broken_once)
         raise KeyError("a patient's name")
 
-    async with clinic.connect() as session, session._using() as host:
+    async with clinic.connect() as session, session.open_log() as host:
         listeners = host.node.follower.listeners
         listeners.append(broken_once)
         assert (await api.run(session, clinic.parent, clinic.params())).outcome == "VERIFIED"

@@ -12,7 +12,7 @@ from handfast.events.audit import export as lines
 from handfast.events.log import slots
 from handfast.events.log.bodies import Checkpoint
 from handfast.events.log.signing import EMPTY_CHAIN, Entry, verify
-from handfast.operations.session import Session, StrPath
+from handfast.operations.session import Client, Session, StrPath, find_run
 from handfast.services.runtime.retry import retry_until_timeout
 from handfast.services.site.files import check_writable, read_lines, replacing, write_bytes
 
@@ -25,24 +25,25 @@ async def export(session: Session, out: StrPath, *, after: StrPath | None = None
 
     With `after`, an earlier export or its last line, only what came since. With `run_id`, only that run.
     """
+    client = Client.of(session)
     path = Path(out)
     if after is not None and run_id is not None:
         raise Refusal("usage", "An export is a continuation or of one run, not both.", "Leave one out.")
     check_writable(path.parent)
     if run_id is not None:
-        return await _export_run(session, path, run_id)
+        return await _export_run(client, path, run_id)
     held = None if after is None else last_checkpoint(Path(after))
     if after is not None and path.exists() and path.samefile(after):
         cause = f"The continuation would replace {after}, without which it cannot be replayed."
         raise Refusal("export.overwrites", cause, "Give it a name of its own.")
-    async with session._using("receipt") as host:
+    async with client.open_log("receipt") as host:
         return await _export_log(host, path, _covered(host, held) if held else None)
 
 
 async def disclose(session: Session, run_id: str, value: str, out: StrPath) -> None:
     """Write one input, or one `STEP.FACT`, in the clear with its salt. It needs a person's key."""
-    async with session._using() as host:
-        run = await session._find(host, run_id)
+    async with Client.of(session).open_log() as host:
+        run = await find_run(host.node, run_id)
         shown = disclosure.disclose(run, await host.node.secret(Role.PERSON, run), value)
     write_bytes(Path(out), shown.model_dump_json(indent=2).encode() + b"\n", private=True)
 
@@ -79,15 +80,15 @@ async def _export_log(host: "Host", path: Path, earlier: Checkpoint | None) -> i
     return written
 
 
-async def _export_run(session: Session, path: Path, run_id: str) -> int:
+async def _export_run(client: Client, path: Path, run_id: str) -> int:
     """The run, those that it continues, their plans, and the events that bear on every run."""
-    async with session._using() as host:
+    async with client.open_log() as host:
         ledger, store = host.node.ledger, host.store
         through, entries = ledger.position, set[Entry]()
         needed = set(ledger.lasting.values())
         current: str | None = run_id
         while current is not None:
-            request = (await session._find(host, current)).request.body
+            request = (await find_run(host.node, current)).request.body
             entries.update(await retry_until_timeout(partial(store.find, slots.of_run(current))))
             needed.add(request.plan_at)
             current = request.continues

@@ -11,7 +11,7 @@ from handfast.contracts.admission import Admission, LiveAdmission
 from handfast.contracts.encoding import Model, sha256
 from handfast.contracts.refusal import Refusal
 from handfast.events.run.ledger import Ledger
-from handfast.operations.session import Session, StrPath
+from handfast.operations.session import Client, Session, StrPath
 from handfast.services.site.files import explained, read_bytes, read_json
 
 MAX_EVIDENCE_BYTES = 256 << 20
@@ -35,8 +35,9 @@ def evidence_beside(admission: Path) -> Path:
 
 async def admissions(session: Session, paths: Iterable[StrPath] = ()) -> list[AdmissionStatus]:
     """The admissions in these files and folders, or else around `deploy.yaml`. The first to expire comes first."""
-    found = dict(item for path in list(paths) or [session._config.path.parent] for item in _find(Path(path)))
-    async with session._using() as host:
+    client = Client.of(session)
+    found = dict(item for path in list(paths) or [client.config.path.parent] for item in _find(Path(path)))
+    async with client.open_log() as host:
         statuses = [_status(path, admission, host.node.ledger) for path, admission in found.items()]
     return sorted(statuses, key=lambda status: (status.expires_at, status.path))
 

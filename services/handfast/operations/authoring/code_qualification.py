@@ -25,7 +25,7 @@ from handfast.contracts.qualification.campaign import TrialResult
 from handfast.contracts.qualification.code_campaign import CodeCase, CodeCases, CodeEvidence, CodeTrial
 from handfast.contracts.refusal import Refusal
 from handfast.operations.authoring.code import MANIFEST_FILE
-from handfast.operations.session import Session
+from handfast.operations.session import Client
 from handfast.services import sandbox
 from handfast.services.sandbox.interpreter import interpreter
 from handfast.services.sandbox.steps import ARCHIVE_FILE
@@ -43,7 +43,7 @@ def is_code(folder: Path) -> bool:
 
 
 async def qualify_code(
-    session: Session,
+    client: Client,
     folder: Path,
     cases: Path,
     out: Path,
@@ -52,8 +52,8 @@ async def qualify_code(
     on_trial: Callable[[TrialResult], None] | None,
 ) -> tuple[CodeAdmissionPayload | None, list[TrialResult]]:
     """Stops at the first trial that fails, and then writes nothing."""
-    campaign = _Campaign.read(folder, cases, session._settings.code)
-    evidence_path, key = out.with_suffix(".evidence.json"), session._keys.qualifier()
+    campaign = _Campaign.read(folder, cases, client.settings.code)
+    evidence_path, key = out.with_suffix(".evidence.json"), client.keys.qualifier()
     if out.is_dir() or {out.resolve(), evidence_path.resolve()} & {path.resolve() for path in campaign.sources}:
         cause = f"{out} is a folder, or would overwrite the code, its cases or one of their files."
         raise Refusal("qualify.bad_output", cause, "Name another file.")
@@ -78,7 +78,7 @@ async def qualify_code(
         required_trials=declared.trials,
         runtime_environment_digest=sandbox.environment_digest(campaign.settings),
         environment=interpreter(campaign.settings).environment,
-        operator_contract=session._settings.terms().model_dump(mode="json"),
+        operator_contract=client.settings.terms().model_dump(mode="json"),
         trials=tuple(trials),
     )
     admission = code_campaign.admit(evidence, key, now=datetime.now(UTC), lifetime=valid_for)

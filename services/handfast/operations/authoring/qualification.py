@@ -30,7 +30,7 @@ from handfast.operations.authoring.writing import renewable, repoint
 from handfast.operations.people import decisions
 from handfast.operations.plans.loading import trial_of
 from handfast.operations.runs.running import check_runnable, submit_plan, wait
-from handfast.operations.session import Session, StrPath
+from handfast.operations.session import Client, Session, StrPath, find_step
 from handfast.services.site.bundles import CAPABILITY_FILE, Bundle
 from handfast.services.site.config import SERVICES
 from handfast.services.site.files import check_writable, read_bytes, write_bytes
@@ -64,14 +64,15 @@ async def qualify(
     `inject` then writes wrong records on purpose, and is for a staging system only. The admission goes to
     `out`, its evidence beside it as `<name>.evidence.json`, and each process in `update` is pointed at it.
     """
+    client = Client.of(session)
     if not timedelta(seconds=1) <= valid_for <= MAX_LIFETIME:
         raise Refusal("qualify.lifetime", "An admission lasts from a second to 30 days.", "Correct --valid-for.")
     if is_code(Path(bundle)):
         if inject or list(update):
             raise Refusal("usage", "--inject and --update do not apply to sealed code.", "Leave them out.")
-        _workflow(session)  # Refuses a key that this deployment would not believe.
+        _workflow(client)  # Refuses a key that this deployment would not believe.
         signed, ran = await qualify_code(
-            session, Path(bundle), Path(cases), Path(out), valid_for=valid_for, on_trial=on_trial
+            client, Path(bundle), Path(cases), Path(out), valid_for=valid_for, on_trial=on_trial
         )
         return Qualification(
             admission_id=signed.admission_id if signed else None,
@@ -79,7 +80,7 @@ async def qualify(
             refused_because=tuple(trial.failure for trial in ran if trial.failure),
             trials=tuple(ran),
         )
-    plan, loaded = trial_of(Path(bundle), session._settings)
+    plan, loaded = trial_of(Path(bundle), client.settings)
     cases_bytes, path, parents = read_bytes(Path(cases)), Path(out), list(update)
     capability, declared = loaded.capability, parse_yaml(Cases, cases_bytes, str(cases))
     for case in declared.cases:
@@ -92,17 +93,17 @@ async def qualify(
     for parent in parents:
         check_writable(renewable(parent, loaded, path)[0].parent)
     check_rank(capability.interface.rank, "standard")
-    check_runnable(session, plan, _TRIAL_TERMS)
-    key, workflow = session._keys.qualifier(), _workflow(session)
+    check_runnable(client, plan, _TRIAL_TERMS)
+    key, workflow = client.keys.qualifier(), _workflow(client)
 
     trials: list[TrialResult] = []
-    async with session._using(*SERVICES), aclosing(_campaign(session, plan, capability, declared, inject)) as results:
+    async with client.open_log(*SERVICES), aclosing(_campaign(client, plan, capability, declared, inject)) as results:
         async for trial in results:
             trials.append(trial)
             if on_trial is not None:
                 on_trial(trial)
         refusals = [trial.failure for trial in trials if trial.failure]
-        refusals = refusals or await _unproven_reads(session, plan, capability, declared, trials)
+        refusals = refusals or await _unproven_reads(client, plan, capability, declared, trials)
     if refusals := refusals + ([] if capability.interface.rank == 1 else [campaign.SCREEN_ONLY]):
         return Qualification(admission_id=None, expires_at=None, refused_because=tuple(refusals), trials=tuple(trials))
 
@@ -115,7 +116,7 @@ async def qualify(
         definition=loaded.definition,
         cases_sha256=sha256(cases_bytes),
         required_trials=declared.trials,
-        contracts=campaign.contracts_of(_written(session, loaded), _environment(session, capability.system)),
+        contracts=campaign.contracts_of(_written(client, loaded), _environment(client, capability.system)),
         trials=tuple(trial for trial in trials if not trial.injected),
         injections=tuple(trial for trial in trials if trial.injected),
     )
@@ -133,19 +134,19 @@ async def qualify(
 
 
 async def _campaign(
-    session: Session, plan: Plan, capability: Capability, declared: Cases, inject: bool
+    client: Client, plan: Plan, capability: Capability, declared: Cases, inject: bool
 ) -> AsyncGenerator[TrialResult, None]:
     normal: list[NormalSave] = []
     if read_trials.posted(capability):  # First, so that a read that writes does so as seldom as can be.
         case = next(case for case in declared.cases if case.expect == "verified")
         unsaved = Plan(parent=Trial(name=capability.name, injection=Injection(fault="skipped")), steps=plan.steps)
-        yield (trial := await _trial(session, unsaved, capability, case, _inputs(plan, case), 1))
+        yield (trial := await _trial(client, unsaved, capability, case, _inputs(plan, case), 1))
         if trial.failure:
             return
     for case in declared.cases:
         for number in range(1, declared.trials + 1):
             texts = _inputs(plan, case)
-            yield (trial := await _trial(session, plan, capability, case, texts, number))
+            yield (trial := await _trial(client, plan, capability, case, texts, number))
             if trial.failure:
                 return
         if case.expect == "verified":
@@ -154,19 +155,19 @@ async def _campaign(
     for case, injection in coverage.injections(capability, normal) if inject else ():
         if str(injection) not in declared.harmless:
             faulty = Plan(parent=Trial(name=capability.name, injection=injection), steps=plan.steps)
-            yield await _trial(session, faulty, capability, case, _inputs(plan, case), 1)
+            yield await _trial(client, faulty, capability, case, _inputs(plan, case), 1)
 
 
 async def _trial(
-    session: Session, plan: Plan, capability: Capability, case: Case, texts: dict[str, str], number: int
+    client: Client, plan: Plan, capability: Capability, case: Case, texts: dict[str, str], number: int
 ) -> TrialResult:
     assert isinstance(plan.parent, Trial)
-    run_id = await submit_plan(session, plan, texts, _TRIAL_TERMS)
-    status = await wait(session, run_id)
+    run_id = await submit_plan(client, plan, texts, _TRIAL_TERMS)
+    status = await wait(client, run_id)
     if status.outcome is None:
         raise Refusal.of(status.alerts[-1])
-    async with session._using(fresh=False) as host:
-        run, step = await session._find_step(host, run_id, plan.parent.name)
+    async with client.open_log(fresh=False) as host:
+        run, step = await find_step(host.node, run_id, plan.parent.name)
     assert step.ending is not None
     outcome, reason, injection = step.ending.outcome, step.ending.reason, plan.parent.injection
     code, action = reason.code if reason else None, step.action.body if step.action else None
@@ -190,7 +191,7 @@ async def _trial(
     )
     if step.unresolved and action and action.status in answered:
         # The system has answered, so no late save is coming, and the next trial should get the scope.
-        await decisions.reconcile(session, run_id, step.name, "handled_outside", note="A qualification trial.")
+        await decisions.reconcile(client, run_id, step.name, "handled_outside", note="A qualification trial.")
     return TrialResult(
         case=case.name,
         trial=number,
@@ -206,7 +207,7 @@ async def _trial(
 
 
 async def _unproven_reads(
-    session: Session, plan: Plan, capability: Capability, declared: Cases, trials: Iterable[TrialResult]
+    client: Client, plan: Plan, capability: Capability, declared: Cases, trials: Iterable[TrialResult]
 ) -> list[str]:
     unproven = read_trials.may_be_empty(capability)
     for case in declared.cases:
@@ -214,14 +215,14 @@ async def _unproven_reads(
             unproven -= read_trials.shown_by_effects(capability, capability.bindings(_inputs(plan, case), ""))
     for trial in trials:
         if unproven:
-            unproven -= await _reads_with_records(session, capability, trial.run_id)
+            unproven -= await _reads_with_records(client, capability, trial.run_id)
     return read_trials.never_returned_a_record(unproven)
 
 
-async def _reads_with_records(session: Session, capability: Capability, run_id: str) -> set[str]:
+async def _reads_with_records(client: Client, capability: Capability, run_id: str) -> set[str]:
     """By the trial's baseline, since this machine may have no way into the system."""
-    async with session._using(fresh=False) as host:
-        run, step = await session._find_step(host, run_id, capability.name)
+    async with client.open_log(fresh=False) as host:
+        run, step = await find_step(host.node, run_id, capability.name)
         if step.baseline is None:
             return set()
         taken, secret = step.baseline.body, (await host.node.secret(Role.PERSON, run)).for_step(step.name)
@@ -232,11 +233,11 @@ async def _reads_with_records(session: Session, capability: Capability, run_id: 
     return {name for name, table in snapshots.unpack(packed, capability).items() if table.rows}
 
 
-def _written(session: Session, bundle: Bundle) -> dict[str, Any]:
+def _written(client: Client, bundle: Bundle) -> dict[str, Any]:
     if bundle.flow is None:
         written: dict[str, Any] = load_yaml(bundle.files[CAPABILITY_FILE], CAPABILITY_FILE)[0]
         return written
-    system = session._settings.systems.get(bundle.flow.system)
+    system = client.settings.systems.get(bundle.flow.system)
     judged = bundle.on(bundle.flow.system, read=system.read.records if system and system.read else None)
     return campaign.as_written(judged.flow or bundle.flow)
 
@@ -255,9 +256,9 @@ def _check_output(out: Path, bundle: Bundle, cases: Path) -> None:
     check_writable(out.parent)
 
 
-def _workflow(session: Session) -> str:
-    name = signer_id(session._keys.qualifier().public_key)
-    signer = session._keys.trust().qualification.root.get(name)
+def _workflow(client: Client) -> str:
+    name = signer_id(client.keys.qualifier().public_key)
+    signer = client.keys.trust().qualification.root.get(name)
     for workflow in (QUALIFY_WORKFLOW, DEVELOPMENT_WORKFLOW):
         if signer and workflow in signer.allowed_workflows:
             return workflow
@@ -265,10 +266,10 @@ def _workflow(session: Session) -> str:
     raise Refusal("key.untrusted", cause, "Add it under `qualification` there.")
 
 
-def _environment(session: Session, system: str) -> dict[str, Any]:
+def _environment(client: Client, system: str) -> dict[str, Any]:
     """What this machine knows of where the trials ran, with no credentials."""
     endpoints = {}
-    configured = session._settings.systems.get(system)
+    configured = client.settings.systems.get(system)
     for side in ("act", "read"):
         for setting in ("url", "database"):
             if address := getattr(getattr(configured, side, None), setting, None):
@@ -277,4 +278,4 @@ def _environment(session: Session, system: str) -> dict[str, Any]:
                 endpoints[f"{side}.{setting}"] = f"{url.scheme}://{url.netloc.rpartition('@')[2]}/{path}"
     packages = {name: version(name) for name in ("handfast", "faststream", "httpx", "nats-py", "sqlalchemy")}
     runtime = {"python": platform.python_version(), "platform": platform.system(), "packages": packages}
-    return {"endpoints": endpoints, "runtime": runtime, "terms": session._settings.terms().model_dump()}
+    return {"endpoints": endpoints, "runtime": runtime, "terms": client.settings.terms().model_dump()}

@@ -8,7 +8,7 @@ from handfast.contracts.refusal import Refusal
 from handfast.operations.authoring import drawing
 from handfast.operations.authoring.picture import Picture, picture_of
 from handfast.operations.plans.loading import read_parent_or_bundle
-from handfast.operations.session import Session, StrPath
+from handfast.operations.session import Client, Session, StrPath, find_run
 from handfast.services.site.config import Config
 
 _FORMATS: dict[str, Callable[[Picture], str]] = {
@@ -28,8 +28,8 @@ def visualize(folder: StrPath, format: str = "html", *, config: StrPath | None =
 async def visualize_run(session: Session, run_id: str, format: str = "html") -> str:
     """A run's parent, with what happened to each step."""
     draw = _drawer(format)
-    async with session._using() as host:
-        return draw(picture_of(await session._find(host, run_id)))
+    async with Client.of(session).open_log() as host:
+        return draw(picture_of(await find_run(host.node, run_id)))
 
 
 def _drawer(format: str) -> Callable[[Picture], str]:

@@ -10,7 +10,7 @@ from handfast.contracts.keys import PrivateKey
 from handfast.contracts.refusal import Refusal
 from handfast.contracts.trust import DEVELOPMENT_WORKFLOW, PublicHalf, Role, Trust
 from handfast.events.log.bodies import Retired
-from handfast.operations.session import Session, StrPath
+from handfast.operations.session import Client, Session, StrPath
 from handfast.services.site.config import KeyName
 from handfast.services.site.files import check_writable, explained, read_json, write_bytes
 from handfast.services.site.keyring import Keyring, check_fit_for_production, create_key, read_key, write_trust
@@ -27,24 +27,27 @@ def new_key(role: str, holder: str, out: StrPath, *, systems: Iterable[str] | No
 
 def add_key(session: Session, public: StrPath) -> PublicHalf:
     """Trust the public half in a file."""
+    client = Client.of(session)
     half = read_json(PublicHalf, Path(public))
-    _save(session, _trust(session).with_key(half))
+    _save(client, _trust(client).with_key(half))
     return half
 
 
 def add_person(session: Session, name: str, out: StrPath, *, systems: Iterable[str] | None = None) -> PublicHalf:
     """Write a person's private key to `out`, and trust it. It opens the runs submitted from now on."""
-    trust = _trust(session)
-    check_writable(session._settings.trust_path.parent)
+    client = Client.of(session)
+    trust = _trust(client)
+    check_writable(client.settings.trust_path.parent)
     half = new_key(Role.PERSON, name, out, systems=systems)
-    _save(session, trust.with_key(half))
+    _save(client, trust.with_key(half))
     return half
 
 
 def import_signers(session: Session, trust_map: StrPath) -> list[str]:
     """Trust the signers of an OpenAdapt qualification trust map. Returns their ids."""
+    client = Client.of(session)
     signers = read_json(Signers, Path(trust_map))
-    _save(session, _trust(session).with_signers(signers))
+    _save(client, _trust(client).with_signers(signers))
     return list(signers.root)
 
 
@@ -53,19 +56,21 @@ def rotate_key(session: Session, role: str) -> PublicHalf:
 
     A host that did not trust it yet would stop work at its first event, until it got trust.json.
     """
-    name, trust = _role(role), _trust(session)
-    current = session._keys.path(name)
+    client = Client.of(session)
+    name, trust = _role(role), _trust(client)
+    current = client.keys.path(name)
     terms = trusted_as(name, read_key(current), trust).model_dump(exclude={"public_key", "encryption_key"})
     path = successor_of(current)
     half = public_half(read_key(path) if path.exists() else create_key(path), **terms)
-    _save(session, trust.with_key(half))
+    _save(client, trust.with_key(half))
     return half
 
 
 def finish_rotation(session: Session, role: str) -> str:
     """Put the successor in place. Returns the old key's id; that key stays, to open older runs."""
-    name, trust = _role(role), _trust(session)
-    current = session._keys.path(name)
+    client = Client.of(session)
+    name, trust = _role(role), _trust(client)
+    current = client.keys.path(name)
     if not successor_of(current).exists():
         raise Refusal("key.no_successor", f"No rotation of the {name} key has begun here.", "Begin one first.")
     trusted_as(name, read_key(successor_of(current)), trust)
@@ -80,7 +85,7 @@ def finish_rotation(session: Session, role: str) -> str:
 async def retire_key(session: Session, key_id: str) -> None:
     """From here in the log on, nothing that this key signs counts. What it signed before still verifies."""
     key_id = key_id.strip()
-    async with session._using() as host:
+    async with Client.of(session).open_log() as host:
         ledger = host.node.ledger
         if key_id not in ledger.trust.keys and key_id not in ledger.trust.qualification.root:
             raise Refusal("key.unknown", f"trust.json lists no key {key_id[:64]!r}.", "Copy the id from there.")
@@ -93,7 +98,7 @@ async def retire_key(session: Session, key_id: str) -> None:
 
 async def announce_keys(session: Session) -> None:
     """Let the keys in this host's trust.json sign. A running service does this by itself when it gets the file."""
-    async with session._using() as host:
+    async with Client.of(session).open_log() as host:
         await host.node.announce(Role.OPERATOR)
 
 
@@ -121,12 +126,12 @@ def successor_of(current: Path) -> Path:
     return current.with_name(f"{current.stem}.next.pem")
 
 
-def _trust(session: Session) -> Trust:
+def _trust(client: Client) -> Trust:
     """Read afresh: the session's keyring hides a bad edit, and saving would then write over it."""
-    return Keyring(session._settings).trust()
+    return Keyring(client.settings).trust()
 
 
-def _save(session: Session, trust: Trust) -> None:
-    if session._settings.production:
+def _save(client: Client, trust: Trust) -> None:
+    if client.settings.production:
         check_fit_for_production(trust)
-    write_trust(session._settings.trust_path, trust)
+    write_trust(client.settings.trust_path, trust)

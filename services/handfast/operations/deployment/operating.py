@@ -13,7 +13,7 @@ from handfast.contracts.encoding import Uuid
 from handfast.contracts.refusal import Refusal
 from handfast.contracts.trust import Role
 from handfast.events.log.bodies import MAX_NOTE_CHARACTERS, Acknowledged, Revoked
-from handfast.operations.session import DEFAULT_CONFIG, Session, StrPath
+from handfast.operations.session import DEFAULT_CONFIG, Client, Session, StrPath, find_run
 from handfast.services.receipt.erasure import erase_run
 from handfast.services.runtime.retry import retry_until_timeout
 from handfast.services.site import locks
@@ -45,12 +45,13 @@ async def serve(
     on_ready: Callable[[], None] | None = None,
 ) -> None:
     """Run the named services, or all four, until cancelled. `listen` is HOST:PORT for health and metrics."""
+    client = Client.of(session)
     wanted = set(services) or set(SERVICES)
     if unknown := wanted.difference(SERVICES):
         raise Refusal("serve.unknown", f"There is no service {min(unknown)!r}.", f"Use {', '.join(SERVICES)}.")
-    settings = session._settings
+    settings = client.settings
     names = [name for name in SERVICES if name in wanted]
-    session._keys.trust()
+    client.keys.trust()
     async with AsyncExitStack() as serving:
         endpoints = None
         if listen is not None:
@@ -59,16 +60,16 @@ async def serve(
             endpoints = Endpoints(names)
             await serving.enter_async_context(endpoints.listening(listen))
         for name in names:
-            session._keys.signing(Role(name))
+            client.keys.signing(Role(name))
             if settings.embedded:  # Tells other commands not to start their own.
-                serving.enter_context(await locks.lock(session._serving_lock(name), shared=True))
+                serving.enter_context(await locks.lock(client.serving_lock(name), shared=True))
         if settings.embedded:
-            session._upgrades = True
-            async with session._using() as host:
+            client.upgrade_log = True
+            async with client.open_log() as host:
                 hosts = dict.fromkeys(names, host)
         else:
             logins = {name: settings.service_credentials.get(name, settings.credentials) for name in names}
-            hosts = {name: await session._host(login) for name, login in logins.items()}
+            hosts = {name: await client.host_for(login) for name, login in logins.items()}
         for host in dict.fromkeys(hosts.values()):
             if endpoints is not None:
                 endpoints.cover(host)
@@ -77,7 +78,7 @@ async def serve(
             on_ready()
         while True:
             await asyncio.sleep(1)
-            for host in session._hosts.values():
+            for host in client.hosts.values():
                 host.bus.check_connected()
 
 
@@ -93,7 +94,7 @@ async def revoke(session: Session, admission_id: str, *, code: bool = False) -> 
         cause = f"{admission_id[:64]!r} is not an admission id."
         remedy = "Give the id at payload.admission_id in the admission file. For sealed code, add --code."
         raise Refusal("revoke.bad_id", cause, remedy) from None
-    async with session._using() as host:
+    async with Client.of(session).open_log() as host:
         if admission_id not in host.node.ledger.withdrawn:
             await host.node.publish(Role.OPERATOR, Revoked(admission_id=admission_id))
 
@@ -106,7 +107,7 @@ async def acknowledge(session: Session, entry: int, note: str) -> None:
     if not 0 < len(note := note.strip().encode(errors="replace").decode()) <= MAX_NOTE_CHARACTERS:
         cause = f"An acknowledgement needs a note of 1 to {MAX_NOTE_CHARACTERS} characters."
         raise Refusal("acknowledge.bad_note", cause, "Say what the entry is, and who wrote it.")
-    async with session._using() as host:
+    async with Client.of(session).open_log() as host:
         ledger = host.node.ledger
         stored = await retry_until_timeout(lambda: host.store.at(entry)) if 0 < entry <= ledger.position else None
         if stored is None or not await retry_until_timeout(lambda: host.node.follower.is_rejected(stored)):
@@ -120,6 +121,6 @@ async def erase(session: Session, run_id: str) -> list[str]:
 
     Returns the runs before and after it in a line of continuations that still hold copies of its inputs.
     """
-    async with session._using() as host:
-        run = await session._find(host, run_id)
+    async with Client.of(session).open_log() as host:
+        run = await find_run(host.node, run_id)
         return [other.id for other in await erase_run(host.node, host.store, Role.OPERATOR, run)]

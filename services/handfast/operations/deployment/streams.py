@@ -3,7 +3,7 @@
 from functools import partial
 
 from handfast.contracts.trust import Role
-from handfast.operations.session import Session
+from handfast.operations.session import Client, Session
 from handfast.services.runtime.retry import retry_until_timeout
 
 
@@ -14,9 +14,10 @@ async def create_streams(session: Session) -> None:
     """
     from handfast.services.nats.notice_stream import NoticeStream
 
-    session._upgrades = True
-    async with session._using() as host:  # Opening the log makes its own streams.
+    client = Client.of(session)
+    client.upgrade_log = True
+    async with client.open_log() as host:  # Opening the log makes its own streams.
         await retry_until_timeout(host.store.upgrade)  # The session may have been open already.
         if host.node.has_keys_to_announce:
             await host.node.announce(Role.OPERATOR)
-        await retry_until_timeout(partial(NoticeStream(host.bus.broker.connection).create, session._settings.replicas))
+        await retry_until_timeout(partial(NoticeStream(host.bus.broker.connection).create, client.settings.replicas))

@@ -28,7 +28,7 @@ from handfast.operations.runs.restores import hear_executors
 from handfast.operations.runs.revisions import carried_on, check_unmoved, interruptions, revision_of, told
 from handfast.operations.runs.running import let_close
 from handfast.operations.runs.statuses import RunStatus, status_of
-from handfast.operations.session import Session, StrPath
+from handfast.operations.session import Client, Session, StrPath, find_run, find_step
 from handfast.services.runtime.node import Node
 from handfast.services.sandbox.artifacts import get_file
 
@@ -37,15 +37,15 @@ _RECHECK_TIME_S = 120
 
 async def evidence(session: Session, run_id: str, step: str, *, person: Person = None) -> Evidence:
     """What a step is to save or has sent, and how the latest read differed. It needs a person's key."""
-    async with session._using() as host:
-        run, found = await session._find_step(host, run_id, step)
+    async with Client.of(session).open_log() as host:
+        run, found = await find_step(host.node, run_id, step)
         return await evidence_of(acting_as(host.node, person), run, found)
 
 
 async def files(session: Session, run_id: str, step: str, folder: StrPath, *, person: Person = None) -> list[Path]:
     """Write the files that a step is given to a folder, each named after its input. Returns their paths."""
-    async with session._using() as host:
-        run, found = await session._find_step(host, run_id, step)
+    async with Client.of(session).open_log() as host:
+        run, found = await find_step(host.node, run_id, step)
         stored = await files_of(acting_as(host.node, person), run, found)
         return [await get_file(host.store, file, Path(folder) / file_name(name, file)) for name, file in stored.items()]
 
@@ -64,8 +64,8 @@ async def approve(
 
     With the `question` or the `revision` of that evidence, it is refused if the log now asks anything else.
     """
-    async with session._using() as host:
-        run, found = await session._find_step(host, run_id, step)
+    async with Client.of(session).open_log() as host:
+        run, found = await find_step(host.node, run_id, step)
         _check_question(found, question)
         await _answer(acting_as(host.node, person), run, found, approved=True, note=note, revision=revision)
         return status_of(host.node, run)
@@ -82,11 +82,12 @@ async def decline(
     person: Person = None,
 ) -> RunStatus:
     """Refuse a waiting save, which stops the run. `question` and `revision` are as for `approve`."""
-    async with session._using() as host:
-        run, found = await session._find_step(host, run_id, step)
+    client = Client.of(session)
+    async with client.open_log() as host:
+        run, found = await find_step(host.node, run_id, step)
         _check_question(found, question)
         await _answer(acting_as(host.node, person), run, found, approved=False, note=note, revision=revision)
-        return status_of(host.node, await let_close(session, run_id))
+        return status_of(host.node, await let_close(client, run_id))
 
 
 async def cancel(
@@ -96,8 +97,9 @@ async def cancel(
 
     With a `revision`, it is refused if a person has decided anything in the run since.
     """
-    async with session._using() as host:
-        node, run = acting_as(host.node, person), await session._find(host, run_id)
+    client = Client.of(session)
+    async with client.open_log() as host:
+        node, run = acting_as(host.node, person), await find_run(host.node, run_id)
         for step in run.steps.values():
             node.signer(Role.PERSON, step.interface.system)
         stopped = Stopped(note=await sealed_note(node, run, note))
@@ -108,12 +110,12 @@ async def cancel(
             if run.statement is not None and not again:
                 raise Refusal("run.ended", f"Run {run_id} has already ended.", "There is nothing to cancel.")
             await node.record(Role.PERSON, run, None, stopped)
-            run = await session._find(host, run_id)
+            run = await find_run(host.node, run_id)
         stop = next((event for event in run.events if isinstance(event.body, Stopped)), None)
         if stop is None or not await _is_own(node, run, stop, note):
             cause = f"{stop.signer.holder} has already cancelled the run." if stop else "The run is already stopped."
             raise Refusal("run.already_cancelled", cause + _unrecorded(note), _see_status(run))
-        return status_of(node, await let_close(session, run_id))
+        return status_of(node, await let_close(client, run_id))
 
 
 async def reconcile(
@@ -133,10 +135,11 @@ async def reconcile(
     `handled_outside` closes the run for good, and also serves for a step that stopped before saving.
     To close a run that someone else has settled, give a `revision` which shows that you have seen that.
     """
-    async with session._using() as host:
+    client = Client.of(session)
+    async with client.open_log() as host:
         node = acting_as(host.node, person)
-        await hear_executors(session)
-        run, found = await session._find_step(host, run_id, step)
+        await hear_executors(client)
+        run, found = await find_step(host.node, run_id, step)
         sealed = await sealed_note(node, run, note)
         resolution = Resolved(finding=finding, executor_stopped=executor_stopped, note=sealed)
         mark, closing = secrets.token_hex(8), finding == "handled_outside"
@@ -144,16 +147,16 @@ async def reconcile(
             if revision is None:
                 _check_settled_by_nobody_else(node, run)
             await close(node, run, found, resolution, mark, revision)
-            return status_of(node, await session._find(host, run_id))
+            return status_of(node, await find_run(host.node, run_id))
         _check_unresolved(run, found)
         check_unmoved(run, revision, step=found, whole_run=closing)
         if not closing and found.lifecycle.reads_back:
-            await _read_again(session, node, run, found, mark)
+            await _read_again(client, node, run, found, mark)
             _check_unresolved(run, found)
             check_unmoved(run, revision, step=found)
         check_resolution(found, resolution, mark)
         await node.record(Role.PERSON, run, found, resolution, mark=mark)
-        run, found = await session._find_step(host, run_id, step)
+        run, found = await find_step(host.node, run_id, step)
         if not _has_mark(found.resolution, mark):
             # In a run of the first format, a closure holds even when it comes second.
             moves = [found.resolution, run.closure if _has_mark(run.closure, mark) else None]
@@ -240,16 +243,16 @@ def _see_status(run: Run) -> str:
     return f"See `handfast status {run.id}`."
 
 
-async def _read_again(session: Session, node: Node, run: Run, step: Step, mark: str) -> None:
+async def _read_again(client: Client, node: Node, run: Run, step: Step, mark: str) -> None:
     if step.baseline is None:
         cause = "The log holds no baseline for this step, so no read can tell what it did."
         raise Refusal("reconcile.no_baseline", cause, "Look at the system, then answer `--handled-outside`.")
-    async with session._using("verifier") as host:
-        session._own_runs.add(run.id)
+    async with client.open_log("verifier") as host:
+        client.own_runs.add(run.id)
         await node.record(Role.PERSON, run, step, Inquired(), mark=mark)
         with suppress(TimeoutError):
             async with asyncio.timeout(_RECHECK_TIME_S):
-                await session._until(host, run.id, lambda _: mark in step.rechecks or not step.unresolved)
+                await client.wait_until(host, run.id, lambda _: mark in step.rechecks or not step.unresolved)
     if mark not in step.rechecks and step.unresolved:
         cause = f"The verifier of {step.interface.system} did not answer."
         raise Refusal("reconcile.no_verifier", cause, "Check that it is running, and try again.")

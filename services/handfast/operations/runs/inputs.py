@@ -15,7 +15,7 @@ from handfast.contracts.values.typed import Value
 from handfast.events.log.store import Store
 from handfast.events.run.sealing import Opened
 from handfast.operations.plans.loading import plan_for
-from handfast.operations.session import Session
+from handfast.operations.session import Client, Session
 from handfast.services.sandbox.artifacts import put_file
 
 
@@ -39,7 +39,7 @@ def fingerprint(plan: Plan, texts: Mapping[str, str]) -> Fingerprint:
 
 def check_filled(session: Session, parent: Path, typed: Mapping[str, object]) -> None:
     """Refuse a required text that a person left blank, as in a worklist. A program that passes "" means it."""
-    plan, texts = plan_for(session._settings, parent), as_texts(typed)
+    plan, texts = plan_for(Client.of(session).settings, parent), as_texts(typed)
     for step_name, step in plan.steps.items():
         for name in plan.supplied(step_name) if step.is_capability else ():
             if name in texts and (blank := first_blank(name, step.interface.params[name], texts[name])):

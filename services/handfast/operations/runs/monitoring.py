@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from handfast.contracts.refusal import Refusal
 from handfast.events.log.store import Unavailable
 from handfast.events.views.notices import KINDS, Notice
-from handfast.operations.session import Session
+from handfast.operations.session import Client, Session
 from handfast.services.runtime.retry import retry_until_timeout
 from handfast.services.runtime.worker import stop_if_cancelled
 
@@ -67,7 +67,7 @@ async def watch(
             if len(seen) > _IDS_REMEMBERED:
                 seen.popitem(last=False)
 
-    async with _connected(session) as (bus, tend):
+    async with _connected(Client.of(session)) as (bus, tend):
         subscription = Subscription(bus.broker.connection, name or f"watch-{secrets.token_hex(8)}", keep=bool(name))
         await retry_until_timeout(subscription.open)
         if on_ready is not None:
@@ -88,17 +88,17 @@ async def watch(
 
 
 @asynccontextmanager
-async def _connected(session: Session) -> AsyncIterator[tuple["Bus", Callable[[], Awaitable[None]]]]:
+async def _connected(client: Client) -> AsyncIterator[tuple["Bus", Callable[[], Awaitable[None]]]]:
     """A connection, and something to call now and then to keep notices coming."""
     from handfast.services.nats.bus import Bus
     from handfast.services.nats.notice_stream import NoticeStream
 
-    settings = session._settings
+    settings = client.settings
     if settings.embedded:
         # Not held for the whole watch: a command that owns the server waits for its users.
-        async with session._using("receipt") as host:
+        async with client.open_log("receipt") as host:
             await retry_until_timeout(NoticeStream(host.bus.broker.connection).create)
-        yield host.bus, lambda: session._provide(host, ["receipt"])
+        yield host.bus, lambda: client.start_services(host, ["receipt"])
     else:
         bus = Bus(settings.nats, settings.credentials, settings.tls)
         async with bus.running():

@@ -8,7 +8,7 @@ from handfast.contracts.refusal import Refusal
 from handfast.contracts.trust import Role
 from handfast.events.log.bodies import Attested, Restored, Systems
 from handfast.events.run.ledger import Ledger
-from handfast.operations.session import Session
+from handfast.operations.session import Client, Session
 from handfast.services.receipt.service import ROLL_CALL_S
 from handfast.services.runtime.node import Node
 from handfast.services.site.config import SERVICES
@@ -19,9 +19,10 @@ async def restored(session: Session) -> list[str]:
 
     Returns the runs that are now in doubt. Those that provably sent nothing have halted, and can be resumed.
     """
-    async with session._using() as host:
+    client = Client.of(session)
+    async with client.open_log() as host:
         seq = await sign_restore(host.node)
-        await hear_executors(session)
+        await hear_executors(client)
         return [run_id for run_id, changed_at in _in_doubt(host.node.ledger).items() if changed_at >= seq]
 
 
@@ -30,7 +31,7 @@ async def vouch(session: Session, executor: str) -> None:
 
     `executor` is a journal's id or a key's, as `resume` and `status` name it.
     """
-    async with session._using() as host:
+    async with Client.of(session).open_log() as host:
         calls = host.node.ledger.restores.roll_calls.items()
         if not (waiting := [digest for digest, roll_call in calls if executor in roll_call.missing()]):
             awaited = sorted({name for _, roll_call in calls for name in roll_call.missing()})
@@ -57,13 +58,13 @@ def restore_event(ledger: Ledger, version: int) -> Restored:
     return Restored(version=version, executors=executors if version > 1 else {})
 
 
-async def hear_executors(session: Session) -> None:
+async def hear_executors(client: Client) -> None:
     """Return once every executor has attested to each restore, or has had its time. Embedded, it starts ours."""
-    async with session._using(fresh=False) as host:
+    async with client.open_log(fresh=False) as host:
         if host.node.ledger.restores.have_heard():
             return
         try:
-            await session._provide(host, SERVICES)
+            await client.start_services(host, SERVICES)
         except Refusal:  # This host may hold an operator's key and no other. The next `serve` attests.
             return
         with suppress(TimeoutError):

@@ -10,7 +10,7 @@ from handfast.operations.runs.requests import Person
 from handfast.operations.runs.restores import hear_executors
 from handfast.operations.runs.running import resume
 from handfast.operations.runs.statuses import RunStatus, statuses
-from handfast.operations.session import Session
+from handfast.operations.session import Client, Session
 from handfast.services.site.config import SERVICES
 
 _AT_ONCE = 32
@@ -23,9 +23,10 @@ async def resumable(
 
     `code` and `system` are those of a step that stopped. Declined and cancelled runs count only if `code` names them.
     """
-    async with session._using():
-        await hear_executors(session)
-        return [run for run in await statuses(session) if process in (None, run.name) and _selected(run, code, system)]
+    client = Client.of(session)
+    async with client.open_log():
+        await hear_executors(client)
+        return [run for run in await statuses(client) if process in (None, run.name) and _selected(run, code, system)]
 
 
 async def resume_all(
@@ -48,7 +49,7 @@ async def resume_all(
             if on_result is not None:
                 on_result(run_id, results[run_id])
 
-    async with session._using(*SERVICES), asyncio.TaskGroup() as workers:
+    async with Client.of(session).open_log(*SERVICES), asyncio.TaskGroup() as workers:
         for _ in range(_AT_ONCE):
             workers.create_task(work())
     return results

@@ -29,7 +29,7 @@ from handfast.operations.runs.requests import Person, acting_as
 from handfast.operations.runs.restores import hear_executors
 from handfast.operations.runs.revisions import check_unmoved
 from handfast.operations.runs.statuses import RunStatus, may_wait_for_a_person, status_of, with_continuation
-from handfast.operations.session import Session, StrPath
+from handfast.operations.session import Client, Session, StrPath, find_run
 from handfast.services.runtime.retry import retry_until_timeout
 from handfast.services.site.acceptance import check_accepted, check_reached
 from handfast.services.site.config import SERVICES
@@ -63,12 +63,13 @@ async def run(
     on_progress: Progress | None = None,
 ) -> RunStatus:
     """Run a parent until it ends or waits for a person. The same `key` joins the same run."""
-    plan, texts, terms = _prepare(session, parent, params, approval_mode)
+    client = Client.of(session)
+    plan, texts, terms = _prepare(client, parent, params, approval_mode)
     if run_dir is not None:
         check_writable(Path(run_dir))
-    async with session._using(*SERVICES, fresh=False):
-        run_id = await submit_plan(session, plan, texts, terms, key)
-        return await wait(session, run_id, run_dir=run_dir, on_progress=on_progress)
+    async with client.open_log(*SERVICES, fresh=False):
+        run_id = await submit_plan(client, plan, texts, terms, key)
+        return await wait(client, run_id, run_dir=run_dir, on_progress=on_progress)
 
 
 async def submit(
@@ -80,14 +81,16 @@ async def submit(
     approval_mode: ApprovalMode | None = None,
 ) -> str:
     """Put a run in the log and return its id, without waiting and without starting any service."""
-    return await submit_plan(session, *_prepare(session, parent, params, approval_mode), key)
+    client = Client.of(session)
+    return await submit_plan(client, *_prepare(client, parent, params, approval_mode), key)
 
 
 async def wait(
     session: Session, run_id: str, *, run_dir: StrPath | None = None, on_progress: Progress | None = None
 ) -> RunStatus:
     """Wait until a run ends or waits for a person. `on_progress` hears of changes, and every second."""
-    async with session._using(*SERVICES, fresh=False) as host:
+    client = Client.of(session)
+    async with client.open_log(*SERVICES, fresh=False) as host:
         if host.node.ledger.live_run(run_id) is None:
             await host.node.follower.catch_up()
 
@@ -99,7 +102,7 @@ async def wait(
                 on_progress(status)
             return run.ended or status.waiting_for_person
 
-        rested = await session._until(host, run_id, rests, SERVICES)
+        rested = await client.wait_until(host, run_id, rests, SERVICES)
         if run_dir is not None:
             write_run_folder(rested, Path(run_dir))
         return await with_continuation(host.node, rested)
@@ -121,46 +124,47 @@ async def resume(
     are taken, from the folder that the run was started from. With a `revision`, it is refused if a person has
     decided anything in the run since.
     """
+    client = Client.of(session)
     if run_dir is not None:
         check_writable(Path(run_dir))
-    async with session._using():
-        run_id = await continue_run(session, run_id, parent=parent, revision=revision, person=person)
-        return await wait(session, run_id, run_dir=run_dir, on_progress=on_progress)
+    async with client.open_log():
+        run_id = await continue_run(client, run_id, parent=parent, revision=revision, person=person)
+        return await wait(client, run_id, run_dir=run_dir, on_progress=on_progress)
 
 
 async def continue_run(
-    session: Session, run_id: str, *, parent: StrPath | None = None, revision: str | None = None, person: Person = None
+    client: Client, run_id: str, *, parent: StrPath | None = None, revision: str | None = None, person: Person = None
 ) -> str:
     """The id of the run that goes on: this one while it can, or else its continuation. It starts no executor."""
-    async with session._using() as host:
-        await hear_executors(session)
-        earlier = await session._find(host, run_id)
+    async with client.open_log() as host:
+        await hear_executors(client)
+        earlier = await find_run(host.node, run_id)
         check_unmoved(earlier, revision, whole_run=True)
         if not earlier.ended and (earlier.statement or earlier.stopping or _lapsed(earlier, host.node.now())):
-            earlier = await let_close(session, run_id)
+            earlier = await let_close(client, run_id)
         if earlier.statement is None:
             return run_id
         later_id = continuation_id(run_id)
         if await host.node.follower.run(later_id) is None:
             _check_resumable(earlier, host.node.ledger.restores)
-            plan = _renewed(session, earlier, parent)
-            terms = earlier.request.body.terms.raised_to(session._settings.least_terms)
-            terms = with_recipients(terms, session._settings, host.node.ledger, plan)
+            plan = _renewed(client, earlier, parent)
+            terms = earlier.request.body.terms.raised_to(client.settings.least_terms)
+            terms = with_recipients(terms, client.settings, host.node.ledger, plan)
             check_inheritable(earlier, terms)
-            check_runnable(session, plan, terms)
-            session._own_runs.add(later_id)
+            check_runnable(client, plan, terms)
+            client.own_runs.add(later_id)
             await requests.request_continuation(acting_as(host.node, person), earlier, plan, terms)
         return later_id
 
 
-async def let_close(session: Session, run_id: str) -> Run:
+async def let_close(client: Client, run_id: str) -> Run:
     """Give a run that can start nothing more a moment to get its receipt."""
-    session._own_runs.add(run_id)
-    async with session._using("admission", "receipt") as host:
+    client.own_runs.add(run_id)
+    async with client.open_log("admission", "receipt") as host:
         with suppress(TimeoutError):
             async with asyncio.timeout(_CLOSING_TIME_S):
-                await session._until(host, run_id, lambda run: run.ended)
-        return await session._find(host, run_id)
+                await client.wait_until(host, run_id, lambda run: run.ended)
+        return await find_run(host.node, run_id)
 
 
 async def dry_run(
@@ -172,13 +176,14 @@ async def dry_run(
     approval_mode: ApprovalMode | None = None,
 ) -> DryRun:
     """Refuse whatever would stop a run that can be known now. It sends nothing and logs nothing."""
-    plan, texts, terms = _prepare(session, parent, params, approval_mode)
+    client = Client.of(session)
+    plan, texts, terms = _prepare(client, parent, params, approval_mode)
     content = await _fingerprint(plan, texts)
-    async with session._using() as host:
-        if key is not None and (joined := await host.node.follower.run(keyed_id(session, plan, key))):
-            _check_same_work(joined, plan, inputs_tag(session, joined.id, content))
+    async with client.open_log() as host:
+        if key is not None and (joined := await host.node.follower.run(keyed_id(client, plan, key))):
+            _check_same_work(joined, plan, inputs_tag(client, joined.id, content))
         ledger = host.node.ledger
-        terms = with_recipients(terms, session._settings, ledger, plan)
+        terms = with_recipients(terms, client.settings, ledger, plan)
         for name, step in plan.steps.items():
             try:
                 plan.admit(
@@ -201,20 +206,20 @@ async def dry_run(
 
 
 async def submit_plan(
-    session: Session, plan: Plan, texts: Mapping[str, str], terms: Terms, key: str | None = None
+    client: Client, plan: Plan, texts: Mapping[str, str], terms: Terms, key: str | None = None
 ) -> str:
-    run_id = secrets.token_hex(16) if key is None else keyed_id(session, plan, key)
+    run_id = secrets.token_hex(16) if key is None else keyed_id(client, plan, key)
     content = await _fingerprint(plan, texts)
-    tag = inputs_tag(session, run_id, content)
-    async with session._using(fresh=False) as host:
+    tag = inputs_tag(client, run_id, content)
+    async with client.open_log(fresh=False) as host:
         follower = host.node.follower
-        session._own_runs.add(run_id)
+        client.own_runs.add(run_id)
         # One exact look-up. Listing a run's subjects by wildcard costs more as the log grows.
         slot = Address(Slot.REQUEST, run_id).subject
         if key is not None and (earlier := await retry_until_timeout(lambda: host.store.last(slot))):
             await follower.reach(earlier.seq)
         else:
-            terms = with_recipients(terms, session._settings, host.node.ledger, plan)
+            terms = with_recipients(terms, client.settings, host.node.ledger, plan)
             await requests.request(host.node, run_id, plan, terms, texts, tag, content.files)
         joined = await follower.run(run_id)
     if joined is None:
@@ -238,42 +243,42 @@ def check_key(key: str) -> None:
         raise Refusal("run.bad_key", cause, "Use something that names this piece of work, such as its number.")
 
 
-def keyed_id(session: Session, plan: Plan, key: str, correction: int = 0) -> str:
+def keyed_id(client: Client, plan: Plan, key: str, correction: int = 0) -> str:
     """A worklist's row that is corrected, having saved nothing, gets a further run under the same key."""
     check_key(key)
     labels = (key, str(correction)) if correction else (key,)
-    return derive(session._keys.run_keys_secret, "run", plan.work_digest, *labels).hex()[:32]
+    return derive(client.keys.run_keys_secret, "run", plan.work_digest, *labels).hex()[:32]
 
 
-def inputs_tag(session: Session, run_id: str, content: Fingerprint) -> str:
-    return derive(session._keys.run_keys_secret, "inputs", run_id, content.digest).hex()
+def inputs_tag(client: Client, run_id: str, content: Fingerprint) -> str:
+    return derive(client.keys.run_keys_secret, "inputs", run_id, content.digest).hex()
 
 
-def terms_for(session: Session, plan: Plan, mode: ApprovalMode | None) -> Terms:
+def terms_for(client: Client, plan: Plan, mode: ApprovalMode | None) -> Terms:
     if mode is not None and mode not in APPROVAL_STRENGTH:
         raise Refusal("run.bad_mode", "There is no such approval mode.", f"Use {', '.join(APPROVAL_STRENGTH)}.")
-    terms = session._settings.terms(mode)
-    check_runnable(session, plan, terms)
+    terms = client.settings.terms(mode)
+    check_runnable(client, plan, terms)
     return terms
 
 
-def check_runnable(session: Session, plan: Plan, terms: Terms) -> None:
+def check_runnable(client: Client, plan: Plan, terms: Terms) -> None:
     """Refuse now what this deployment's own file shows that its services would refuse later."""
-    check_accepted(session._settings, plan, terms)
-    session._keys.trust()
-    if session._to_start(SERVICES):  # Otherwise the systems are known only where they are served.
+    check_accepted(client.settings, plan, terms)
+    client.keys.trust()
+    if client.services_to_start(SERVICES):  # Otherwise the systems are known only where they are served.
         for step in plan.steps.values():
             if step.is_capability:
-                check_reached(session._config, step)
-        check_code_runnable(session._settings, plan)
+                check_reached(client.config, step)
+        check_code_runnable(client.settings, plan)
 
 
 def _prepare(
-    session: Session, parent: StrPath, params: Mapping[str, object], mode: ApprovalMode | None
+    client: Client, parent: StrPath, params: Mapping[str, object], mode: ApprovalMode | None
 ) -> tuple[Plan, dict[str, str], Terms]:
-    plan = plan_for(session._settings, Path(parent))
+    plan = plan_for(client.settings, Path(parent))
     texts = plan.check_inputs(as_texts(params))
-    return plan, texts, terms_for(session, plan, mode)
+    return plan, texts, terms_for(client, plan, mode)
 
 
 async def _fingerprint(plan: Plan, texts: Mapping[str, str]) -> Fingerprint:
@@ -295,13 +300,13 @@ def _check_resumable(run: Run, restores: Restores) -> None:
         raise Refusal("resume.trial", "The run is a trial of a qualification.", "Run `handfast qualify` again.")
 
 
-def _renewed(session: Session, earlier: Run, parent: StrPath | None) -> Plan:
+def _renewed(client: Client, earlier: Run, parent: StrPath | None) -> Plan:
     if parent is not None:
-        return _successor(session, earlier, Path(parent))
+        return _successor(client, earlier, Path(parent))
     if (folder := earlier.plan.parent_path) is None:
         return earlier.plan
     try:
-        plan = _successor(session, earlier, Path(folder))
+        plan = _successor(client, earlier, Path(folder))
     except Refusal:
         return earlier.plan  # The folder has moved on; the logged plan is still the one that was asked for.
     changed = set(plan.changed_from(earlier.plan)) - {step.name for step in earlier.inheritable_steps}
@@ -313,8 +318,8 @@ def _renewed(session: Session, earlier: Run, parent: StrPath | None) -> Plan:
     return earlier.plan if changed else plan
 
 
-def _successor(session: Session, earlier: Run, folder: Path) -> Plan:
-    plan = plan_for(session._settings, folder)
+def _successor(client: Client, earlier: Run, folder: Path) -> Plan:
+    plan = plan_for(client.settings, folder)
     if not plan.can_continue(earlier.plan):
         cause = f"{folder} has other steps, handoffs, parameters or code than run {earlier.id}."
         remedy = "Use the parent as it was, or finish the work by hand and close the run with `--handled-outside`."

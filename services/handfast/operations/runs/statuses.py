@@ -19,7 +19,7 @@ from handfast.operations.runs.persons import name_of
 from handfast.operations.runs.reports import write_run_folder
 from handfast.operations.runs.requests import Person, acting_as
 from handfast.operations.runs.revisions import revision_of
-from handfast.operations.session import Session, StrPath
+from handfast.operations.session import Client, Session, StrPath, find_run
 from handfast.services.runtime.node import Node
 
 
@@ -62,8 +62,8 @@ class RunStatus(Model):
 
 async def status(session: Session, run_id: str, *, run_dir: StrPath | None = None) -> RunStatus:
     """One run. With `run_dir`, an ended run's receipt and report are written there again."""
-    async with session._using() as host:
-        run = await session._find(host, run_id)
+    async with Client.of(session).open_log() as host:
+        run = await find_run(host.node, run_id)
         if run_dir is not None:
             write_run_folder(run, Path(run_dir))
         return await with_continuation(host.node, run)
@@ -71,28 +71,30 @@ async def status(session: Session, run_id: str, *, run_dir: StrPath | None = Non
 
 async def statuses(session: Session, *, last: int | None = None) -> list[RunStatus]:
     """Every run, or the `last` few, oldest first."""
-    async with session._using() as host:
-        with open_index(session) as index:
+    client = Client.of(session)
+    async with client.open_log() as host:
+        with open_index(client) as index:
             await Indexer(index, host.node.follower, host.store).catch_up()
             return [_current(host.node, *row) for row in index.documents(last)]
 
 
 async def inbox(session: Session, *, everyones: bool = False, person: Person = None) -> list[RunStatus]:
     """The runs that need this person, oldest first. Problems go to those whom `problems_to` names."""
-    async with session._using() as host:
+    client = Client.of(session)
+    async with client.open_log() as host:
         node = host.node if everyones else acting_as(host.node, person)
-        with open_index(session) as index:
+        with open_index(client) as index:
             await Indexer(index, node.follower, host.store).catch_up()
-            items = await inbox_of(node, index, session._settings, None if everyones else name_of(node))
+            items = await inbox_of(node, index, client.settings, None if everyones else name_of(node))
         runs = {item.run.id: item.run for section in items.values() for item in section.items}
         return [status_of(node, run) for run in sorted(runs.values(), key=lambda run: run.request.seq)]
 
 
-def open_index(session: Session) -> RunIndex:
+def open_index(client: Client) -> RunIndex:
     shape = " ".join([*RunStatus.model_fields, *StepStatus.model_fields])
     # Only an ended run's document is ever shown, and nothing in that depends on the scopes or the time.
     return RunIndex(
-        session._settings.data_dir, shape, lambda run: _status(run, Scopes(), run.request.time).model_dump_json()
+        client.settings.data_dir, shape, lambda run: _status(run, Scopes(), run.request.time).model_dump_json()
     )
 
 

@@ -15,7 +15,7 @@ from handfast.operations.runs import requests
 from handfast.operations.runs import running as runs
 from handfast.operations.runs.requests import Person, acting_as
 from handfast.operations.runs.restores import hear_executors
-from handfast.operations.session import Session, StrPath
+from handfast.operations.session import Client, StrPath
 from handfast.operations.worklist.rows import Row
 from handfast.services.runtime.node import Node
 from handfast.services.runtime.retry import retry_until_timeout
@@ -32,8 +32,8 @@ class Standing(NamedTuple):
 
 
 class History:
-    def __init__(self, session: Session, node: Node, parent: StrPath, plan: Plan, terms: Terms, person: Person) -> None:
-        self._session, self._node, self._parent = session, node, parent
+    def __init__(self, client: Client, node: Node, parent: StrPath, plan: Plan, terms: Terms, person: Person) -> None:
+        self._client, self._node, self._parent = client, node, parent
         self._plan, self._terms, self._person = plan, terms, person
 
     async def standing(self, row: Row, *, retry: bool) -> tuple[Standing, Run | None]:
@@ -58,8 +58,8 @@ class History:
         assert run is not None
         if move == "retry":
             parent = self._parent if self._plan.can_continue(run.plan) else None
-            return await runs.continue_run(self._session, run_id, parent=parent, person=self._person)
-        await hear_executors(self._session)
+            return await runs.continue_run(self._client, run_id, parent=parent, person=self._person)
+        await hear_executors(self._client)
         run = await self._run(run_id) or run
         check_attested(run, self._node.ledger.restores)
         if not attention.saved_nothing(run):
@@ -94,7 +94,7 @@ class History:
     async def _submit(self, row: Row, corrections: int) -> str:
         run_id = self._id(row, corrections)
         tag = self._tag(row, run_id)
-        self._session._own_runs.add(run_id)
+        self._client.own_runs.add(run_id)
         await requests.request(self._node, run_id, self._plan, self._terms, row.texts, tag, row.content.files)
         run = await self._run(run_id)
         if run is None or run.request.body.inputs_tag != tag:
@@ -106,10 +106,10 @@ class History:
         return await retry_until_timeout(lambda: self._node.follower.run(run_id))
 
     def _id(self, row: Row, corrections: int) -> str:
-        return runs.keyed_id(self._session, self._plan, row.key, corrections)
+        return runs.keyed_id(self._client, self._plan, row.key, corrections)
 
     def _tag(self, row: Row, run_id: str) -> str:
-        return runs.inputs_tag(self._session, run_id, row.content)
+        return runs.inputs_tag(self._client, run_id, row.content)
 
 
 def _all_done(run: Run) -> bool:

@@ -15,7 +15,7 @@ from handfast.contracts.process.plan import Plan
 from handfast.contracts.refusal import Refusal
 from handfast.events.log.slots import Address, Slot, of_slot
 from handfast.operations.runs import running as runs
-from handfast.operations.session import Session
+from handfast.operations.session import Client
 from handfast.operations.worklist.cells import ColumnReader
 from handfast.operations.worklist.rows import MAX_PROBLEMS_SHOWN, Row, Table
 from handfast.services.runtime.retry import retry_until_timeout
@@ -28,7 +28,7 @@ _ANY_COLUMN = ColumnReader("text", "")
 
 
 async def run_under_other_keys(
-    session: Session, host: "Host", plan: Plan, table: Table, new: Collection[Row]
+    client: Client, host: "Host", plan: Plan, table: Table, new: Collection[Row]
 ) -> list[Refusal]:
     """A refusal for each of the first few new rows that another key's run has the values of."""
     if not new or await retry_until_timeout(lambda: host.store.last(of_slot(Slot.REQUEST))) is None:
@@ -36,12 +36,12 @@ async def run_under_other_keys(
     ids = {}
     for key in {key for row in new for key, _ in _possible_keys(row)} - {row.key for row in table.rows}:
         with suppress(Refusal):  # It could not have been a key.
-            ids[key] = runs.keyed_id(session, plan, key)
+            ids[key] = runs.keyed_id(client, plan, key)
     taken = await _taken(host, ids)
     problems = []
     for row in new if taken else ():
         for key, place in _possible_keys(row):
-            if key in taken and (run_id := await _run_of(session, host, plan, key, row)):
+            if key in taken and (run_id := await _run_of(client, host, plan, key, row)):
                 problems.append(_refusal(table, row, run_id, key, place))
                 break
         if len(problems) > MAX_PROBLEMS_SHOWN:
@@ -76,13 +76,13 @@ async def _taken(host: "Host", ids: Mapping[str, str]) -> set[str]:
     return taken
 
 
-async def _run_of(session: Session, host: "Host", plan: Plan, key: str, row: Row) -> str | None:
+async def _run_of(client: Client, host: "Host", plan: Plan, key: str, row: Row) -> str | None:
     """The run of this key, or of one of its corrections, that has the row's values."""
     for correction in count():
-        run = await retry_until_timeout(partial(host.node.follower.run, runs.keyed_id(session, plan, key, correction)))
+        run = await retry_until_timeout(partial(host.node.follower.run, runs.keyed_id(client, plan, key, correction)))
         if run is None:
             break
-        tags = (runs.inputs_tag(session, run.id, content) for content in (row.content, *row.other_contents))
+        tags = (runs.inputs_tag(client, run.id, content) for content in (row.content, *row.other_contents))
         if run.request.body.inputs_tag in tags:
             return run.id
     return None

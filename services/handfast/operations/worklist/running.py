@@ -17,7 +17,7 @@ from handfast.operations.runs.persons import with_recipients
 from handfast.operations.runs.reports import RECEIPT_FILE, write_run_folder
 from handfast.operations.runs.requests import Person, acting_as
 from handfast.operations.runs.statuses import RunStatus, may_wait_for_a_person, status_of
-from handfast.operations.session import Session, StrPath
+from handfast.operations.session import Client, Session, StrPath
 from handfast.operations.worklist.history import History, Standing
 from handfast.operations.worklist.rekeying import run_under_other_keys
 from handfast.operations.worklist.results import (
@@ -83,25 +83,26 @@ async def run_worklist(
     `on_question` is awaited, with its row's number, when a run comes to wait for a person.
     `as_new_work` runs rows although they were run before under another kind of key.
     """
-    path, plan = Path(worklist), plan_for(session._settings, Path(parent))
+    client = Client.of(session)
+    path, plan = Path(worklist), plan_for(client.settings, Path(parent))
     out = None if results is None or dry_run else Path(results)
     if out is not None and out.exists() and path.exists() and out.samefile(path):
         raise Refusal("usage", "The results would replace the worklist.", "Give `--results` another name.")
     if run_dir is not None:
         check_writable(Path(run_dir))
     table = read_table(path, plan, as_texts(params or {}), reading or Reading(), skip_bad_rows=skip_bad_rows)
-    terms = runs.terms_for(session, plan, approval_mode)
+    terms = runs.terms_for(client, plan, approval_mode)
     if dry_run and table.rows:
-        await runs.dry_run(session, parent, table.rows[0].texts, approval_mode=approval_mode)
-    async with session._using() as host:
-        terms = with_recipients(terms, session._settings, host.node.ledger, plan)
-        history = History(session, host.node, parent, plan, terms, person)
+        await runs.dry_run(client, parent, table.rows[0].texts, approval_mode=approval_mode)
+    async with client.open_log() as host:
+        terms = with_recipients(terms, client.settings, host.node.ledger, plan)
+        history = History(client, host.node, parent, plan, terms, person)
         folder = None if run_dir is None or dry_run else Path(run_dir)
         asks = terms.gated or any(step.task for step in plan.steps.values())
-        day = _Day(session, host, history, pace or Pace(), asks, folder, on_row, on_question)
+        day = _Day(client, host, history, pace or Pace(), asks, folder, on_row, on_question)
         todo = await day.look_up(path, table, retry_halted, skip_bad_rows)
         new = [] if as_new_work else [row for row, standing in todo if standing.run_id is None]
-        if problems := await run_under_other_keys(session, host, plan, table, new):
+        if problems := await run_under_other_keys(client, host, plan, table, new):
             raise refuse_rows(path, problems)
         day.announce()
         if any(standing.move in ("retry", "correct") for _, standing in todo):
@@ -114,7 +115,7 @@ async def run_worklist(
         save()  # A file that cannot be written is refused now, before anything is sent.
         if todo and not dry_run:
             try:
-                async with session._using(*SERVICES):
+                async with client.open_log(*SERVICES):
                     await day.work(todo)
             finally:
                 save()
@@ -131,7 +132,7 @@ async def run_worklist(
 
 @dataclass
 class _Day:
-    session: Session
+    client: Client
     host: "Host"
     history: History
     pace: Pace
@@ -204,7 +205,7 @@ class _Day:
 
     async def _see_through(self, row: Row, standing: Standing) -> None:
         try:
-            async with self.session._using(fresh=False):
+            async with self.client.open_log(fresh=False):
                 run_id = await self.history.begin(row, standing)
                 self.started += standing.move != "follow"
                 run = await self._follow(row.number, run_id)
@@ -240,7 +241,7 @@ class _Day:
             self._changed.set()
             return False
 
-        while not (run := await self.session._until(self.host, run_id, needs_us, SERVICES)).ended:
+        while not (run := await self.client.wait_until(self.host, run_id, needs_us, SERVICES)).ended:
             assert self.on_question is not None
             asked |= unasked(run)
             await self.on_question(number, status_of(self.host.node, run))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from handfast.contracts.refusal import Refusal
 from handfast.events.log.store import Unavailable
-from handfast.operations.session import Session, StrPath
+from handfast.operations.session import Client, Session, StrPath
 
 
 @dataclass(frozen=True)
@@ -35,8 +35,9 @@ async def backup(session: Session, out: StrPath) -> Backup:
     """Write the log, the run keys and the blobs to one private file. It replaces no file but an older backup."""
     from handfast.operations.deployment.backups.taking import back_up  # FastStream is slow to import.
 
+    client = Client.of(session)
     with _outages("Nothing was written. Try again when the server is well."):
-        manifest = await back_up(session._settings, session._keys.trust(), Path(out))
+        manifest = await back_up(client.settings, client.keys.trust(), Path(out))
     return Backup(Path(out), manifest.taken_at, manifest.entries)
 
 
@@ -48,14 +49,15 @@ async def restore(session: Session, file: StrPath, *, confirm: Callable[[Backup]
     from handfast.operations.deployment.backups.file import open_backup
     from handfast.operations.deployment.backups.restoring import put_back
 
+    client = Client.of(session)
     with open_backup(Path(file)) as opened:
-        opened.check_is_ours(session._keys.trust())
+        opened.check_is_ours(client.keys.trust())
         opened.check_digests()
         described = Backup(opened.path, opened.manifest.taken_at, opened.entries)
         if confirm is not None and not confirm(described):
             raise Refusal("restore.unconfirmed", "Nothing was changed.", "Answer yes, or add --yes.")
         with _outages("Run the restore again when the server is well. Until then the log may be closed."):
-            return await put_back(session, opened, described)
+            return await put_back(client, opened, described)
 
 
 @contextmanager

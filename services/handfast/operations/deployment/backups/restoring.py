@@ -25,7 +25,7 @@ from handfast.operations.deployment.backups.withdrawals import withdrawals_in
 from handfast.operations.deployment.keys import retire_key
 from handfast.operations.deployment.operating import erase, revoke
 from handfast.operations.runs.restores import sign_restore
-from handfast.operations.session import Session
+from handfast.operations.session import Client
 from handfast.services.nats.embedded import EmbeddedServer
 from handfast.services.nats.jetstream import LOG_STREAM
 from handfast.services.nats.monitor_rights import NOTICES_STREAM
@@ -40,21 +40,21 @@ from handfast.services.site.files import explained
 logger = logging.getLogger("handfast")
 
 
-async def put_back(session: Session, file: BackupFile, described: Backup) -> Restoration:
-    session._keys.signing(Role.OPERATOR)
-    with _scratch_folder(session._settings.data_dir) as scratch:
-        attempt = _Attempt(session, file, described, scratch)
-        result = await (attempt.on_embedded() if session._settings.embedded else attempt.on_outside())
+async def put_back(client: Client, file: BackupFile, described: Backup) -> Restoration:
+    client.keys.signing(Role.OPERATOR)
+    with _scratch_folder(client.settings.data_dir) as scratch:
+        attempt = _Attempt(client, file, described, scratch)
+        result = await (attempt.on_embedded() if client.settings.embedded else attempt.on_outside())
         return replace(result, replaced=attempt.replaced.finish())
 
 
 class _Attempt:
     replaced: ReplacedLog
 
-    def __init__(self, session: Session, file: BackupFile, described: Backup, scratch: Path) -> None:
-        self._session = session
-        self._settings = session._settings
-        self._trust = session._keys.trust()
+    def __init__(self, client: Client, file: BackupFile, described: Backup, scratch: Path) -> None:
+        self._client = client
+        self._settings = client.settings
+        self._trust = client.keys.trust()
         self._file = file
         self._described = described
         self._scratch = scratch
@@ -119,24 +119,24 @@ class _Attempt:
         summaries, wanted = self.replaced.summaries(), self._file.manifest.withdrawn_meanwhile
         for summary in summaries:
             wanted |= summary.withdrawn
-        if (own := self._session._keys.signing(Role.OPERATOR).id) in wanted.keys:
+        if (own := self._client.keys.signing(Role.OPERATOR).id) in wanted.keys:
             raise Refusal("key.retired", f"The operator key {own} is retired.", "Use its replacement.")
         held = await withdrawals_in(staged.store, self._trust)
         revoked, retired = sorted(wanted.admissions - held.admissions), sorted(wanted.keys - held.keys)
         journals = {name: systems for summary in summaries for name, systems in summary.later_journals.items()}
         erased, to_erase = [], []
-        async with self._private_session() as session:
-            session._upgrades = upgrade
-            async with session._using() as host:
+        async with self._private_session() as client:
+            client.upgrade_log = upgrade
+            async with client.open_log() as host:
                 stopped = [run.id for run in host.node.ledger.live_runs if run.statement is None]
                 await sign_restore(host.node, journals)
             for admission_id in revoked:
-                await revoke(session, admission_id, code=True)
+                await revoke(client, admission_id, code=True)
             for key_id in retired:
-                await retire_key(session, key_id)
+                await retire_key(client, key_id)
             for run_id in sorted(wanted.runs - held.runs):
                 try:
-                    await erase(session, run_id)
+                    await erase(client, run_id)
                     erased.append(run_id)
                 except Refusal as refusal:
                     if refusal.code == "erase.open":
@@ -161,17 +161,17 @@ class _Attempt:
 
     def _private(self, name: str) -> Settings:
         """An embedded server with a data_dir of its own, so that nothing of this host's is touched."""
-        borrowed = {"trust": self._settings.trust_path, "keys": {"operator": self._session._keys.path("operator")}}
+        borrowed = {"trust": self._settings.trust_path, "keys": {"operator": self._client.keys.path("operator")}}
         own = {"nats": (), "credentials": None, "tls": None, "replicas": 1, "data_dir": self._scratch / name}
         return self._settings.model_copy(update=borrowed | own)
 
     @asynccontextmanager
-    async def _private_session(self) -> AsyncIterator[Session]:
-        session = Session(replace(self._session._config, settings=self._staging))
+    async def _private_session(self) -> AsyncIterator[Client]:
+        client = Client(replace(self._client.config, settings=self._staging))
         try:
-            yield session
+            yield client
         finally:
-            await session._close(wait_for_others=False)
+            await client.close(wait_for_others=False)
 
 
 @contextmanager

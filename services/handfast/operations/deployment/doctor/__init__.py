@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from handfast.operations.deployment.doctor.checks import Check
-from handfast.operations.session import Session, StrPath
+from handfast.operations.session import Client, Session, StrPath
 
 __all__ = ["Check", "diagnose"]
 
@@ -15,4 +15,4 @@ async def diagnose(session: Session, parents: Iterable[StrPath] = ()) -> list[Ch
     """
     from handfast.operations.deployment.doctor.diagnosis import every_check  # It imports every driver.
 
-    return await every_check(session, parents)
+    return await every_check(Client.of(session), parents)

@@ -13,45 +13,45 @@ from handfast.operations.deployment.doctor.checks import Check, ok, refused, unk
 from handfast.operations.deployment.doctor.server import NAMES, server_checks
 from handfast.operations.deployment.doctor.systems import read_check
 from handfast.operations.plans.loading import load_plan
-from handfast.operations.session import Session, StrPath
+from handfast.operations.session import Client, StrPath
 from handfast.services.host import Host
 from handfast.services.nats.bus import Bus
 
 
-async def every_check(session: Session, parents: Iterable[StrPath]) -> list[Check]:
-    settings, now = session._settings, datetime.now(UTC)
+async def every_check(client: Client, parents: Iterable[StrPath]) -> list[Check]:
+    settings, now = client.settings, datetime.now(UTC)
     plans = [load_plan(Path(parent), with_paths=True, settings=settings) for parent in parents]
-    checks = await _server(session)
+    checks = await _server(client)
     if settings.tls and settings.tls.cert:
         checks.append(credentials.certificate_check(settings.tls.cert, now))
     try:
-        trust = session._keys.trust()
+        trust = client.keys.trust()
     except Refusal as refusal:
         checks += [refused("trust", refusal), unknown("admissions", "They cannot be judged without the trust file.")]
-        return checks + await _reads(session, plans)
+        return checks + await _reads(client, plans)
     checks.append(ok("trust", f"{settings.trust_path} lists {len(trust.keys) + len(trust.qualification.root)} keys."))
 
     withdrawn = None
     if any(check.name == "streams" and check.status in ("ok", "warning") for check in checks):
         try:
-            async with session._using() as host:
+            async with client.open_log() as host:
                 withdrawn, plans = host.node.ledger.withdrawn, plans or await _latest_plans(host)
         except Refusal as refusal:
             checks.append(refused("log", refusal))
-    checks += credentials.key_checks(settings, session._keys, withdrawn)
+    checks += credentials.key_checks(settings, client.keys, withdrawn)
     notice = timedelta(days=settings.expiry_warning_days)
     admissions = list(credentials.admission_checks(plans, trust, withdrawn or (), now, notice))
     if withdrawn is None:
         admissions.append(unknown("admissions", "The log is out of reach, and with it any revocation."))
     checks += admissions or [unknown("admissions", "No admitted parent is known here.", "Name a parent's folder.")]
-    return checks + await _reads(session, plans)
+    return checks + await _reads(client, plans)
 
 
-async def _server(session: Session) -> list[Check]:
-    settings = session._settings
+async def _server(client: Client) -> list[Check]:
+    settings = client.settings
     try:
         if settings.embedded:
-            async with session._using() as host:
+            async with client.open_log() as host:
                 return await server_checks(host.bus, host.store, embedded=True)
         bus = Bus(settings.nats, settings.credentials, settings.tls)  # A session would make the missing streams.
         async with bus.running() as store:
@@ -73,18 +73,18 @@ async def _latest_plans(host: Host) -> list[Plan]:
     return list(latest.values())
 
 
-async def _reads(session: Session, plans: Sequence[Plan]) -> list[Check]:
+async def _reads(client: Client, plans: Sequence[Plan]) -> list[Check]:
     checks = []
-    for name, system in session._settings.systems.items():
+    for name, system in client.settings.systems.items():
         steps = (step for plan in plans for step in plan.steps.values() if step.interface.system == name)
         pointed_at = {Path(step.bundle_path) for step in steps if step.bundle_path and Path(step.bundle_path).is_dir()}
-        if unset := session._config.unset.get(("systems", name, "read")):
+        if unset := client.config.unset.get(("systems", name, "read")):
             checks.append(unknown(f"read {name}", unset.cause, "Run this with the verifier's environment."))
-        elif system.read is None and system.act is None and ("systems", name, "act") not in session._config.unset:
+        elif system.read is None and system.act is None and ("systems", name, "act") not in client.config.unset:
             continue  # It only runs code.
         elif system.read is None:
             checks.append(unknown(f"read {name}", "This host's deploy.yaml does not say how to read it."))
         else:
-            bundles = system.bundles or (() if session._settings.production else sorted(pointed_at))
+            bundles = system.bundles or (() if client.settings.production else sorted(pointed_at))
             checks.append(await read_check(name, system.read, bundles))
     return checks
