@@ -252,7 +252,7 @@ def _parsed(entry, role):
     return Event(entry.seq, Address.parse(entry.subject), sha256(entry.data), entry.key_id, None, START, body, START)
 
 
-def _verify(entry, trust):
+def _verify(entry, trust, verified):
     """As `signing.verify`, but each entry is parsed once for all hosts."""
     if (signer := trust.keys.get(entry.key_id)) is None:
         return signing.verify(entry, trust)
@@ -270,10 +270,8 @@ def simulating():
         for module, name, value in [
             (ledger, "verify", _verify),
             (PrivateKey, "sign", lambda key, message: "A" * 86 + "=="),
-            *(
-                (module, "is_signed", lambda *_: True)
-                for module in (signing, receipt, rules, announcements, admission, code)
-            ),
+            *((module, "is_signed", lambda *_: True) for module in (signing, receipt, rules, announcements)),
+            *((module, "is_signed_cached", lambda *_: True) for module in (admission, code)),
             (Entry, "chained", lru_cache(maxsize=256)(Entry.chained)),
             (sealing, "seal_to", lambda key, secret: secret.hex()),
             (PrivateKey, "unseal", lambda key, box: bytes.fromhex(box)),

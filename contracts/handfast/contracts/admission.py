@@ -10,7 +10,7 @@ from typing import Annotated, Any, Final, Literal, Self, final
 from pydantic import AfterValidator, Field, RootModel, StringConstraints, model_validator
 
 from handfast.contracts.encoding import Hex, Model, PublicKey, Signature, Uuid, openadapt_json, sha256
-from handfast.contracts.keys import PrivateKey, is_signed, key_id
+from handfast.contracts.keys import PrivateKey, is_signed_cached, key_id
 from handfast.contracts.refusal import Refusal
 
 MAX_LIFETIME = timedelta(days=30)
@@ -224,7 +224,7 @@ def _check_signer(admission: Admission, signers: Signers, name: str) -> None:
     if not issuer.ref.startswith(signer.allowed_ref_prefixes):
         cause = f"{name} comes from the ref {issuer.ref}, which its signer is not trusted for."
         raise Refusal("admission.ref_not_allowed", cause, remedy)
-    if not is_signed(signer.public_key, admission.payload.signed_bytes, admission.signature):
+    if not is_signed_cached(signer.public_key, admission.payload.signed_bytes, admission.signature):
         raise Refusal("admission.bad_signature", f"{name} does not match its signature.", _REQUALIFY)
 
 

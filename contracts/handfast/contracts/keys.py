@@ -1,9 +1,7 @@
 """Ed25519 keys, and DSSE signatures made with them."""
 
-import hashlib
 import hmac
-from collections import OrderedDict
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -11,12 +9,6 @@ from nacl import public, signing
 from nacl.exceptions import BadSignatureError
 
 from handfast.contracts.encoding import b64, sha256, unb64
-
-_SIGNATURES_KEPT = 4096
-
-# Signatures that this process has just made or verified. It meets its own events again in the log,
-# and an admission at every start of its step.
-_sound: OrderedDict[bytes, None] = OrderedDict()
 
 
 def derive(secret: bytes, *labels: str) -> bytes:
@@ -35,24 +27,14 @@ def dsse_message(payload_type: str, payload: bytes) -> bytes:
 
 
 def is_signed(public_key: str, message: bytes, signature: str) -> bool:
-    if (signed := signature_id(public_key, message, signature)) not in _sound:
-        try:
-            signing.VerifyKey(unb64(public_key)).verify(message, unb64(signature))
-        except (BadSignatureError, ValueError):
-            return False
-        remember_sound(signed)
+    try:
+        signing.VerifyKey(unb64(public_key)).verify(message, unb64(signature))
+    except (BadSignatureError, ValueError):
+        return False
     return True
 
 
-def signature_id(public_key: str, message: bytes, signature: str) -> bytes:
-    """DSSE's length prefixes keep the three apart."""
-    return hashlib.sha256(dsse_message(public_key, message) + signature.encode(errors="replace")).digest()
-
-
-def remember_sound(signed: bytes) -> None:
-    _sound[signed] = None
-    if len(_sound) > _SIGNATURES_KEPT:
-        _sound.popitem(last=False)
+is_signed_cached = lru_cache(maxsize=256)(is_signed)  # For an admission, which is verified each time a step starts.
 
 
 class PrivateKey:
@@ -81,9 +63,7 @@ class PrivateKey:
         )
 
     def sign(self, message: bytes) -> str:
-        signature = b64(self._signer.sign(message).signature)
-        remember_sound(signature_id(self.public_key, message, signature))
-        return signature
+        return b64(self._signer.sign(message).signature)
 
     def secret_for(self, purpose: str) -> bytes:
         return derive(self._seed, purpose)

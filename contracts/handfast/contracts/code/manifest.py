@@ -9,7 +9,7 @@ from pydantic import AfterValidator, Field, StringConstraints, model_validator
 
 from handfast.contracts.admission import CLOCK_SKEW, MAX_LIFETIME, timestamp
 from handfast.contracts.encoding import Model, Name, PublicKey, Signature, openadapt_json, sha256
-from handfast.contracts.keys import PrivateKey, is_signed
+from handfast.contracts.keys import PrivateKey, is_signed_cached
 from handfast.contracts.refusal import Refusal
 
 _REQUALIFY = "Seal and qualify the code again, and point the process at the new admission."
@@ -182,7 +182,7 @@ class CodeAdmission(Model):
         if public_key is None:
             cause = f"{name} is signed by {payload.issuer_key_id}, an unknown key."
             raise Refusal("admission.untrusted", cause, "Name a file that lists it with --code-trust or `code.trust`.")
-        if not is_signed(public_key, payload.signed_bytes, self.signature):
+        if not is_signed_cached(public_key, payload.signed_bytes, self.signature):
             raise Refusal("admission.bad_signature", f"{name} does not match its signature.", _REQUALIFY)
 
 

@@ -1,7 +1,7 @@
 """A ledger with its past on disk, so that an audit's memory follows the open runs and not the log's length."""
 
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import TypeVar
 
 from handfast.contracts.trust import Trust
@@ -24,8 +24,8 @@ _TABLES = """
 
 
 class Archive:
-    def __init__(self, trust: Trust) -> None:
-        self.ledger = Ledger(trust)
+    def __init__(self, trust: Trust, verified: Container[bytes] = ()) -> None:
+        self.ledger = Ledger(trust, verified)
         self._live_since: dict[str, int] = {}
         self._db = sqlite3.connect("")  # A nameless file in the temporary folder, gone once it is closed.
         self._db.executescript(_TABLES)

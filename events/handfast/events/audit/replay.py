@@ -302,7 +302,7 @@ class Auditor:
             raise Refusal("export.incomplete", "The export holds no sound request of this run.", _ASK_AGAIN)
 
     def _checkpoint(self, entry: Entry) -> Event[Checkpoint]:
-        event: Event[Any] = verify(entry, self._ledger.trust)
+        event: Event[Any] = verify(entry, self._ledger.trust, self._ledger.verified)
         if not isinstance(event.body, Checkpoint):
             raise broken("checkpoint", "It is not a checkpoint.")
         return event

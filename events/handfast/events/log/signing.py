@@ -1,6 +1,7 @@
 """From a body to a signed CloudEvent, and from a stored entry back to an event that can be believed."""
 
 import hashlib
+from collections.abc import Container
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cache
@@ -110,9 +111,21 @@ def sign(body: Body, address: Address, key: PrivateKey, now: datetime) -> Entry:
     return Entry(0, address.subject, key.id, key.sign(dsse_message(PAYLOAD_TYPE, data)), data)
 
 
-def verify(entry: Entry, trust: Trust) -> Event[Body]:
+def signature_id(entry: Entry, public_key: str) -> bytes:
+    """A hash of the key, the data and the signature. DSSE's length prefixes keep the three apart."""
+    return hashlib.sha256(dsse_message(public_key, entry.data) + entry.signature.encode(errors="replace")).digest()
+
+
+def is_signed_by(entry: Entry, public_key: str, verified: Container[bytes] = ()) -> bool:
+    """`verified` holds the ids of signatures that the caller has already found valid."""
+    if verified and signature_id(entry, public_key) in verified:
+        return True
+    return is_signed(public_key, dsse_message(PAYLOAD_TYPE, entry.data), entry.signature)
+
+
+def verify(entry: Entry, trust: Trust, verified: Container[bytes] = ()) -> Event[Body]:
     address, signer = Address.parse(entry.subject), trust.keys.get(entry.key_id)
-    signed = signer and is_signed(signer.public_key, dsse_message(PAYLOAD_TYPE, entry.data), entry.signature)
+    signed = signer and is_signed_by(entry, signer.public_key, verified)
     try:
         if address is None:
             raise broken("subject", "Its subject is not a slot.")

@@ -1,7 +1,7 @@
 """The fold over the whole log. Every service, every command and every auditor runs this one."""
 
 from collections import OrderedDict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -86,8 +86,9 @@ class _Before:
 
 
 class Ledger:
-    def __init__(self, trust: Trust) -> None:
+    def __init__(self, trust: Trust, verified: Container[bytes] = ()) -> None:
         self.trust = trust
+        self.verified = verified  # Signatures that an audit's lookahead has checked. See `signing.is_signed_by`.
         self.position = 0
         self.chain = EMPTY_CHAIN
         self.checkpointed = 0  # The sequence number of the latest checkpoint.
@@ -201,7 +202,7 @@ class Ledger:
         self._keep_plan(seq, event if event and isinstance(event.body, PlanLogged) else None)
 
     def _open(self, entry: Entry) -> Event[Any]:
-        event = verify(entry, self.trust)
+        event = verify(entry, self.trust, self.verified)
         if entry.key_id in _Before(self.withdrawn, entry.seq):
             raise broken("retired", "It is signed by a key that had been retired.")
         systems: Systems = () if event.address.system == NONE else (event.address.system,)

@@ -3,6 +3,7 @@
 import asyncio
 import sqlite3
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -114,11 +115,12 @@ class _Replay:
     _bytes_read: int = 0
 
     def run(self) -> Audit:
-        with closing(Archive(self.trust)) as archive:
+        verified = deque[bytes](maxlen=1)  # The signature of the current line, if the lookahead found it valid.
+        with closing(Archive(self.trust, verified)) as archive:
             auditor = Auditor(archive, lambda result: self._gather(archive, result), self.code_signers)
             total = sum(path.stat().st_size for path in self.paths)
             for path in self.paths:
-                with closing(verified_ahead(path, self.trust_file)) as lines:
+                with closing(verified_ahead(path, self.trust_file, verified)) as lines:
                     auditor.read(self._reported(lines, total), str(path) if len(self.paths) > 1 else None)
             if self.held is not None:
                 auditor.check_extends(self.held)
