@@ -20,8 +20,6 @@ from handfast.services.runtime.retry import retry_forever
 from handfast.services.runtime.watermark import FileWatermark
 from tests.support.history import START, key
 
-MOST_IN_FLIGHT = 512  # As for the real feed.
-
 
 class VirtualLoop(asyncio.BaseEventLoop):
     """Instead of waiting, it moves its clock to the next timer."""
@@ -282,16 +280,14 @@ class Process:
         await self._ask()
         if self._deliver is None:
             self._log.readers.append(self)
-            self._deliver, self._inbox = deliver, asyncio.Queue()
+            self._inbox = asyncio.Queue()
             self._world.spawn(self._receive())
-        if self._inbox.qsize() > MOST_IN_FLIGHT:  # Or restarts could refill it for ever, with no time passing.
-            while not self._inbox.empty():
-                self._inbox.get_nowait()
+        self._deliver = deliver
         for entry in self._log.entries[start - 1 :]:
             self.push(entry)
 
     def push(self, entry):
-        delivery = self._dated(entry), self._log.life
+        delivery = self._deliver, self._dated(entry), self._log.life
         if self._rng.random() >= self._world.weather.bad_delivery:
             self._inbox.put_nowait(delivery)
             return
@@ -300,10 +296,10 @@ class Process:
 
     async def _receive(self):
         while True:
-            entry, life = await self._inbox.get()
+            deliver, entry, life = await self._inbox.get()
             await self.awake()
             if life == self._log.life:
-                await self._deliver(entry)
+                await deliver(entry)
 
     def trust(self):
         return self._host.trust

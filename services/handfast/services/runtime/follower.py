@@ -7,6 +7,7 @@ import logging
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 from typing import TypeVar
 
 from handfast.contracts.refusal import Reason, Refusal
@@ -155,29 +156,33 @@ class Follower:
             return any(rejection.seq == entry.seq for rejection in run.rejections)
         return (address is not None and address.run != slots.NONE) or self.ledger.rejects(entry)
 
-    async def _receive(self, entry: Entry) -> None:
+    async def _deliver(self, session: int, entry: Entry) -> None:
         async with self._turn:
-            ledger = self.ledger
-            if entry.key_id not in ledger.trust.keys:
-                self._refresh_trust()
-            if self._broken.is_set() or entry.seq <= ledger.position:
-                return
-            if entry.seq > ledger.position + 1:
-                self._broken.set()
-                return
-            self._note_signers(ledger, [entry])
-            if entry.seq >= self._live_from:  # No clock but ours is needed, not even the server's.
-                entry = dated(entry, self.now())
-            try:
-                applied = await self._loading(ledger, lambda: ledger.apply(entry), entry)
-            except (Unavailable, Refusal):
-                self._broken.set()
-                return
-            self._last = entry
-            self._tell_changes()
-            for listener in self.listeners:
-                listener(applied)
-            self._wake()
+            if session == self.session:  # An earlier subscription's backlog would look like a gap in this one.
+                await self._receive(entry)
+
+    async def _receive(self, entry: Entry) -> None:
+        ledger = self.ledger
+        if entry.key_id not in ledger.trust.keys:
+            self._refresh_trust()
+        if self._broken.is_set() or entry.seq <= ledger.position:
+            return
+        if entry.seq > ledger.position + 1:
+            self._broken.set()
+            return
+        self._note_signers(ledger, [entry])
+        if entry.seq >= self._live_from:  # No clock but ours is needed, not even the server's.
+            entry = dated(entry, self.now())
+        try:
+            applied = await self._loading(ledger, lambda: ledger.apply(entry), entry)
+        except (Unavailable, Refusal):
+            self._broken.set()
+            return
+        self._last = entry
+        self._tell_changes()
+        for listener in self.listeners:
+            listener(applied)
+        self._wake()
 
     def _tell_changes(self) -> None:
         state, bar = (id(self.ledger.trust), self.store.version), self.bar
@@ -256,12 +261,13 @@ class Follower:
             self.session += 1
             self._subscribed_at = asyncio.get_running_loop().time()
             self._broken.clear()
+        deliver = partial(self._deliver, self.session)
         try:
             # A feed can choke on one entry for good, so the first is fetched by itself.
             following = self.ledger.position + 1
             if following < self._live_from and (first := await self.store.at(following)):
-                await self._receive(first)
-            await self._feed.restart(self.ledger.position + 1, self._receive)
+                await deliver(first)
+            await self._feed.restart(self.ledger.position + 1, deliver)
         except Unavailable:
             self._broken.set()
             raise
