@@ -26,6 +26,7 @@ from handfast.contracts.refusal import Refusal
 from handfast.events.log.bodies import Finding
 from handfast.events.log.store import Unavailable
 from handfast.events.views import attention
+from handfast.events.views.wording import FINDINGS
 from handfast.operations.people.evidence import file_name, files_of
 from handfast.operations.runs import revisions
 from handfast.operations.runs.index import NEWEST
@@ -65,7 +66,7 @@ _templates = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.globals |= {"words": words, "IN_WORDS": IN_WORDS, "attention": attention, "revisions": revisions}
+_templates.globals.update(words=words, attention=attention, revisions=revisions, IN_WORDS=IN_WORDS, FINDINGS=FINDINGS)
 _templates.filters |= {"when": _when, "label": words.label}
 
 routes = APIRouter()
@@ -248,7 +249,7 @@ async def reconcile(
     executor_stopped: Annotated[bool, Form()] = False,
 ) -> Response:
     decision = context.decisions.reconcile(visit.key, run_id, step, finding, executor_stopped, form)
-    return await _decided(visit, run_id, decision, f"You {revisions.FINDINGS[finding]}.", step, form.note)
+    return await _decided(visit, run_id, decision, f"You {FINDINGS[finding]}.", step, form.note)
 
 
 @routes.post("/runs/{run_id}/cancel")

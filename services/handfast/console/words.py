@@ -8,11 +8,9 @@ from typing import NamedTuple
 from handfast.contracts.capability.judge import Difference
 from handfast.contracts.outcomes import IN_WORDS
 from handfast.contracts.refusal import Reason, Refusal
-from handfast.events.log import bodies
-from handfast.events.log.signing import Event
 from handfast.events.run.sealing import Secret
 from handfast.events.run.state import Run, Step
-from handfast.operations.runs.revisions import FINDINGS
+from handfast.events.views.wording import describe
 
 STATES = {
     "approval": "Waiting for approval",
@@ -137,56 +135,8 @@ def timeline(run: Run, secret: Secret | None) -> Iterator[Moment]:
     for event in sorted([*run.events, *run.alerts], key=lambda event: event.seq):
         note = secret.unbox_text(getattr(event.body, "note", None)) if secret else None
         step = event.address.step if event.address.step in run.steps else None
-        yield Moment(event.seq, event.time, step, _happened(run, event), note)
-
-
-def _happened(run: Run, event: Event[bodies.Body]) -> str:
-    who, system = event.signer.holder, event.address.system
-    match event.body:
-        case bodies.Requested(continues=earlier):
-            return f"{who} carried on an earlier run." if earlier else f"{who} started the run."
-        case bodies.Asked():
-            return "A person was asked."
-        case bodies.Answered(approved=approved):
-            return f"{who} {'approved' if approved else 'declined'}."
-        case bodies.Permitted():
-            return "The step was allowed to start."
-        case bodies.BaselineTaken():
-            return f"The records in {system} were read, before saving."
-        case bodies.Claimed(withheld=Reason() as reason) | bodies.Acted(status="withheld", reason=Reason() as reason):
-            return f"Stopped before saving. {cause(reason)}"
-        case bodies.Claimed():
-            return f"The save to {system} began." if run.steps[event.address.step].baseline else "The program began."
-        case bodies.Acted(reason=reason):
-            return cause(reason) if reason and reason.cause else "The system replied."
-        case bodies.Checked(reason=reason):
-            again = " again" if isinstance(event.body, bodies.Rechecked) else " back"
-            return f"The records were read{again}. {cause(reason) if reason else 'The save is there, and right.'}"
-        case bodies.Inquired():
-            return f"{who} asked for a new read."
-        case bodies.Resolved(finding=finding, executor_stopped=stopped):
-            return f"{who} {FINDINGS[finding]}.{' They said that the sender has stopped.' * stopped}"
-        case bodies.Stopped():
-            return f"{who} cancelled the run."
-        case bodies.ReceiptSigned():
-            return "The receipt was signed."
-        case bodies.Alert(reason=reason):
-            return f"Alert: {cause(reason)}"
-        case bodies.Erased():
-            return f"{who} erased the run's values."
-        case bodies.Restored():
-            return f"{who} signed for a log that was restored from a backup."
-        case bodies.Doubted():
-            return f"It turned out that a save to {system} had begun after the backup was made."
-        case bodies.Attested():
-            return "It became known what was sent after the backup was made."
-        case bodies.Cutoff():
-            return "It could not be found out what was sent after the backup was made."
-        case bodies.Held():
-            return "Other saves to these records wait until this is settled."
-        case bodies.Extended():
-            return "The program had ended, and its files were still being stored."
-    return f"{who} recorded: {event.address.slot}."
+        wording = describe(run, event, cause)
+        yield Moment(event.seq, event.time, step, wording.brief or wording.full, note)
 
 
 def _fields(name: str | None, text: str | None) -> dict[str, str]:

@@ -24,12 +24,7 @@ from handfast.events.log.bodies import (
 )
 from handfast.events.log.signing import Event
 from handfast.events.run.state import Run, Step
-
-FINDINGS = {
-    "saved": "found the record saved",
-    "not_saved": "found that nothing was saved",
-    "handled_outside": "closed the run as dealt with outside Handfast",
-}
+from handfast.events.views.wording import FINDINGS
 
 _BY_A_PERSON = (Answered, Rechecked, Resolved, Stopped, Restored)
 
