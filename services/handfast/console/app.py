@@ -4,7 +4,7 @@ import hmac
 import re
 from collections.abc import Awaitable, Sequence
 from datetime import datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 from urllib.parse import quote, urlsplit
 
 from cryptography.exceptions import UnsupportedAlgorithm
@@ -17,7 +17,7 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp
 
 from handfast.console import pages, words
-from handfast.console.context import ConsoleContext, Filled
+from handfast.console.context import ConsoleContext
 from handfast.console.guard import Guard
 from handfast.console.signin import Notice, Visit
 from handfast.contracts.keys import PrivateKey
@@ -27,10 +27,12 @@ from handfast.events.log.bodies import Finding
 from handfast.events.log.store import Unavailable
 from handfast.events.views import attention
 from handfast.events.views.wording import FINDINGS
+from handfast.operations.people import decisions
 from handfast.operations.people.evidence import file_name, files_of
 from handfast.operations.runs import revisions
 from handfast.operations.runs.index import NEWEST
 from handfast.services.sandbox.artifacts import read_file
+from handfast.services.site.config import SERVICES
 
 _REFRESH = "Handfast-Refresh"  # The header of a page that fetches itself again.
 _REDRAW_EVERY_S = 15  # Even if the log is still: a question may have expired.
@@ -72,6 +74,13 @@ _templates.filters |= {"when": _when, "label": words.label}
 routes = APIRouter()
 
 
+class Filled(NamedTuple):
+    """What every form of a decision carries."""
+
+    note: str
+    revision: str | None  # Of the run, as the form's page showed it.
+
+
 class _SignedOut(Exception):
     pass
 
@@ -92,10 +101,10 @@ async def _context(request: Request) -> ConsoleContext:
     return context
 
 
-AnOffice = Annotated[ConsoleContext, Depends(_context)]
+AContext = Annotated[ConsoleContext, Depends(_context)]
 
 
-async def _visit(request: Request, context: AnOffice) -> Visit:
+async def _visit(request: Request, context: AContext) -> Visit:
     visit = context.sign_ins.find(request.cookies.get(_cookie(request), ""), active=_REFRESH not in request.headers)
     if visit is None:
         raise _SignedOut
@@ -119,7 +128,7 @@ AForm = Annotated[Filled, Depends(_filled)]
 
 
 @routes.get("/sign-in")
-async def sign_in_page(request: Request, context: AnOffice, ticket: str = "", then: str = "") -> Response:
+async def sign_in_page(request: Request, context: AContext, ticket: str = "", then: str = "") -> Response:
     try:
         if ticket:
             return _signed_in(request, context.sign_ins.redeem(ticket), then)
@@ -129,7 +138,7 @@ async def sign_in_page(request: Request, context: AnOffice, ticket: str = "", th
 
 
 @routes.post("/sign-in")
-async def sign_in(request: Request, context: AnOffice, key: UploadFile, then: Text = "") -> Response:
+async def sign_in(request: Request, context: AContext, key: UploadFile, then: Text = "") -> Response:
     remedy = "Choose the .pem file that was made for you, or ask whoever runs Handfast here."
     try:
         return _signed_in(request, context.sign_ins.begin(PrivateKey.from_pem(await key.read())), then)
@@ -141,7 +150,7 @@ async def sign_in(request: Request, context: AnOffice, key: UploadFile, then: Te
 
 
 @routes.post("/sign-out")
-async def sign_out(request: Request, context: AnOffice, _: AVisit) -> Response:
+async def sign_out(request: Request, context: AContext, _: AVisit) -> Response:
     context.sign_ins.end(request.cookies[_cookie(request)])
     response = RedirectResponse("/sign-in", 303)
     response.delete_cookie(_cookie(request))
@@ -149,19 +158,19 @@ async def sign_out(request: Request, context: AnOffice, _: AVisit) -> Response:
 
 
 @routes.get("/version")
-async def version(context: AnOffice, visit: AVisit) -> Response:
+async def version(context: AContext, visit: AVisit) -> Response:
     return PlainTextResponse(_version(context, visit))
 
 
 @routes.get("/")
-async def inbox(request: Request, context: AnOffice, visit: AVisit, everyones: bool = False) -> Response:
+async def inbox(request: Request, context: AContext, visit: AVisit, everyones: bool = False) -> Response:
     return await _page(request, "inbox.html", pages.inbox(context, visit, everyones))
 
 
 @routes.get("/runs")
 async def runs(
     request: Request,
-    context: AnOffice,
+    context: AContext,
     visit: AVisit,
     q: Annotated[str, Query(max_length=200)] = "",
     state: str = "",
@@ -171,17 +180,17 @@ async def runs(
 
 
 @routes.get("/runs/{run_id}")
-async def run(request: Request, context: AnOffice, visit: AVisit, run_id: str) -> Response:
+async def run(request: Request, context: AContext, visit: AVisit, run_id: str) -> Response:
     return await _page(request, "run.html", pages.run(context, visit, run_id))
 
 
 @routes.get("/runs/{run_id}/since")
-async def since(context: AnOffice, _: AVisit, run_id: str, revision: str, step: str = "") -> Response:
+async def since(context: AContext, _: AVisit, run_id: str, revision: str, step: str = "") -> Response:
     return PlainTextResponse(await pages.since(context, run_id, revision, step))
 
 
 @routes.get("/runs/{run_id}/receipt.json")
-async def receipt(context: AnOffice, _: AVisit, run_id: str) -> Response:
+async def receipt(context: AContext, _: AVisit, run_id: str) -> Response:
     signed = (await pages.find(context, run_id)).receipt
     if signed is None:
         raise HTTPException(404, "The run has no receipt yet.")
@@ -190,7 +199,7 @@ async def receipt(context: AnOffice, _: AVisit, run_id: str) -> Response:
 
 
 @routes.get("/runs/{run_id}/steps/{step}/files/{name}")
-async def download(context: AnOffice, visit: AVisit, run_id: str, step: str, name: str) -> Response:
+async def download(context: AContext, visit: AVisit, run_id: str, step: str, name: str) -> Response:
     found = await pages.find(context, run_id)
     file = (await files_of(visit.person, found, found.steps[step])).get(name) if step in found.steps else None
     if file is None:
@@ -205,7 +214,7 @@ async def download(context: AnOffice, visit: AVisit, run_id: str, step: str, nam
 
 @routes.post("/approve")
 async def approve_several(
-    context: AnOffice,
+    context: AContext,
     visit: AVisit,
     chosen: Annotated[list[str], Form(max_length=pages.PAGE_ROWS)] = [],  # noqa: B006
 ) -> Response:
@@ -213,7 +222,9 @@ async def approve_several(
     for choice in chosen:
         run_id, step, question, revision = [*choice.split(" "), "", "", ""][:4]
         try:
-            await context.decisions.approve(visit.key, run_id, step, question, Filled(revision=revision or None))
+            await decisions.approve(
+                context.client, run_id, step, question=question, revision=revision or None, person=visit.key
+            )
             approved += 1
         except Refusal as refusal:
             visit.notices.append(_refused(refusal))
@@ -225,7 +236,7 @@ async def approve_several(
 
 @routes.post("/runs/{run_id}/steps/{step}/answer")
 async def answer(
-    context: AnOffice,
+    context: AContext,
     visit: AVisit,
     run_id: str,
     step: str,
@@ -233,14 +244,14 @@ async def answer(
     question: Text,
     form: AForm,
 ) -> Response:
-    decide = context.decisions.approve if answer == "approve" else context.decisions.decline
-    decision = decide(visit.key, run_id, step, question, form)
+    decide = decisions.approve if answer == "approve" else decisions.decline
+    decision = decide(context.client, run_id, step, question=question, **form._asdict(), person=visit.key)
     return await _decided(visit, run_id, decision, f"You {answer}d {step}.", step, form.note)
 
 
 @routes.post("/runs/{run_id}/steps/{step}/reconcile")
 async def reconcile(
-    context: AnOffice,
+    context: AContext,
     visit: AVisit,
     run_id: str,
     step: str,
@@ -248,27 +259,29 @@ async def reconcile(
     form: AForm,
     executor_stopped: Annotated[bool, Form()] = False,
 ) -> Response:
-    decision = context.decisions.reconcile(visit.key, run_id, step, finding, executor_stopped, form)
+    decision = decisions.reconcile(
+        context.client, run_id, step, finding, executor_stopped=executor_stopped, **form._asdict(), person=visit.key
+    )
     return await _decided(visit, run_id, decision, f"You {FINDINGS[finding]}.", step, form.note)
 
 
 @routes.post("/runs/{run_id}/cancel")
-async def cancel(context: AnOffice, visit: AVisit, run_id: str, form: AForm) -> Response:
-    decision = context.decisions.cancel(visit.key, run_id, form)
+async def cancel(context: AContext, visit: AVisit, run_id: str, form: AForm) -> Response:
+    decision = decisions.cancel(context.client, run_id, **form._asdict(), person=visit.key)
     return await _decided(visit, run_id, decision, "You cancelled the run. Nothing more starts.", "", form.note)
 
 
 @routes.post("/runs/{run_id}/resume")
-async def resume(context: AnOffice, visit: AVisit, run_id: str, form: AForm) -> Response:
+async def resume(context: AContext, visit: AVisit, run_id: str, form: AForm) -> Response:
     try:
-        run_id = await context.decisions.resume(visit.key, run_id, form)
+        run_id = await decisions.carry_on(context.client, run_id, form.revision, visit.key)
         visit.notices.append(Notice("The work goes on here. Steps that were done are not repeated."))
     except Refusal as refusal:
         visit.notices.append(_refused(refusal))
     return RedirectResponse(f"/runs/{quote(run_id, '')}", 303)
 
 
-async def _decided(visit: Visit, run_id: str, decision: Awaitable[None], said: str, step: str, note: str) -> Response:
+async def _decided(visit: Visit, run_id: str, decision: Awaitable[Any], said: str, step: str, note: str) -> Response:
     visit.drafts.clear()
     try:
         await decision
@@ -297,7 +310,7 @@ def _render(request: Request, template: str, status: int = 200, version: str = "
     if visit and _REFRESH not in request.headers:
         notices, visit.notices = visit.notices, []
     shown |= {"visit": visit, "notices": notices, "version": version, "now": context.node.now()}
-    shown |= {"behind": context.indexer.behind, "unserved": bool(visit) and context.decisions.unserved()}
+    shown |= {"behind": context.indexer.behind, "unserved": bool(visit and context.client.services_to_start(SERVICES))}
     return HTMLResponse(_templates.get_template(template).render(shown), status)
 
 

@@ -43,7 +43,7 @@ class _PlainBox(Box):
 
 async def inbox(context: ConsoleContext, visit: Visit, everyones: bool) -> dict[str, Any]:
     name = None if everyones else visit.name
-    sections = await inbox_of(visit.person, context.index, context.settings, name, PAGE_ROWS)
+    sections = await inbox_of(visit.person, context.index, context.client.settings, name, PAGE_ROWS)
     cards = {
         kind: await asyncio.gather(*(_card(visit, *item) for item in section.items))
         for kind, section in sections.items()
@@ -89,7 +89,7 @@ async def run(context: ConsoleContext, visit: Visit, run_id: str) -> dict[str, A
         "cards": cards,
         "needs": [need for need in needs if need.kind not in ("stopped", "settled")],
         "resumable": None if later or found.closure or in_doubt or found.plan.parent.kind == "trial" else stopped_at,
-        "goes_to": recipients(context.settings, node.ledger, found.plan) if needs else [],
+        "goes_to": recipients(context.client.settings, node.ledger, found.plan) if needs else [],
         "waits": decisions.awaited(found, node.ledger.scopes),
         "alerts": [alert.body.reason for alert in found.alerts if alert.seq > found.events[-1].seq]
         + [rejection.reason for rejection in found.rejections],

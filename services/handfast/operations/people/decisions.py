@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from handfast.contracts.keys import PrivateKey
 from handfast.contracts.refusal import Refusal
 from handfast.contracts.trust import Role
 from handfast.events.log.bodies import MAX_NOTE_CHARACTERS as MAX_NOTE_CHARACTERS
@@ -26,7 +27,7 @@ from handfast.operations.runs.persons import may_answer, name_of
 from handfast.operations.runs.requests import Person, acting_as
 from handfast.operations.runs.restores import hear_executors
 from handfast.operations.runs.revisions import carried_on, check_unmoved, interruptions, revision_of, told
-from handfast.operations.runs.running import let_close
+from handfast.operations.runs.running import continue_run, let_close
 from handfast.operations.runs.statuses import RunStatus, status_of
 from handfast.operations.session import Client, Session, StrPath, find_run, find_step
 from handfast.services.runtime.node import Node
@@ -162,6 +163,22 @@ async def reconcile(
             moves = [found.resolution, run.closure if _has_mark(run.closure, mark) else None]
             raise Refusal("reconcile.settled", f"Someone else settled it first. {told(run, moves)}", _see_status(run))
         return status_of(node, run)
+
+
+async def carry_on(client: Client, run_id: str, revision: str | None, key: PrivateKey) -> str:
+    """Resume a run without following it. Returns the id of the run that goes on."""
+    async with client.open_log() as host:
+        later = await host.node.follower.run(continuation_id(run_id))
+        check_unmoved(await find_run(host.node, run_id), revision, whole_run=True)
+        if later is None or revision is None:
+            if await continue_run(client, run_id, person=key) == run_id:
+                return run_id
+            later = await find_run(host.node, continuation_id(run_id))
+            if later.closure:
+                raise Refusal("resume.closed", told(later, [later.closure]), "Start a new run.")
+            if later.request.key_id == key.id or revision is None:
+                return later.id
+        raise Refusal("run.changed", carried_on(later), "See how it went on.")
 
 
 async def close(node: Node, run: Run, step: Step, resolution: Resolved, mark: str, revision: str | None = None) -> None:
