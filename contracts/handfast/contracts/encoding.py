@@ -29,6 +29,11 @@ def openadapt_json(document: Any, *, ascii_only: bool) -> bytes:
     return json.dumps(document, sort_keys=True, separators=(",", ":"), ensure_ascii=ascii_only).encode()
 
 
+def as_text(text: object, keep: str = "") -> str:
+    """Text in which a control character is shown, not obeyed, unless it is one to `keep`."""
+    return "".join(char if char.isprintable() or char in keep else ascii(char)[1:-1] for char in str(text))
+
+
 def b64(data: bytes) -> str:
     return base64.b64encode(data).decode()
 

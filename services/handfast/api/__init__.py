@@ -38,7 +38,8 @@ from handfast.operations.deployment.keys import (
 from handfast.operations.deployment.operating import acknowledge, erase, init, revoke, serve
 from handfast.operations.deployment.streams import create_streams
 from handfast.operations.deployment.topology import Layout, write_hosts
-from handfast.operations.people.decisions import Evidence, Input, approve, cancel, decline, evidence, files, reconcile
+from handfast.operations.people.decisions import approve, cancel, decline, evidence, files, reconcile
+from handfast.operations.people.evidence import Evidence, Input
 from handfast.operations.runs.monitoring import watch
 from handfast.operations.runs.restores import restored, vouch
 from handfast.operations.runs.resuming import resumable, resume_all

@@ -12,6 +12,7 @@ from typing import Annotated, Any
 
 import typer
 
+from handfast.contracts.encoding import as_text
 from handfast.contracts.refusal import Refusal
 
 
@@ -59,11 +60,6 @@ async def _until_signalled(work: Coroutine[Any, Any, Any]) -> Any:
     assert task is not None
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
     return await work
-
-
-def as_text(text: object) -> str:
-    """One line in which a control character is shown, not obeyed."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(text))
 
 
 def say(*lines: object, err: bool = False) -> None:

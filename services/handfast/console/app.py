@@ -20,6 +20,7 @@ from handfast.console import pages, words
 from handfast.console.context import ConsoleContext
 from handfast.console.guard import Guard
 from handfast.console.signin import Notice, Visit
+from handfast.contracts.encoding import as_text
 from handfast.contracts.keys import PrivateKey
 from handfast.contracts.outcomes import IN_WORDS
 from handfast.contracts.refusal import Refusal
@@ -51,9 +52,7 @@ _STILL_ASKED = (
 
 def _as_text(value: object) -> object:
     """Escaping keeps markup out. This shows the characters that would hide or reorder what is approved."""
-    if type(value) is not str or value.isprintable():
-        return value
-    return "".join(char if char.isprintable() or char in "\r\n\xa0" else ascii(char)[1:-1] for char in value)
+    return as_text(value, keep="\r\n\xa0") if type(value) is str and not value.isprintable() else value
 
 
 def _when(moment: datetime, form: str = "%-d %b %Y, %H:%M") -> str:

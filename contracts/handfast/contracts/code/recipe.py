@@ -79,7 +79,7 @@ class Recipe(Model):
         return self
 
 
-def seal(recipe: Recipe, files: Mapping[str, bytes], *, default_python: str) -> tuple[bytes, Manifest]:
+def build_archive(recipe: Recipe, files: Mapping[str, bytes], *, default_python: str) -> tuple[bytes, Manifest]:
     script, *arguments = recipe.entrypoint
     script, lockfile = posixpath.normpath(script), recipe.lockfile or _LOCKFILE
     members = {**({} if recipe.lockfile else {_LOCKFILE: _NO_DEPENDENCIES}), **files}

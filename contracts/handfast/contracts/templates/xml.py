@@ -16,7 +16,7 @@ _SOAP_TYPES = {
     "http://schemas.xmlsoap.org/soap/envelope/": "text/xml",
     "http://www.w3.org/2003/05/soap-envelope": "application/soap+xml",
 }
-_NOT_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+NOT_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
 class Element(NamedTuple):
@@ -65,7 +65,7 @@ class Element(NamedTuple):
 
         def text(each: Bindings, name: str, template: str) -> str:
             filled = replaced[name] if name in replaced else fill(each, name, template)
-            if _NOT_XML.search(filled):
+            if NOT_XML.search(filled):
                 raise unsafe(f"The value for `{name}` has a character that XML cannot carry.")
             return filled
 

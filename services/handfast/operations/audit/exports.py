@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from handfast.contracts.refusal import Refusal
 from handfast.contracts.trust import Role
 from handfast.events.audit import disclosure
-from handfast.events.audit import export as lines
+from handfast.events.audit.export import MAX_LINE_BYTES, entry_line, header_line, parse_line
 from handfast.events.log import slots
 from handfast.events.log.bodies import Checkpoint
 from handfast.events.log.signing import EMPTY_CHAIN, Entry, verify
@@ -50,10 +50,10 @@ async def disclose(session: Session, run_id: str, value: str, out: StrPath) -> N
 
 def last_checkpoint(path: Path) -> Entry:
     last = b""
-    for line in read_lines(path, lines.MAX_LINE_BYTES):
+    for line in read_lines(path, MAX_LINE_BYTES):
         last = line if line.strip() else last
     try:
-        entry = lines.parse_line(last)
+        entry = parse_line(last)
     except Refusal:
         entry = None
     if isinstance(entry, Entry) and (address := slots.Address.parse(entry.subject)) and address.slot == Checkpoint.slot:
@@ -70,13 +70,13 @@ async def _export_log(host: "Host", path: Path, earlier: Checkpoint | None) -> i
     position, chain = (earlier.through, earlier.chain) if earlier else (0, EMPTY_CHAIN)
     written = checkpoint.through - position
     with replacing(path) as file:
-        file.write(lines.header_line(after=position if earlier else None))
+        file.write(header_line(after=position if earlier else None))
         async for entry in host.store.scan(checkpoint.through, start=position + 1):
-            file.write(lines.entry_line(entry))
+            file.write(entry_line(entry))
             position, chain = entry.seq, entry.chained(chain)
         if (position, chain) != (checkpoint.through, checkpoint.chain):
             raise _not_continued() if earlier else _not_as_signed()
-        file.write(lines.entry_line(closing, closing=True))
+        file.write(entry_line(closing, closing=True))
     return written
 
 
@@ -96,7 +96,7 @@ async def _export_run(client: Client, path: Path, run_id: str) -> int:
             filter(None, await asyncio.gather(*(retry_until_timeout(partial(store.at, seq)) for seq in needed)))
         )
     kept = sorted(entry for entry in entries if entry.seq <= through)
-    write_bytes(path, lines.header_line(run=run_id, entries=len(kept)) + b"".join(map(lines.entry_line, kept)))
+    write_bytes(path, header_line(run=run_id, entries=len(kept)) + b"".join(map(entry_line, kept)))
     return len(kept)
 
 

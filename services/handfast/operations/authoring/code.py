@@ -4,9 +4,8 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from handfast.contracts.code import recipe as code_recipe
 from handfast.contracts.code.manifest import dig
-from handfast.contracts.code.recipe import RECIPE_FILE, Recipe
+from handfast.contracts.code.recipe import RECIPE_FILE, Recipe, build_archive
 from handfast.contracts.documents import MAX_DEPTH, parse_yaml
 from handfast.contracts.encoding import Model
 from handfast.contracts.refusal import Refusal
@@ -42,7 +41,7 @@ def seal(folder: StrPath, out: StrPath) -> Sealed:
             size += len(files[name])
             if size > MAX_ARCHIVE_BYTES or len(files) + _ADDED_MEMBERS > MAX_MEMBERS:
                 raise _too_large(source)
-    archive, manifest = code_recipe.seal(recipe, files, default_python="{}.{}".format(*sys.version_info))
+    archive, manifest = build_archive(recipe, files, default_python="{}.{}".format(*sys.version_info))
     if len(archive) > MAX_ARCHIVE_BYTES:
         raise _too_large(source)
     write_bytes(target / ARCHIVE_FILE, archive)

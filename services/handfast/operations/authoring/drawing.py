@@ -6,6 +6,7 @@ from html import escape
 from itertools import pairwise
 from statistics import fmean
 
+from handfast.contracts.encoding import as_text
 from handfast.contracts.outcomes import IN_WORDS
 from handfast.operations.authoring.picture import Box, Picture
 
@@ -168,7 +169,7 @@ def _cell(cell: _Cell) -> str:
 
 
 def _text(text: str) -> str:
-    return escape("".join(char if char.isprintable() else ascii(char)[1:-1] for char in text))
+    return escape(as_text(text))
 
 
 def _mermaid_text(text: str) -> str:

@@ -13,16 +13,13 @@ from typing import Any
 from handfast.contracts.keys import PrivateKey
 from handfast.contracts.refusal import Refusal
 from handfast.contracts.trust import Role
-from handfast.events.log.bodies import MAX_NOTE_CHARACTERS as MAX_NOTE_CHARACTERS
-from handfast.events.log.bodies import Answered, Box, Finding, Inquired, Resolved, Stopped
+from handfast.events.log.bodies import MAX_NOTE_CHARACTERS, Answered, Box, Finding, Inquired, Resolved, Stopped
 from handfast.events.log.signing import Event
 from handfast.events.log.slots import Slot
 from handfast.events.run.rules import check_resolution
 from handfast.events.run.state import Run, Step, continuation_id
 from handfast.events.run.transitions import STOPPED_BY_RESTORE
-from handfast.operations.people.evidence import Evidence as Evidence
-from handfast.operations.people.evidence import Input as Input
-from handfast.operations.people.evidence import evidence_of, file_name, files_of
+from handfast.operations.people.evidence import Evidence, evidence_of, file_name, files_of
 from handfast.operations.runs.persons import may_answer, name_of
 from handfast.operations.runs.requests import Person, acting_as
 from handfast.operations.runs.restores import hear_executors

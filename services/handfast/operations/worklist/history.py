@@ -12,9 +12,9 @@ from handfast.events.run.state import Run, continuation_id
 from handfast.events.views import attention
 from handfast.operations.people import decisions
 from handfast.operations.runs import requests
-from handfast.operations.runs import running as runs
 from handfast.operations.runs.requests import Person, acting_as
 from handfast.operations.runs.restores import hear_executors
+from handfast.operations.runs.running import continue_run, inputs_tag, keyed_id
 from handfast.operations.session import Client, StrPath
 from handfast.operations.worklist.rows import Row
 from handfast.services.runtime.node import Node
@@ -58,7 +58,7 @@ class History:
         assert run is not None
         if move == "retry":
             parent = self._parent if self._plan.can_continue(run.plan) else None
-            return await runs.continue_run(self._client, run_id, parent=parent, person=self._person)
+            return await continue_run(self._client, run_id, parent=parent, person=self._person)
         await hear_executors(self._client)
         run = await self._run(run_id) or run
         check_attested(run, self._node.ledger.restores)
@@ -106,10 +106,10 @@ class History:
         return await retry_until_timeout(lambda: self._node.follower.run(run_id))
 
     def _id(self, row: Row, corrections: int) -> str:
-        return runs.keyed_id(self._client, self._plan, row.key, corrections)
+        return keyed_id(self._client, self._plan, row.key, corrections)
 
     def _tag(self, row: Row, run_id: str) -> str:
-        return runs.inputs_tag(self._client, run_id, row.content)
+        return inputs_tag(self._client, run_id, row.content)
 
 
 def _all_done(run: Run) -> bool:

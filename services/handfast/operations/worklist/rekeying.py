@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from handfast.contracts.process.plan import Plan
 from handfast.contracts.refusal import Refusal
 from handfast.events.log.slots import Address, Slot, of_slot
-from handfast.operations.runs import running as runs
+from handfast.operations.runs.running import inputs_tag, keyed_id
 from handfast.operations.session import Client
 from handfast.operations.worklist.cells import ColumnReader
 from handfast.operations.worklist.rows import MAX_PROBLEMS_SHOWN, Row, Table
@@ -36,7 +36,7 @@ async def run_under_other_keys(
     ids = {}
     for key in {key for row in new for key, _ in _possible_keys(row)} - {row.key for row in table.rows}:
         with suppress(Refusal):  # It could not have been a key.
-            ids[key] = runs.keyed_id(client, plan, key)
+            ids[key] = keyed_id(client, plan, key)
     taken = await _taken(host, ids)
     problems = []
     for row in new if taken else ():
@@ -79,10 +79,10 @@ async def _taken(host: "Host", ids: Mapping[str, str]) -> set[str]:
 async def _run_of(client: Client, host: "Host", plan: Plan, key: str, row: Row) -> str | None:
     """The run of this key, or of one of its corrections, that has the row's values."""
     for correction in count():
-        run = await retry_until_timeout(partial(host.node.follower.run, runs.keyed_id(client, plan, key, correction)))
+        run = await retry_until_timeout(partial(host.node.follower.run, keyed_id(client, plan, key, correction)))
         if run is None:
             break
-        tags = (runs.inputs_tag(client, run.id, content) for content in (row.content, *row.other_contents))
+        tags = (inputs_tag(client, run.id, content) for content in (row.content, *row.other_contents))
         if run.request.body.inputs_tag in tags:
             return run.id
     return None

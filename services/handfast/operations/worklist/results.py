@@ -11,6 +11,7 @@ from pydantic import Field
 from handfast.contracts.encoding import Model
 from handfast.contracts.outcomes import IN_WORDS, Outcome
 from handfast.contracts.refusal import Reason, Refusal
+from handfast.contracts.templates.xml import NOT_XML
 from handfast.events.run.state import Run
 from handfast.events.views import attention
 from handfast.operations.worklist.cells import defused
@@ -22,7 +23,6 @@ AGAIN = "Run the same command again."
 SKIPPED = "Skipped"
 
 _LIKE_AN_ESCAPE = re.compile("_(?=x[0-9A-Fa-f]{4}_)")
-_NOT_IN_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
 class RowResult(Model):
@@ -106,7 +106,7 @@ def write_results(path: Path, table: Table, results: Sequence[RowResult]) -> Non
     cells = {row.number: row.cells for row in table.rows} | {row.number: row.cells for row in table.bad_rows}
     for result in results:
         lines.append([*(str(value or "") for _, value in result), *(cells[result.row][place] for place in kept)])
-    lines = [[_NOT_IN_XML.sub("\ufffd", text) for text in line] for line in lines]
+    lines = [[NOT_XML.sub("\ufffd", text) for text in line] for line in lines]
     with replacing(path, private=True) as file:
         file.write(_xlsx(lines) if path.suffix.lower() == ".xlsx" else _csv(lines))
 

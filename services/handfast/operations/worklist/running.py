@@ -12,7 +12,7 @@ from handfast.contracts.values.params import as_texts
 from handfast.events.run.state import Run
 from handfast.events.views import attention
 from handfast.operations.plans.loading import plan_for
-from handfast.operations.runs import running as runs
+from handfast.operations.runs import running
 from handfast.operations.runs.persons import with_recipients
 from handfast.operations.runs.reports import RECEIPT_FILE, write_run_folder
 from handfast.operations.runs.requests import Person, acting_as
@@ -91,9 +91,9 @@ async def run_worklist(
     if run_dir is not None:
         check_writable(Path(run_dir))
     table = read_table(path, plan, as_texts(params or {}), reading or Reading(), skip_bad_rows=skip_bad_rows)
-    terms = runs.terms_for(client, plan, approval_mode)
+    terms = running.terms_for(client, plan, approval_mode)
     if dry_run and table.rows:
-        await runs.dry_run(client, parent, table.rows[0].texts, approval_mode=approval_mode)
+        await running.dry_run(client, parent, table.rows[0].texts, approval_mode=approval_mode)
     async with client.open_log() as host:
         terms = with_recipients(terms, client.settings, host.node.ledger, plan)
         history = History(client, host.node, parent, plan, terms, person)

@@ -14,9 +14,9 @@ from typing import IO, Any
 
 from handfast.contracts.refusal import Refusal
 from handfast.events.log.store import Unavailable
-from handfast.services.nats.jetstream import BLOBS_STREAM, KEYS_STREAM, LOG_STREAM, LOG_SUBJECTS
+from handfast.services.nats.jetstream import BLOBS_STREAM, KEYS_STREAM, LOG_STREAM
 from handfast.services.nats.stream_admin import StreamAdmin, StreamConfig
-from handfast.services.nats.stream_settings import CLOSED_FOR_RESTORE
+from handfast.services.nats.stream_settings import CLOSED_FOR_RESTORE, LOG_SUBJECTS
 from handfast.services.runtime.follower import WATCH_INTERVAL_S
 from handfast.services.runtime.retry import retry_until_timeout
 from handfast.services.site.files import explained
