@@ -1,4 +1,4 @@
-"""The `handfast` command. Each command imports `handfast.api` only when it runs, so `--help` is quick."""
+"""The `handfast` command. Commands import what is slow only when they run, so `--help` is quick."""
 
 import logging
 

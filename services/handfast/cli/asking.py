@@ -3,16 +3,13 @@
 import asyncio
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import typer
 
 from handfast.cli import views
 from handfast.cli.common import say
+from handfast.cli.lazy import api
 from handfast.contracts.refusal import Refusal
-
-if TYPE_CHECKING:
-    from handfast.api import RunStatus, Session
 
 _QUESTIONS = {None: "Save it?", "actuate": "Have you done it?", "authenticate": "Have you signed in?"}
 _OVERTAKEN = ("approval.answered", "approval.expired", "approval.not_asked", "run.changed")
@@ -22,10 +19,8 @@ def at_a_terminal() -> bool:
     return sys.stdin.isatty() and sys.stderr.isatty()
 
 
-async def ask(session: "Session", status: "RunStatus", person: Path | None, heading: str = "") -> bool:
+async def ask(session: "api.Session", status: "api.RunStatus", person: Path | None, heading: str = "") -> bool:
     """Ask about each of a run's waiting saves. False if there is none, or one is left for later."""
-    from handfast import api
-
     waiting = [step for step in status.steps if step.needs_approval]
     try:
         for step in waiting:

@@ -3,17 +3,29 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from handfast.cli.common import DEPLOY, ConfigOption, Exit, JsonOption, RunArgument, command, complain, say, say_json
+from handfast.cli.common import (
+    DEPLOY,
+    ConfigOption,
+    Exit,
+    JsonOption,
+    RunArgument,
+    command,
+    complain,
+    say,
+    show,
+)
+from handfast.cli.lazy import api
+from handfast.cli.views import step_state
 from handfast.contracts.outcomes import IN_WORDS
 from handfast.contracts.refusal import Refusal
 
 if TYPE_CHECKING:
-    from handfast.api import Audit, Statement
     from handfast.contracts.receipts.evidence import Evidence
 
 commands = typer.Typer()
@@ -33,7 +45,6 @@ async def export(
     config: ConfigOption = DEPLOY,
 ) -> None:
     """Write the log as JSON Lines, closed by a signed checkpoint."""
-    from handfast import api
     from handfast.events.audit.replay import ONE_RUN_CANNOT_PROVE
 
     to_device = out.exists() and (not out.is_file() or out.is_relative_to("/dev"))
@@ -53,8 +64,6 @@ async def disclose(
     config: ConfigOption = DEPLOY,
 ) -> None:
     """Write one value with its salt, for an auditor to check with `replay --disclosure`."""
-    from handfast import api
-
     async with api.connect(config) as session:
         await api.disclose(session, run_id, value, out)
     say(f"Wrote {out}. It holds the value in the clear.", err=True)
@@ -78,8 +87,6 @@ async def replay(
     as_json: JsonOption = False,
 ) -> Exit:
     """Audit an exported log. It touches no system, and needs only public keys."""
-    from handfast import api
-
     with _progress_bar() as on_progress:
         audit = await api.replay(
             logs,
@@ -93,12 +100,8 @@ async def replay(
             code_trust=code_trust,
             on_progress=on_progress,
         )
-    if as_json:
-        from pydantic_core import to_json
-
-        say_json(to_json({"holds": audit.holds, **vars(audit)}).decode())
-    else:
-        say(*_verdict_lines(audit, checkpoint, receipt or []), *audit.acknowledged, *_asked_lines(audit, at))
+    lines = chain(_verdict_lines(audit, checkpoint, receipt or []), audit.acknowledged, _asked_lines(audit, at))
+    show(as_json, {"holds": audit.holds, **vars(audit)}, lines)
     return Exit.OK if audit.holds else Exit.NOT_VERIFIED
 
 
@@ -120,10 +123,10 @@ def verify(
     try:
         if not isinstance(receipts.read_receipt(receipt), Receipt):
             evidence = receipts.verify_evidence(receipt, trust, public_key=public_key)
-            document, lines = evidence.model_dump_json(), _evidence_lines(evidence)
+            show(as_json, evidence, _evidence_lines(evidence))
         elif public_key is None:
             statement = receipts.verify(receipt, trust)
-            document, lines = statement.model_dump_json(), _receipt_lines(statement)
+            show(as_json, statement, _receipt_lines(statement))
         else:
             raise Refusal("usage", "--public-key serves only for an evidence receipt.", "Give --trust.")
     except Refusal as refusal:
@@ -131,10 +134,6 @@ def verify(
             raise
         complain(refusal)
         return Exit.NOT_VERIFIED
-    if as_json:
-        say_json(document)
-    else:
-        say(*lines)
     return Exit.OK
 
 
@@ -151,7 +150,7 @@ def _progress_bar() -> Iterator[Callable[[int, int], None] | None]:
         yield lambda done, total: progress.update(task, completed=done, total=total or None)
 
 
-def _verdict_lines(audit: "Audit", checkpoint: Path | None, receipts: list[Path]) -> Iterator[str]:
+def _verdict_lines(audit: "api.Audit", checkpoint: Path | None, receipts: list[Path]) -> Iterator[str]:
     signed = f"The receipt service signed for these entries at {audit.closed_at:%F %T} UTC." if audit.closed_at else ""
     if not audit.holds:
         yield "The log does not verify."
@@ -182,7 +181,7 @@ def _limit_lines(limits: tuple[str, ...]) -> list[str]:
     return ["An export of one run cannot prove:", *(f"  {limit}" for limit in limits)]
 
 
-def _asked_lines(audit: "Audit", at: int | None) -> Iterator[str]:
+def _asked_lines(audit: "api.Audit", at: int | None) -> Iterator[str]:
     if audit.timeline:
         yield from ("", f"{'Entry':>7}  Time (UTC)")
     for moment in audit.timeline:
@@ -193,12 +192,11 @@ def _asked_lines(audit: "Audit", at: int | None) -> Iterator[str]:
     for run in audit.state:
         yield f"  Run {run.run_id} of {run.name}: {IN_WORDS[run.outcome] if run.outcome else 'Open'}"
         for step in run.steps:
-            state = IN_WORDS[step.outcome] if step.outcome else f"Waiting for {step.waiting_for or 'an earlier step'}"
             settled = ", since settled" if step.outcome == "RECONCILIATION_REQUIRED" and not step.unresolved else ""
-            yield f"    {step.name}: {state}{settled}{f' [{step.code}]' if step.code else ''}"
+            yield f"    {step.name}: {step_state(step)}{settled}{f' [{step.code}]' if step.code else ''}"
 
 
-def _receipt_lines(statement: "Statement") -> Iterator[str]:
+def _receipt_lines(statement: "api.Statement") -> Iterator[str]:
     run = statement.predicate
     calls = "unknown" if run.model_calls is None else run.model_calls
     yield f"The receipt's signature verifies. Run {run.run_id} of {statement.subject[0].name} ({run.parent_schema})"

@@ -5,16 +5,14 @@ import re
 import sys
 from datetime import timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from handfast.cli.common import DEPLOY, ConfigOption, Exit, JsonOption, command, named, pairs, say, say_json
+from handfast.cli.lazy import api
 from handfast.contracts.outcomes import IN_WORDS
 from handfast.contracts.refusal import Refusal
-
-if TYPE_CHECKING:
-    from handfast.api import TrialResult
 
 commands = typer.Typer()
 
@@ -54,8 +52,6 @@ async def qualify(
     config: ConfigOption = DEPLOY,
 ) -> Exit:
     """Run a capability's cases, which makes real saves, and sign its admission."""
-    from handfast import api
-
     if not (time := re.fullmatch(r"([0-9]{1,7})([smhd])", valid_for)):
         raise Refusal("usage", "--valid-for is not a length of time.", "Write it like 90s, 12h or 7d.")
     lifetime = timedelta(**{_UNITS[time[2]]: int(time[1])})
@@ -87,8 +83,6 @@ async def admissions(
     config: ConfigOption = DEPLOY,
 ) -> None:
     """List admissions, with their expiry, and whether they are revoked."""
-    from handfast import api
-
     async with api.connect(config) as session:
         found = await api.admissions(session, paths or [])
     if as_json:
@@ -118,8 +112,6 @@ def compose(
     name: ParentName = "composed",
 ) -> None:
     """Write a composition that holds copies of its children, which need no admission."""
-    from handfast import api
-
     written = api.compose(
         out,
         named("--child", child, "NAME=DIR"),
@@ -152,8 +144,6 @@ def process(
     ] = None,
 ) -> None:
     """Write a process contract that points at admitted capabilities."""
-    from handfast import api
-
     if spec is not None:
         if any([child, admission, handoff, after, allow_halt, inputs, name != "process"]):
             raise Refusal("usage", "--spec describes the whole process.", "Give only --out with it.")
@@ -188,8 +178,6 @@ def certify(
     config: OptionalConfig = None,
 ) -> Exit:
     """Check read ranks, identity checks, handoffs and admissions against a policy. It saves nothing."""
-    from handfast import api
-
     result = api.certify(folder, policy, config=config or _config_here(), qualification_trust=qualification_trust)
     if as_json:
         say_json(json.dumps(result.model_dump(mode="json")))
@@ -213,7 +201,6 @@ async def visualize(
     config: OptionalConfig = None,
 ) -> None:
     """Draw a parent's steps and handoffs, or what happened to them in a run."""
-    from handfast import api
     from handfast.events.log.slots import RUN_ID
     from handfast.services.site.files import write_bytes
 
@@ -254,7 +241,7 @@ def _lists(option: str, given: list[str] | None, form: str) -> dict[str, list[st
     return found
 
 
-def _show_trial(trial: "TrialResult") -> None:
+def _show_trial(trial: "api.TrialResult") -> None:
     which = f"injected {trial.injected}" if trial.injected else f"trial {trial.trial}"
     result = "which fails" if trial.failure else "as expected"
     ended = IN_WORDS[trial.outcome] if trial.run_id else "Stopped" if trial.code else "Finished"  # Code has no run.

@@ -8,6 +8,7 @@ import typer
 
 from handfast.cli.asking import at_a_terminal
 from handfast.cli.common import DEPLOY, ConfigOption, command, say
+from handfast.cli.lazy import api
 
 if TYPE_CHECKING:
     from handfast.operations.deployment.backups.commands import Backup, Restoration
@@ -20,10 +21,9 @@ async def backup(
     out: Annotated[Path, typer.Option(metavar="FILE", help="Where to write it.")], config: ConfigOption = DEPLOY
 ) -> None:
     """Copy the log, the run keys and the blobs to one file, while work goes on."""
-    from handfast.api import connect
     from handfast.operations.deployment.backups import commands
 
-    async with connect(config) as session:
+    async with api.connect(config) as session:
         taken = await commands.backup(session, out)
     say(f"Wrote {taken.path}, with {taken.entries:,} entries. Back up the private keys and trust.json apart from it.")
 
@@ -35,12 +35,11 @@ async def restore(
     config: ConfigOption = DEPLOY,
 ) -> None:
     """Replace the log with a backup, and sign for that. The log that it replaces is kept aside."""
-    from handfast.api import connect
     from handfast.operations.deployment.backups import commands
     from handfast.operations.runs.restores import hear_executors
     from handfast.operations.session import Client
 
-    async with connect(config) as session:
+    async with api.connect(config) as session:
         result = await commands.restore(session, file, confirm=_confirm if at_a_terminal() and not yes else None)
         say(*_lines(result))
         if result.stopped_runs:

@@ -5,12 +5,13 @@ import functools
 import inspect
 import logging
 import signal
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterable
 from enum import IntEnum
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from pydantic_core import to_json
 
 from handfast.contracts.encoding import as_text
 from handfast.contracts.refusal import Refusal
@@ -68,6 +69,14 @@ def say(*lines: object, err: bool = False) -> None:
 
 def say_json(text: str) -> None:
     typer.echo(text)
+
+
+def show(as_json: bool, document: object, lines: Iterable[object]) -> None:
+    """A command's result, as JSON or in words."""
+    if as_json:
+        say_json(to_json(document).decode())
+    else:
+        say(*lines)
 
 
 def complain(refusal: Refusal) -> None:

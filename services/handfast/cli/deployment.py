@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from handfast.cli.common import DEPLOY, ConfigOption, Exit, JsonOption, command, say, say_json
+from handfast.cli.lazy import api
 
 commands = typer.Typer()
 keys = typer.Typer(help="Make, trust, rotate and retire keys.", no_args_is_help=True)
@@ -47,7 +48,6 @@ def topology(
 @command(commands)
 async def streams(config: ConfigOption = DEPLOY) -> None:
     """Make the streams on a new hub, or upgrade them in place, with the operator's login."""
-    from handfast import api
     from handfast.operations.deployment.streams import create_streams
 
     async with api.connect(config) as session:
@@ -64,7 +64,6 @@ async def doctor(
     config: ConfigOption = DEPLOY,
 ) -> Exit:
     """Check the server, streams, clock, keys, admissions and reads. Exit 1 if a check fails."""
-    from handfast import api
     from handfast.operations.deployment.doctor import diagnose
 
     async with api.connect(config) as session:
@@ -98,7 +97,6 @@ async def add(
     config: ConfigOption = DEPLOY,
 ) -> None:
     """Add a public half to trust.json."""
-    from handfast import api
     from handfast.operations.deployment.keys import add_key
 
     async with api.connect(config) as session:
@@ -115,7 +113,6 @@ async def add_person(
     config: ConfigOption = DEPLOY,
 ) -> None:
     """Make a person's key and trust it. It opens the runs that are submitted from now on."""
-    from handfast import api
     from handfast.operations.deployment import keys
 
     async with api.connect(config) as session:
@@ -129,7 +126,6 @@ async def import_(
     config: ConfigOption = DEPLOY,
 ) -> None:
     """Add the signers of an OpenAdapt qualification trust map to trust.json."""
-    from handfast import api
     from handfast.operations.deployment.keys import import_signers
 
     async with api.connect(config) as session:
@@ -143,7 +139,6 @@ async def rotate(
     config: ConfigOption = DEPLOY,
 ) -> None:
     """Make and trust the successor of this host's key, and print its public half."""
-    from handfast import api
     from handfast.operations.deployment.keys import finish_rotation, rotate_key
 
     async with api.connect(config) as session:
@@ -158,8 +153,6 @@ async def rotate(
 @command(keys)
 async def announce(config: ConfigOption = DEPLOY) -> None:
     """Let this trust.json's new keys sign, where no running service has the file yet."""
-    from handfast import api
-
     async with api.connect(config) as session:
         await api.announce_keys(session)
     say("The log has announced every key in this trust.json.", _SPREAD)
@@ -168,7 +161,6 @@ async def announce(config: ConfigOption = DEPLOY) -> None:
 @command(keys)
 async def retire(key_id: Annotated[str, typer.Argument(metavar="KEY_ID")], config: ConfigOption = DEPLOY) -> None:
     """Stop believing a key from now on, everywhere. What it has signed still verifies."""
-    from handfast import api
     from handfast.operations.deployment.keys import retire_key
 
     async with api.connect(config) as session:

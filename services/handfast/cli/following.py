@@ -4,15 +4,13 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from handfast.cli import asking, views
-from handfast.cli.common import Exit, say, say_json
-
-if TYPE_CHECKING:
-    from handfast.api import RunStatus, Session
+from handfast.cli.common import Exit, say, show
+from handfast.cli.lazy import api
 
 _QUIET_S = 5
 
@@ -32,7 +30,7 @@ class _Narrator:
         self._waits: list[str] = []
         self._since: float | None = None
 
-    def __call__(self, status: "RunStatus") -> None:
+    def __call__(self, status: "api.RunStatus") -> None:
         self.run_id = status.run_id
         waits = [f"{step.name} is waiting for {step.waiting_for}." for step in status.steps if step.waiting_for]
         if waits != self._waits:
@@ -43,13 +41,12 @@ class _Narrator:
 
 
 async def follow(
-    session: "Session",
-    start: Callable[[_Narrator], Awaitable["RunStatus"]],
+    session: "api.Session",
+    start: Callable[[_Narrator], Awaitable["api.RunStatus"]],
     run_dir: Path | None,
     as_json: bool,
     person: Path | None,
 ) -> Exit:
-    from handfast import api
     from handfast.services.site.files import check_writable
 
     check_writable(run_dir or Path("runs"))
@@ -62,7 +59,7 @@ async def follow(
         if narrator.run_id:
             say(f"Interrupted; nothing is lost. Go on with: handfast resume {narrator.run_id}", err=True)
         raise
-    show(result, as_json)
+    show(as_json, result, views.run_lines(result))
     if result.outcome is not None:
         folder = run_dir or Path("runs") / result.run_id
         await api.status(session, result.run_id, run_dir=folder)
@@ -80,10 +77,3 @@ def code_options(trust: Path | None, runtime: str | None, allow_trusted: bool) -
 
 def given(**options: Any) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
-
-
-def show(status: "RunStatus", as_json: bool) -> None:
-    if as_json:
-        say_json(status.model_dump_json())
-    else:
-        say(*views.run_lines(status))

@@ -9,6 +9,7 @@ from typing import Annotated, Literal
 import typer
 
 from handfast.cli.common import DEPLOY, ConfigOption, RunArgument, command, say
+from handfast.cli.lazy import api
 
 commands = typer.Typer()
 
@@ -21,8 +22,6 @@ AFTER_A_RESTORE = (
 @command(commands)
 def init(config: ConfigOption = DEPLOY) -> None:
     """Make development keys, trust.json and a starter deploy.yaml, where there are none."""
-    from handfast import api
-
     say(*[f"Wrote {path}" for path in api.init(config)] or ["Everything is there already; nothing was changed."])
 
 
@@ -39,7 +38,6 @@ async def serve(
     config: ConfigOption = DEPLOY,
 ) -> None:
     """Run the four services, or those named, until SIGTERM or Ctrl-C."""
-    from handfast import api
     from handfast.services.telemetry.logs import JsonFormatter
 
     logger = logging.getLogger("handfast")
@@ -60,8 +58,6 @@ async def revoke(
     config: ConfigOption = DEPLOY,
 ) -> None:
     """Withdraw an admission, everywhere and for good."""
-    from handfast import api
-
     async with api.connect(config) as session:
         await api.revoke(session, admission_id, code=code)
     say(f"Revoked {admission_id}. No step starts under it from now on.")
@@ -76,8 +72,6 @@ async def restored(
     config: ConfigOption = DEPLOY,
 ) -> None:
     """Sign for a log that was put back by other means than `restore`. Its open runs stop."""
-    from handfast import api
-
     async with api.connect(config) as session:
         if vouch is not None:
             await api.vouch(session, vouch.strip())
@@ -94,8 +88,6 @@ async def acknowledge(
     config: ConfigOption = DEPLOY,
 ) -> None:
     """Sign that a rejected entry was looked into, so that `replay` lists it and can pass."""
-    from handfast import api
-
     async with api.connect(config) as session:
         await api.acknowledge(session, entry, note)
     say(f"Acknowledged entry {entry}. It still counts for nothing.")
@@ -104,8 +96,6 @@ async def acknowledge(
 @command(commands)
 async def erase(run_id: RunArgument, config: ConfigOption = DEPLOY) -> None:
     """Destroy the values of a run that is closed and reconciled."""
-    from handfast import api
-
     async with api.connect(config) as session:
         copies = await api.erase(session, run_id)
     say(f"Erased the values of run {run_id}. Its events and its receipt still verify.")

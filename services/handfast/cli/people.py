@@ -18,7 +18,9 @@ from handfast.cli.common import (
     command,
     complain,
     say,
+    show,
 )
+from handfast.cli.lazy import api
 from handfast.contracts.refusal import Refusal
 
 if TYPE_CHECKING:
@@ -44,14 +46,9 @@ async def inbox(
     config: ConfigOption = DEPLOY,
 ) -> None:
     """List the runs that need you: approvals, records to check, and stops."""
-    from handfast import api
-
     async with api.connect(config) as session:
         waiting = await api.inbox(session, everyones=everyones, person=person)
-    if as_json or not waiting:
-        views.show_list(waiting, as_json, "Nothing needs you.")
-    else:
-        say(*(line for status in waiting for line in views.run_lines(status)))
+    show(as_json, waiting, [line for status in waiting for line in views.run_lines(status)] or ["Nothing needs you."])
 
 
 @command(commands)
@@ -64,8 +61,6 @@ async def approve(
     config: ConfigOption = DEPLOY,
 ) -> None:
     """Approve a save that is waiting."""
-    from handfast import api
-
     async with api.connect(config) as session:
         await api.approve(session, run_id, step, note=note, revision=revision, person=person)
     say(f"Approved {step}. If no service is running, go on with: handfast resume {run_id}")
@@ -81,8 +76,6 @@ async def decline(
     config: ConfigOption = DEPLOY,
 ) -> None:
     """Decline a save that is waiting, which stops its run."""
-    from handfast import api
-
     async with api.connect(config) as session:
         say(*views.run_lines(await api.decline(session, run_id, step, note=note, revision=revision, person=person)))
 
@@ -96,8 +89,6 @@ async def cancel(
     config: ConfigOption = DEPLOY,
 ) -> None:
     """Start nothing more in a run. A save in flight is still checked."""
-    from handfast import api
-
     async with api.connect(config) as session:
         say(*views.run_lines(await api.cancel(session, run_id, note=note, revision=revision, person=person)))
 
@@ -116,8 +107,6 @@ async def reconcile(
     config: ConfigOption = DEPLOY,
 ) -> Exit:
     """Settle a save that is in doubt, once you have looked at the record."""
-    from handfast import api
-
     answers: dict[Finding, bool] = {
         "saved": saved,
         "not_saved": not_saved,
@@ -160,7 +149,6 @@ async def console(
     config: ConfigOption = DEPLOY,
 ) -> None:
     """Serve the inbox, the list of runs and each run's page, until SIGTERM or Ctrl-C."""
-    from handfast import api
 
     def ready(address: str, link: str | None) -> None:
         say(f"ready: the console is at {address}", *([f"Sign in, once, with your own key: {link}"] if link else []))

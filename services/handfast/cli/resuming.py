@@ -4,18 +4,17 @@ import asyncio
 import sys
 from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
+from pydantic_core import to_json
 
 from handfast.cli.common import DEPLOY, ConfigOption, Exit, JsonOption, command, say, say_json
 from handfast.cli.following import CodeTrustOption, RunDirOption, RuntimeOption, TrustedCodeOption, code_options, follow
+from handfast.cli.lazy import api
 from handfast.cli.people import PersonOption, RevisionOption
 from handfast.contracts.outcomes import IN_WORDS
 from handfast.contracts.refusal import Reason, Refusal
-
-if TYPE_CHECKING:
-    from handfast.api import RunStatus, Session
 
 commands = typer.Typer()
 
@@ -39,8 +38,6 @@ async def resume(
     config: ConfigOption = DEPLOY,
 ) -> Exit:
     """Go on with an open run, or carry a stopped one on without repeating its saves."""
-    from handfast import api
-
     if every == (run_id is not None):
         raise Refusal("usage", "`resume` takes one run, or --all.", "Give one or the other.")
     if (parent or run_dir or revision) if every else (stop_code or system or process):
@@ -63,11 +60,8 @@ async def resume(
 
 
 async def _resume_all(
-    session: "Session", runs: list["RunStatus"], yes: bool, as_json: bool, person: Path | None
+    session: "api.Session", runs: list["api.RunStatus"], yes: bool, as_json: bool, person: Path | None
 ) -> Exit:
-    from pydantic_core import to_json
-
-    from handfast import api
 
     listed = [f"{run.run_id}  {run.name}  {' '.join(step.code for step in run.steps if step.code)}" for run in runs]
     say(*listed, f"Runs to resume: {len(runs)}.", err=as_json)
@@ -75,7 +69,7 @@ async def _resume_all(
         raise Refusal("resume.unconfirmed", "Nothing was resumed.", "Add --yes to resume these without being asked.")
     totals = Counter[str]()
 
-    def report(run_id: str, result: "RunStatus | Reason") -> None:
+    def report(run_id: str, result: "api.RunStatus | Reason") -> None:
         if isinstance(result, Reason):
             totals["Refused"] += 1
             say(f"{run_id}: {result}", err=True)

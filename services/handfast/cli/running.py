@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from handfast.cli import resuming, views
-from handfast.cli.common import DEPLOY, ConfigOption, Exit, JsonOption, command, named, say, say_json
+from handfast.cli.common import DEPLOY, ConfigOption, Exit, JsonOption, command, named, say, say_json, show
 from handfast.cli.following import (
     CodeTrustOption,
     RunDirOption,
@@ -15,8 +15,8 @@ from handfast.cli.following import (
     code_options,
     follow,
     given,
-    show,
 )
+from handfast.cli.lazy import api
 from handfast.cli.people import PersonOption
 from handfast.contracts.policy import ApprovalMode
 from handfast.contracts.refusal import Refusal
@@ -67,7 +67,6 @@ async def run(
     config: ConfigOption = DEPLOY,
 ) -> Exit:
     """Run a parent, once or for each row of a worklist, and write its receipt."""
-    from handfast import api
     from handfast.operations.runs.inputs import check_filled
 
     params = (read_params(params_file) if params_file else {}) | named("--param", param, "NAME=VALUE")
@@ -132,13 +131,12 @@ async def status(
     config: ConfigOption = DEPLOY,
 ) -> None:
     """Show one run, or all."""
-    from handfast import api
-
     if (show_values or run_dir or files) and (run_id is None or (show_values and as_json)):
         raise Refusal("usage", "These options are for one run, and values are not JSON.", "Name the run.")
     async with api.connect(config) as session:
         if run_id is None:
-            views.show_list(await api.statuses(session, last=last), as_json, "There are no runs yet.")
+            runs = await api.statuses(session, last=last)
+            show(as_json, runs, map(views.list_line, runs) if runs else ["There are no runs yet."])
             return
         found = await api.status(session, run_id, run_dir=run_dir)
         names = [step.name for step in found.steps] if show_values else []
@@ -146,7 +144,7 @@ async def status(
         for step in found.steps if files else ():
             for path in await api.files(session, run_id, step.name, Path(files or "") / step.name, person=person):
                 say(f"Wrote {path}", err=True)
-    show(found, as_json)
+    show(as_json, found, views.run_lines(found))
     for name, evidence in values.items():
         if lines := list(views.evidence_lines(evidence)):
             say(f"  Values of {name}:", *lines)

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from handfast.cli.common import Exit, say, say_json
+from handfast.cli.common import Exit
+from handfast.cli.lazy import api
 from handfast.contracts.outcomes import IN_WORDS, Outcome
 
 if TYPE_CHECKING:
-    from handfast.api import Evidence, RunStatus, StepStatus
+    from handfast.events.views.timeline import StepState
 
 _RESOLUTIONS = {
     "saved": "A person has since settled it as saved.",
@@ -16,26 +17,19 @@ _RESOLUTIONS = {
 }
 
 
-def exit_code(status: "RunStatus") -> Exit:
+def exit_code(status: "api.RunStatus") -> Exit:
     if status.outcome is None:
         return Exit.WAITING
     return Exit.OK if status.outcome == Outcome.VERIFIED else Exit.NOT_VERIFIED
 
 
-def headline(status: "RunStatus") -> str:
+def headline(status: "api.RunStatus") -> str:
     if status.outcome is not None:
         return f"{IN_WORDS[status.outcome]} ({status.outcome})"
     return "Waiting for a person" if status.waiting_for_person else "Running"
 
 
-def show_list(statuses: list["RunStatus"], as_json: bool, if_none: str) -> None:
-    if as_json:
-        say_json(f"[{','.join(status.model_dump_json() for status in statuses)}]")
-    else:
-        say(*[_list_line(status) for status in statuses] or [if_none])
-
-
-def _list_line(status: "RunStatus") -> str:
+def list_line(status: "api.RunStatus") -> str:
     name = status.name if status.kind == "process" else f"{status.name} ({status.kind})"
     settled = any(step.resolution for step in status.steps)
     since = "carried on" if status.continued_by else "closed" if status.closed else "settled" if settled else ""
@@ -43,7 +37,7 @@ def _list_line(status: "RunStatus") -> str:
     return f"{line}, since {since}" if since else line
 
 
-def run_lines(status: "RunStatus") -> Iterator[str]:
+def run_lines(status: "api.RunStatus") -> Iterator[str]:
     yield f"Run {status.run_id} of {status.name}: {headline(status)}"
     for step in status.steps:
         yield from _step_lines(status, step)
@@ -64,10 +58,13 @@ def run_lines(status: "RunStatus") -> Iterator[str]:
         yield f"  To try again, resume this run: handfast resume {status.run_id}"
 
 
-def _step_lines(status: "RunStatus", step: "StepStatus") -> Iterator[str]:
-    state = IN_WORDS[step.outcome] if step.outcome else f"Waiting for {step.waiting_for or 'an earlier step'}"
+def step_state(step: "api.StepStatus | StepState") -> str:
+    return IN_WORDS[step.outcome] if step.outcome else f"Waiting for {step.waiting_for or 'an earlier step'}"
+
+
+def _step_lines(status: "api.RunStatus", step: "api.StepStatus") -> Iterator[str]:
     place = f", a person's task ({step.task})" if step.task else f" on {step.system}"
-    yield f"  {step.name}{place}: {state}{', in an earlier run' if step.inherited else ''}"
+    yield f"  {step.name}{place}: {step_state(step)}{', in an earlier run' if step.inherited else ''}"
     where = f"{status.run_id} {step.name}"
     seen = f" --revision {status.revision}" if status.revision else ""
     if step.code:
@@ -86,7 +83,7 @@ def _step_lines(status: "RunStatus", step: "StepStatus") -> Iterator[str]:
         yield f"    Then: handfast approve {where}{seen} (or decline)"
 
 
-def evidence_lines(evidence: "Evidence") -> Iterator[str]:
+def evidence_lines(evidence: "api.Evidence") -> Iterator[str]:
     for given in evidence.inputs:
         yield f"    {given.name} = {given.value}" + (
             f"  ({'made' if given.is_file else 'confirmed'} by {given.confirmed_by})" if given.confirmed_by else ""

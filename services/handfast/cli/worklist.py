@@ -13,7 +13,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 from handfast import api
 from handfast.cli import asking
-from handfast.cli.common import Exit, say, say_json
+from handfast.cli.common import Exit, say, show
 from handfast.operations.worklist.body import in_ranges
 from handfast.operations.worklist.results import SKIPPED
 
@@ -32,7 +32,7 @@ async def run_rows(
     person: Path | None,
     **options: Any,
 ) -> Exit:
-    desk = _Desk(session, person)
+    terminal = _Terminal(session, person)
     try:
         done = await api.run_worklist(
             session,
@@ -42,19 +42,16 @@ async def run_rows(
             results=results,
             dry_run=dry_run,
             person=person,
-            on_row=None if dry_run else desk.show,
-            on_question=desk.ask if asking.at_a_terminal() and not pace.wait else None,
+            on_row=None if dry_run else terminal.show,
+            on_question=terminal.ask if asking.at_a_terminal() and not pace.wait else None,
             **options,
         )
     except asyncio.CancelledError:
         say("Interrupted; nothing is lost. The same command goes on from here.", err=True)
         raise
     finally:
-        desk.bar.stop()
-    if as_json:
-        say_json(done.model_dump_json())
-    else:
-        say(*_summary(done, pace, dry_run))
+        terminal.bar.stop()
+    show(as_json, done, _summary(done, pace, dry_run))
     if any(row.status == SKIPPED for row in done.rows):
         return Exit.NOT_VERIFIED
     if dry_run or done.verified:
@@ -63,7 +60,7 @@ async def run_rows(
     return Exit.NOT_VERIFIED if went_wrong or done.paused else Exit.WAITING
 
 
-class _Desk:
+class _Terminal:
     """The terminal, which the bar and the questions take in turn."""
 
     def __init__(self, session: api.Session, person: Path | None) -> None:
