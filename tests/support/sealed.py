@@ -5,7 +5,7 @@ import sys
 import textwrap
 from contextlib import asynccontextmanager
 
-from handfast.contracts.code.recipe import Recipe, seal
+from handfast.contracts.code.recipe import Recipe
 from handfast.services.sandbox import unpacked
 from handfast.services.site.code_settings import CodeSettings
 

@@ -104,7 +104,7 @@ async def since(context: ConsoleContext, run_id: str, revision: str, step: str) 
     found, later = await find(context, run_id), await context.node.follower.run(continuation_id(run_id))
     asked = found.steps.get(step)
     try:
-        said = revisions.told(found, revisions.moves_since(found, revision, step=asked, whole_run=True))
+        said = revisions.describe_moves(found, revisions.moves_since(found, revision, step=asked, whole_run=True))
     except Refusal as refusal:
         return refusal.cause
     if later:

@@ -16,7 +16,7 @@ from handfast.operations.people.evidence import shown
 from handfast.operations.runs.index import NEWEST, Row, RunIndex
 
 _AT_ONCE = 25
-_REST_S = 0.5
+_PAUSE_S = 0.5
 _KEPT_CHARACTERS = 100  # Of each value.
 _BETWEEN = "\0"  # No value holds it, so no search matches across two.
 
@@ -62,7 +62,7 @@ class ValueSearch:
             with suppress(Unavailable, Refusal):
                 for visit in visits.values():
                     busy |= await self._open_more(visit)
-            await asyncio.sleep(0 if busy else _REST_S)
+            await asyncio.sleep(0 if busy else _PAUSE_S)
 
     def _view(self, visit: Visit) -> _Opened:
         if self._era is not visit.person.ledger:  # The log was replaced, so its places mean other runs.

@@ -7,8 +7,7 @@ from zipfile import ZipFile
 import pytest
 
 from handfast.contracts.code.manifest import Manifest, dig
-from handfast.contracts.code.recipe import Recipe
-from handfast.contracts.code.recipe import seal as seal_files
+from handfast.contracts.code.recipe import Recipe, build_archive
 from handfast.contracts.refusal import Refusal
 from handfast.operations.authoring.code import seal
 from tests.support.sealed import run
@@ -37,7 +36,7 @@ def test_the_same_files_give_the_same_bytes(example):
 
 
 def test_sealing_does_not_change_between_releases_or_machines():
-    _, manifest = seal_files(Recipe(name="fixed"), {"main.py": b"import a\n", "a.py": b""}, default_python="3.11")
+    _, manifest = build_archive(Recipe(name="fixed"), {"main.py": b"import a\n", "a.py": b""}, default_python="3.11")
     assert dig(manifest) == "sha256:daca593f24bbed0767472bd862f1a7a735620020f7790215dfbd04de2536b601"
 
 

@@ -41,9 +41,9 @@ class Archive:
         run_id = applied.result.address.run if applied.result.address else NONE
         self._db.execute("insert into entry values (?, ?, ?, ?, ?, ?, ?)", (*entry, run_id, ledger.chain))
         for run in applied.runs:
-            self._note_life(run.id, run.live)
+            self._record_liveness(run.id, run.live)
         if isinstance(applied.result, Rejection) and run_id != NONE and not applied.runs:
-            self._note_life(run_id, run_id in ledger.live_ids)  # Junk under an id that has no request.
+            self._record_liveness(run_id, run_id in ledger.live_ids)  # Junk under an id that has no request.
         return applied
 
     def run(self, run_id: str) -> Run | None:
@@ -58,7 +58,7 @@ class Archive:
         closed_since = self._db.execute("select run from lived where until > ?1 and since <= ?1", (seq,))
         return {run_id for run_id, since in self._live_since.items() if since <= seq} | {row[0] for row in closed_since}
 
-    def _note_life(self, run_id: str, live: bool) -> None:
+    def _record_liveness(self, run_id: str, live: bool) -> None:
         now = self.ledger.position
         if live:
             self._live_since.setdefault(run_id, now)

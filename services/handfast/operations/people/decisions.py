@@ -23,7 +23,7 @@ from handfast.operations.people.evidence import Evidence, evidence_of, file_name
 from handfast.operations.runs.persons import may_answer, name_of
 from handfast.operations.runs.requests import Person, acting_as
 from handfast.operations.runs.restores import hear_executors
-from handfast.operations.runs.revisions import carried_on, check_unmoved, interruptions, revision_of, told
+from handfast.operations.runs.revisions import carried_on, check_unmoved, describe_moves, interruptions, revision_of
 from handfast.operations.runs.running import continue_run, let_close
 from handfast.operations.runs.statuses import RunStatus, status_of
 from handfast.operations.session import Client, Session, StrPath, find_run, find_step
@@ -158,7 +158,9 @@ async def reconcile(
         if not _has_mark(found.resolution, mark):
             # In a run of the first format, a closure holds even when it comes second.
             moves = [found.resolution, run.closure if _has_mark(run.closure, mark) else None]
-            raise Refusal("reconcile.settled", f"Someone else settled it first. {told(run, moves)}", _see_status(run))
+            raise Refusal(
+                "reconcile.settled", f"Someone else settled it first. {describe_moves(run, moves)}", _see_status(run)
+            )
         return status_of(node, run)
 
 
@@ -172,7 +174,7 @@ async def carry_on(client: Client, run_id: str, revision: str | None, key: Priva
                 return run_id
             later = await find_run(host.node, continuation_id(run_id))
             if later.closure:
-                raise Refusal("resume.closed", told(later, [later.closure]), "Start a new run.")
+                raise Refusal("resume.closed", describe_moves(later, [later.closure]), "Start a new run.")
             if later.request.key_id == key.id or revision is None:
                 return later.id
         raise Refusal("run.changed", carried_on(later), "See how it went on.")
@@ -187,7 +189,7 @@ async def close(node: Node, run: Run, step: Step, resolution: Resolved, mark: st
     check_unmoved(run, revision, step=step, whole_run=True)
     if run.closure or run.statement is None or (step.ran_to_completion and not step.resolution):
         state = "already closed" if run.closure else "still open" if run.statement is None else "not stopped there"
-        cause = f"Run {run.id} is {state}. {told(run, [run.closure])}"
+        cause = f"Run {run.id} is {state}. {describe_moves(run, [run.closure])}"
         raise Refusal("reconcile.settled", cause.strip(), _see_status(run))
     if later is None:
         await node.record(Role.PERSON, run, step, resolution, mark=mark)
@@ -196,7 +198,7 @@ async def close(node: Node, run: Run, step: Step, resolution: Resolved, mark: st
         raise Refusal("reconcile.continued", carried_on(later), "Deal with that one.")
     run = await node.follower.run(run.id) or run
     if not _has_mark(run.closure, mark):
-        first = told(run, [run.closure or run.steps[step.name].resolution])
+        first = describe_moves(run, [run.closure or run.steps[step.name].resolution])
         raise Refusal("reconcile.settled", f"Someone else settled it first. {first}", _see_status(run))
 
 
@@ -234,7 +236,7 @@ async def _answer(node: Node, run: Run, step: Step, *, approved: bool, note: str
 def _not_asked(run: Run, step: Step) -> Refusal:
     declines = [other.answer for other in run.steps.values() if other.answer and not other.answer.body.approved]
     moves = [*(move for move in declines if move is not step.answer), *interruptions(run, step)]
-    cause = f"Step {step.name} is not waiting for an answer. {told(run, moves)}"
+    cause = f"Step {step.name} is not waiting for an answer. {describe_moves(run, moves)}"
     return Refusal("approval.not_asked", cause.strip(), _see_status(run))
 
 
@@ -274,7 +276,9 @@ async def _read_again(client: Client, node: Node, run: Run, step: Step, mark: st
 
 def _check_unresolved(run: Run, step: Step) -> None:
     if not step.unresolved:
-        state = f"is already settled. {told(run, [step.resolution])}" if step.resolution else "is not in doubt."
+        state = (
+            f"is already settled. {describe_moves(run, [step.resolution])}" if step.resolution else "is not in doubt."
+        )
         raise Refusal("reconcile.settled", f"Step {step.name} {state}", _see_status(run))
 
 
@@ -283,7 +287,7 @@ def _check_settled_by_nobody_else(node: Node, run: Run) -> None:
     resolutions = [step.resolution for step in run.steps.values() if step.resolution]
     if not run.closure and (others := [event for event in resolutions if event.signer.holder != name_of(node)]):
         remedy = f"{_see_status(run)} To close it all the same, add `--revision {revision_of(run)}`."
-        raise Refusal("reconcile.settled", f"The run is already settled. {told(run, others)}", remedy)
+        raise Refusal("reconcile.settled", f"The run is already settled. {describe_moves(run, others)}", remedy)
 
 
 async def sealed_note(node: Node, run: Run, note: str | None) -> Box | None:

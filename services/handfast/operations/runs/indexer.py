@@ -69,7 +69,7 @@ class Indexer:
         self.behind, written = end - place.position, place.position
         if self.behind > _WORTH_SAYING:
             logger.warning("Reading %d entries of the log into the list of runs. It is done only once.", self.behind)
-        past = _Past(self._store, await self._store.at(place.checkpoint) if place.checkpoint else None)
+        past = _StoreAtCheckpoint(self._store, await self._store.at(place.checkpoint) if place.checkpoint else None)
         fold = Follower(cast(Store, past), past, lambda: trust)
         changed: dict[str, Run] = {}
         fold.listeners.append(lambda applied: self._note(applied, changed))
@@ -102,7 +102,7 @@ class Indexer:
         return same_verdicts and _digest(await self._store.at(place.position)) == place.digest
 
 
-class _Past:
+class _StoreAtCheckpoint:
     """The store as a follower would have found it at an earlier checkpoint, with a feed that we push."""
 
     deliver: Deliver

@@ -49,7 +49,9 @@ def moves_since(run: Run, revision: str, *, step: Step | None = None, whole_run:
 
 def check_unmoved(run: Run, revision: str | None, *, step: Step | None = None, whole_run: bool = False) -> None:
     if revision is not None and (moves := moves_since(run, revision, step=step, whole_run=whole_run)):
-        raise Refusal("run.changed", f"The run has changed since you looked. {told(run, moves)}", _look_again(run))
+        raise Refusal(
+            "run.changed", f"The run has changed since you looked. {describe_moves(run, moves)}", _look_again(run)
+        )
 
 
 def interruptions(run: Run, step: Step) -> list[Event[Body]]:
@@ -58,7 +60,7 @@ def interruptions(run: Run, step: Step) -> list[Event[Body]]:
     return [move for move in moves if _bears_on(run, step, move)]
 
 
-def news(step: Step) -> list[Event[Checked]]:
+def changed_reads(step: Step) -> list[Event[Checked]]:
     """The reads that people asked for, and that found something other than the read before."""
 
     def finding(read: Event[Checked] | None) -> object:
@@ -68,7 +70,7 @@ def news(step: Step) -> list[Event[Checked]]:
     return [read for before, read in reads if read and finding(read) != finding(before)]
 
 
-def told(run: Run, moves: Iterable[Event[Body] | None]) -> str:
+def describe_moves(run: Run, moves: Iterable[Event[Body] | None]) -> str:
     """Who did what. It holds no value and no note."""
     return " ".join(_sentence(run, move) for move in moves if move)
 
@@ -81,7 +83,9 @@ def _moves(run: Run) -> list[Event[Body]]:
     """The events that change what a person is asked, or what they would answer."""
     steps = run.steps.values()
     decisive = {step.ending.digest for step in steps if step.ending}
-    decisive |= {event.digest for step in steps for event in (step.resolution, run.closure, *news(step)) if event}
+    decisive |= {
+        event.digest for step in steps for event in (step.resolution, run.closure, *changed_reads(step)) if event
+    }
     always = (Requested, Asked, Answered, Stopped, Restored, Doubted)
     return [event for event in run.events if isinstance(event.body, always) or event.digest in decisive]
 

@@ -39,7 +39,7 @@ def body_of(path: Path, header: Header, used: Collection[int], max_rows: int) ->
     lines = list(islice(filter(is_work, header.sheet.lines), max_rows + 1))
     if len(lines) > max_rows:
         raise too_many_rows(path, max_rows)
-    covered = dict(_uncover(path, header, lines))
+    covered = dict(_empty_merged_cells(path, header, lines))
     return Body(list(filter(is_work, lines)) if header.sheet.merges else lines, covered)
 
 
@@ -64,7 +64,7 @@ def _trimmed(texts: Iterable[str]) -> list[str]:
     return "\n".join(texts).rstrip("\n").split("\n")
 
 
-def _uncover(path: Path, header: Header, lines: list[Line]) -> Iterator[tuple[tuple[int, int], Covered]]:
+def _empty_merged_cells(path: Path, header: Header, lines: list[Line]) -> Iterator[tuple[tuple[int, int], Covered]]:
     """Empty each cell that a merge covers, since what it may still store is not shown."""
     numbers, width = [line.number for line in lines], len(header.headings)
     cells_left = len(lines) * width

@@ -25,7 +25,7 @@ _REPLACED = "replaced"  # The mark of a closure that makes way for a corrected r
 Move = Literal["follow", "start", "retry", "correct", "leave"]
 
 
-class Standing(NamedTuple):
+class RowState(NamedTuple):
     move: Move
     run_id: str | None = None  # Of the row's latest run.
     corrections: int = 0
@@ -36,20 +36,20 @@ class History:
         self._client, self._node, self._parent = client, node, parent
         self._plan, self._terms, self._person = plan, terms, person
 
-    async def standing(self, row: Row, *, retry: bool) -> tuple[Standing, Run | None]:
+    async def state_of(self, row: Row, *, retry: bool) -> tuple[RowState, Run | None]:
         corrections = 0
         while first := await self._run(self._id(row, corrections)):
             run = first
             while run.ended and not _all_done(run) and (later := await self._run(continuation_id(run.id))):
                 run = later
             if not (run.closure and run.closure.address.mark == _REPLACED):
-                return Standing(self._move(row, first, run, retry), run.id, corrections), run
+                return RowState(self._move(row, first, run, retry), run.id, corrections), run
             corrections += 1
-        return Standing("start", None, corrections), None
+        return RowState("start", None, corrections), None
 
-    async def begin(self, row: Row, standing: Standing) -> str:
+    async def begin(self, row: Row, row_state: RowState) -> str:
         """Make the row's move. Returns the id of the run to follow."""
-        move, run_id, corrections = standing
+        move, run_id, corrections = row_state
         if run_id is None:
             return await self._submit(row, corrections)
         if move == "follow":
@@ -70,7 +70,7 @@ class History:
         person = acting_as(self._node, self._person)
         note = await decisions.sealed_note(person, run, "Replaced by a corrected row of a worklist.")
         await decisions.close(person, run, step, Resolved(finding="handled_outside", note=note), _REPLACED)
-        if (await self.standing(row, retry=False))[0].corrections <= corrections:
+        if (await self.state_of(row, retry=False))[0].corrections <= corrections:
             raise Refusal("resume.closed", "Someone has just dealt with it outside Handfast.", "Remove the row.")
         return await self._submit(row, corrections + 1)
 

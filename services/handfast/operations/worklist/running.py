@@ -18,7 +18,7 @@ from handfast.operations.runs.reports import RECEIPT_FILE, write_run_folder
 from handfast.operations.runs.requests import Person, acting_as
 from handfast.operations.runs.statuses import RunStatus, may_wait_for_a_person, status_of
 from handfast.operations.session import Client, Session, StrPath
-from handfast.operations.worklist.history import History, Standing
+from handfast.operations.worklist.history import History, RowState
 from handfast.operations.worklist.rekeying import run_under_other_keys
 from handfast.operations.worklist.results import (
     SKIPPED,
@@ -101,11 +101,11 @@ async def run_worklist(
         asks = terms.gated or any(step.task for step in plan.steps.values())
         day = _Day(client, host, history, pace or Pace(), asks, folder, on_row, on_question)
         todo = await day.look_up(path, table, retry_halted, skip_bad_rows)
-        new = [] if as_new_work else [row for row, standing in todo if standing.run_id is None]
+        new = [] if as_new_work else [row for row, row_state in todo if row_state.run_id is None]
         if problems := await run_under_other_keys(client, host, plan, table, new):
             raise refuse_rows(path, problems)
         day.announce()
-        if any(standing.move in ("retry", "correct") for _, standing in todo):
+        if any(row_state.move in ("retry", "correct") for _, row_state in todo):
             acting_as(host.node, person)
 
         def save() -> None:
@@ -148,13 +148,13 @@ class _Day:
     _open: dict[int, asyncio.Task[None]] = field(default_factory=dict)
     _changed: asyncio.Event = field(default_factory=asyncio.Event)
 
-    async def look_up(self, path: Path, table: Table, retry: bool, skip: bool) -> list[tuple[Row, Standing]]:
+    async def look_up(self, path: Path, table: Table, retry: bool, skip: bool) -> list[tuple[Row, RowState]]:
         """The rows that need work. If the log contradicts one, it skips that or refuses them all."""
         todo, conflicts = [], []
         results = {row.number: skipped(row.number, row.problems) for row in table.bad_rows}
         for row in table.rows:
             try:
-                standing, run = await self.history.standing(row, retry=retry)
+                row_state, run = await self.history.state_of(row, retry=retry)
             except Refusal as refusal:
                 if refusal.code != "run.key_conflict":
                     raise
@@ -164,8 +164,8 @@ class _Day:
                     break
                 continue
             results[row.number] = result_of(row.number, run) if run else RowResult(row=row.number)
-            if standing.move != "leave":
-                todo.append((row, standing))
+            if row_state.move != "leave":
+                todo.append((row, row_state))
             elif run:
                 self._keep_receipt(run)
         if conflicts and not skip:
@@ -177,24 +177,24 @@ class _Day:
         for result in self.results.values():
             self._report(result)
 
-    async def work(self, todo: list[tuple[Row, Standing]]) -> None:
+    async def work(self, todo: list[tuple[Row, RowState]]) -> None:
         async with asyncio.TaskGroup() as tasks:
-            for row, standing in todo:
-                if standing.move != "follow":  # An open run goes on whether we follow it or not.
-                    await self._until(lambda: self._has_room() or self._rests())
-                    if self.paused or not self._has_room():
+            for row, row_state in todo:
+                if row_state.move != "follow":  # An open run goes on whether we follow it or not.
+                    await self._until(lambda: self._has_capacity() or self._is_idle())
+                    if self.paused or not self._has_capacity():
                         break
                 self._busy.add(row.number)
-                self._open[row.number] = tasks.create_task(self._see_through(row, standing))
-            await self._until(lambda: not self._open or self._rests())
+                self._open[row.number] = tasks.create_task(self._run_row(row, row_state))
+            await self._until(lambda: not self._open or self._is_idle())
             for task in self._open.values():
                 task.cancel()
 
-    def _has_room(self) -> bool:
+    def _has_capacity(self) -> bool:
         inbox_full = self.asks and len(self._open) >= self.pace.max_waiting
         return len(self._busy) < self.pace.concurrency and not inbox_full
 
-    def _rests(self) -> bool:
+    def _is_idle(self) -> bool:
         """Whether only people could move things on, and we are not to wait for them."""
         return not self._busy and (self.paused or not self.pace.wait)
 
@@ -203,11 +203,11 @@ class _Day:
             self._changed.clear()
             await self._changed.wait()
 
-    async def _see_through(self, row: Row, standing: Standing) -> None:
+    async def _run_row(self, row: Row, row_state: RowState) -> None:
         try:
             async with self.client.open_log(fresh=False):
-                run_id = await self.history.begin(row, standing)
-                self.started += standing.move != "follow"
+                run_id = await self.history.begin(row, row_state)
+                self.started += row_state.move != "follow"
                 run = await self._follow(row.number, run_id)
             self._keep_receipt(run)
             if run.stopping is None:

@@ -213,7 +213,7 @@ def _unescaped(text: str) -> str:
 
 
 def _is_hidden(row_or_column: Element, extent: str) -> bool:
-    """A filter, a collapsed group and hiding by hand all set the one flag. Dragging it shut leaves no room to see."""
+    """A filter, a collapsed group and hiding by hand all set the one flag. A size of zero hides it as well."""
     return row_or_column.get("hidden") in _TRUE or float(row_or_column.get(extent) or 1) < 0.5
 
 

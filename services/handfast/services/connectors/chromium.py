@@ -35,11 +35,11 @@ _POLL_S = 0.025
 SHOWN = "element => element.matches('input, select, textarea') ? element.value : element.innerText.trim()"
 
 
-MishapKind: TypeAlias = Literal["popup", "foreign", "write", "withheld", "unanswered", "error"]
+IncidentKind: TypeAlias = Literal["popup", "foreign", "write", "withheld", "unanswered", "error"]
 
 
-class Mishap(NamedTuple):
-    kind: MishapKind
+class Incident(NamedTuple):
+    kind: IncidentKind
     words: str  # They hold no value.
 
 
@@ -106,7 +106,7 @@ class Tab:
         self.page = page
         self.may_write = False
         self.writes: PageWrites | None = None  # Set for an action, once it has signed in.
-        self.mishaps: list[Mishap] = []
+        self.incidents: list[Incident] = []
         self._devtools = devtools
         self._endpoint = endpoint
         self._patience_s = patience_s
@@ -144,7 +144,7 @@ class Tab:
             cause = "Signing in did not lead to a page that shows `ready`."
             raise Refusal("auth.sign_in", cause, "Check the system, and `browser.sign_in` in deploy.yaml.") from None
         self.may_write = False
-        self.mishaps = [mishap for mishap in self.mishaps if mishap.kind == "popup"]
+        self.incidents = [incident for incident in self.incidents if incident.kind == "popup"]
 
     async def open(self, path: str) -> None:
         await self.page.goto(str(self._endpoint.url(path)))
@@ -176,8 +176,8 @@ class Tab:
                 return wrong
             await asyncio.sleep(_POLL_S)
 
-    def _note(self, kind: MishapKind, words: str) -> None:
-        self.mishaps.append(Mishap(kind, words))
+    def _note(self, kind: IncidentKind, words: str) -> None:
+        self.incidents.append(Incident(kind, words))
         if kind == "popup":
             self.may_write = False
 
@@ -207,7 +207,7 @@ class Tab:
             # One at a time, or a second try could leave before the first was known to be lost.
             async with self._writing:
                 if why := self.writes.why_withheld(write):
-                    await self._deliver(event, Mishap("withheld", why), noted=True)
+                    await self._deliver(event, Incident("withheld", why), noted=True)
                 else:
                     await self._carry(event, self.writes, write)
         elif self.may_write and event["request"]["method"] == "GET":
@@ -234,15 +234,17 @@ class Tab:
     async def _carry_get(self, event: dict[str, Any], writes: PageWrites) -> None:
         url = event["request"]["url"]
         if writes.repeats_lost_get(url):
-            await self._deliver(event, Mishap("withheld", "a GET that may have saved was not sent again"), noted=True)
+            await self._deliver(event, Incident("withheld", "a GET that may have saved was not sent again"), noted=True)
         else:
             writes.get_ended(url, await self._deliver(event, await self._forward(event)))
 
-    async def _deliver(self, event: dict[str, Any], result: dict[str, Any] | Mishap, noted: bool = False) -> int | None:
-        """Returns the status of the reply, if the page got one. A mishap is `noted` even for a beacon or an image."""
+    async def _deliver(
+        self, event: dict[str, Any], result: dict[str, Any] | Incident, noted: bool = False
+    ) -> int | None:
+        """Returns the status of the reply, if the page got one. An incident is `noted` even for a beacon or an image."""
         carries_records = event["resourceType"] in _CARRIES_RECORDS
         with suppress(Error):  # The page may have moved on, or aborted the request.
-            if isinstance(result, Mishap):
+            if isinstance(result, Incident):
                 if noted or carries_records:
                     self._note(*result)
                 # Not "Failed": Chromium would show an error page, and reload it.
@@ -257,24 +259,24 @@ class Tab:
             return status
         return None
 
-    async def _forward(self, event: dict[str, Any]) -> dict[str, Any] | Mishap:
+    async def _forward(self, event: dict[str, Any]) -> dict[str, Any] | Incident:
         asked = event["request"]
         if event["resourceType"] == "EventSource":  # It never ends, so the page would never settle.
-            return Mishap("unanswered", "the page needs a stream of events")
+            return Incident("unanswered", "the page needs a stream of events")
         if asked["method"] not in _READS and not self.may_write:
-            return Mishap("write", f"the page tried to send a {asked['method'][:7]} while it may only read")
+            return Incident("write", f"the page tried to send a {asked['method'][:7]} while it may only read")
         if asked["method"] not in _READS and "redirectedRequestId" in event:
-            return Mishap("write", "a redirect asked for a form to be sent again")
+            return Incident("write", "a redirect asked for a form to be sent again")
         headers = {**asked["headers"], "Cache-Control": "no-cache", "Pragma": "no-cache"}
         try:
             if not self._endpoint.is_own(url := httpx.URL(asked["url"])):
-                return Mishap("foreign", "the page turned to another origin")
+                return Incident("foreign", "the page turned to another origin")
             request = await self._endpoint.request(asked["method"], url, headers, content=_body_of(asked) or None)
             reply = await self._endpoint.send(request, MAX_READ_BYTES)
         except (*NO_REPLY, Refusal, httpx.InvalidURL, KeyError, UnicodeError) as error:
-            return Mishap("unanswered", f"a request got no whole reply ({type(error).__name__})")
+            return Incident("unanswered", f"a request got no whole reply ({type(error).__name__})")
         if not reply.whole:
-            return Mishap("unanswered", f"a reply is larger than {MAX_READ_BYTES >> 20} MiB")
+            return Incident("unanswered", f"a reply is larger than {MAX_READ_BYTES >> 20} MiB")
         if self.writes and event["resourceType"] in (*_CARRIES_RECORDS, "Script"):
             self.writes.page_received(reply.body)
         return {

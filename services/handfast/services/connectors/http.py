@@ -67,7 +67,7 @@ class Endpoint:
     async def fetch(self, method: str, url: httpx.URL, headers: Mapping[str, str], limit: int, **body: Any) -> Reply:
         """For reads only: a token or a session that the system has stopped accepting is renewed, and it is asked again.
 
-        An app may answer a stranger with an empty list or a 404. So a reply counts only if its session outlived it.
+        Signed out, a read may get an empty list or a 404. So a reply counts only if its session outlived it.
         """
         for is_last in (False, True):
             request = await self._in_session(method, url, headers, body, prove_first=False)

@@ -64,7 +64,7 @@ async def new_token(oauth2: OAuth2, exchange: Exchange) -> Token:
     token, kind = grant.get("access_token"), str(grant.get("token_type")).lower()
     if not (isinstance(token, str) and re.fullmatch("[ -~]*[!-~]", token)) or kind in _NOT_BEARER:
         raise no_token(f"gave no bearer token{why}")
-    life = _life(grant.get("expires_in"))
+    life = _lifetime(grant.get("expires_in"))
     return Token(f"Bearer {token}", asked_at + max(life - _RENEW_EARLY_S, life / 2))
 
 
@@ -118,7 +118,7 @@ def _members(reply: Reply) -> dict[str, Any]:
     return document if reply.whole and isinstance(document, dict) else {}
 
 
-def _life(expires_in: Any) -> float:
+def _lifetime(expires_in: Any) -> float:
     """It is only advice, since a 401 also renews a token. So one that makes no sense is no reason to stop."""
     with suppress(TypeError, ValueError, OverflowError):
         if 0 <= (seconds := float(expires_in)) < math.inf:

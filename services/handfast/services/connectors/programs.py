@@ -12,7 +12,7 @@ from typing import cast
 MAX_OUTPUT_BYTES = 1 << 20
 
 _INHERITED = ("HOME", "LANG", "LC_ALL", "PATH", "TMPDIR", "TZ")
-_LAST_WORDS_S = 0.5
+_FINAL_OUTPUT_S = 0.5
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ async def run_program(
         finally:
             _kill_group(transport)
         # Not without limit: a daemon that left the group may hold the pipes open.
-        await asyncio.wait([output.closed], timeout=_LAST_WORDS_S)
+        await asyncio.wait([output.closed], timeout=_FINAL_OUTPUT_S)
         return Finished(transport.get_returncode() if in_time else None, *map(bytes, output.streams.values()))
     finally:
         transport.close()

@@ -19,7 +19,7 @@ from handfast.services.site.access import Access
 from handfast.services.site.bundles import Bundle
 
 _LOOK_AT_THE_APP = "Open the page yourself, and compare it with the action's steps."
-_GLANCE_S = 2
+_QUICK_CHECK_S = 2
 
 Move: TypeAlias = Callable[[Tab], Awaitable[object]]
 
@@ -92,11 +92,11 @@ async def _perform(tab: Tab, part: str, moves: Sequence[Move]) -> None:
             cause = f"Step {number} of `{part}` failed ({type(error).__name__})."
             raise Refusal("browser.step_failed", cause, _LOOK_AT_THE_APP) from None
         finally:
-            _check_conduct(tab)
+            _check_incidents(tab)
 
 
-def _check_conduct(tab: Tab) -> None:
-    for kind, words in tab.mishaps:
+def _check_incidents(tab: Tab) -> None:
+    for kind, words in tab.incidents:
         if kind in ("popup", "foreign", "write"):
             raise Refusal(f"browser.{kind}", f"The browser stopped, because {words}.", _LOOK_AT_THE_APP)
 
@@ -107,8 +107,8 @@ async def _save(tab: Tab, check: Move, moves: Sequence[Move], reopen: str | None
         async with asyncio.timeout(seconds):
             try:
                 await check(tab)  # The page has been live while the claim was made.
-                _check_conduct(tab)
-                tab.mishaps.clear()
+                _check_incidents(tab)
+                tab.incidents.clear()
                 tab.may_write = True
                 await _perform(tab, "save", moves)
             except Refusal as refusal:
@@ -120,7 +120,7 @@ async def _save(tab: Tab, check: Move, moves: Sequence[Move], reopen: str | None
                 if reopen:
                     await tab.open(reopen)
                     await tab.settle()
-                text = await tab.page.locator(shown).first.evaluate(SHOWN, timeout=_GLANCE_S * 1000)
+                text = await tab.page.locator(shown).first.evaluate(SHOWN, timeout=_QUICK_CHECK_S * 1000)
                 report = replace(report, detail=text, screen_rank=3 if reopen else 4)
     except TimeoutError:
         pass
@@ -130,9 +130,9 @@ async def _save(tab: Tab, check: Move, moves: Sequence[Move], reopen: str | None
 
 
 def _outcome(tab: Tab) -> Report:
-    if not tab.mishaps:
+    if not tab.incidents:
         return Report("replied", "The page took the save.")
-    kind, words = tab.mishaps[0]
-    if kind != "withheld" and any(mishap.kind == "withheld" for mishap in tab.mishaps):
+    kind, words = tab.incidents[0]
+    if kind != "withheld" and any(incident.kind == "withheld" for incident in tab.incidents):
         words += ", and the page's later writes were not sent"
     return Report("unanswered" if kind == "unanswered" else "failed", f"During the save, {words}.")

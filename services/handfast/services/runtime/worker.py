@@ -181,10 +181,10 @@ class Worker:
 
         job = JobId(self.service.role, None if run_id == NONE else run_id, name)
         attempt = self._attempts[run_id, name] = _Attempt(job)
-        attempt.task = asyncio.create_task(self._pursue(run_id, name, attempt))
+        attempt.task = asyncio.create_task(self._run_while_due(run_id, name, attempt))
         attempt.task.add_done_callback(finished)
 
-    async def _pursue(self, run_id: str, name: str, attempt: _Attempt) -> None:
+    async def _run_while_due(self, run_id: str, name: str, attempt: _Attempt) -> None:
         """Do a job until it is no longer due."""
         _attempt.set(attempt)
         if self._own_runs is not None and run_id != NONE and run_id not in self._own_runs:

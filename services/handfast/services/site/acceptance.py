@@ -89,7 +89,7 @@ class Site:
         """The step's bundle, hashed just now, if the site accepts the step."""
         terms = run.request.body.terms
         check_accepted(self._settings, run.plan, terms)
-        bundle = self._as_here(self._find(run, step), run, step)
+        bundle = self._placed_here(self._find(run, step), run, step)
         if bundle.capability.interface != step.interface:
             cause = f"The plan describes step {step.name} otherwise than its bundle does."
             raise Refusal("bundle.misdescribed", cause, "Run the same Handfast version everywhere.")
@@ -99,9 +99,9 @@ class Site:
     def bundle_to_check(self, run: Run, step: Step) -> Bundle:
         """The bundle that a started step ran, even if its folder has been edited since."""
         bundle = self._seen.get(run.plan.steps[step.name].bundle_digest) or self._find(run, step)
-        return self._as_here(bundle, run, step)
+        return self._placed_here(bundle, run, step)
 
-    def _as_here(self, bundle: Bundle, run: Run, step: Step) -> Bundle:
+    def _placed_here(self, bundle: Bundle, run: Run, step: Step) -> Bundle:
         return _placed(self._settings, bundle, run.plan.steps[step.name], f"{run.id}/{step.name}")
 
     def _find(self, run: Run, step: Step) -> Bundle:

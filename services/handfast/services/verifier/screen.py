@@ -73,5 +73,5 @@ async def _read_page(tab: Tab, spec: UiRead, table: Table) -> None:
 
 def _check_whole(tab: Tab) -> None:
     """A page whose request for its records failed looks just like a page of no records."""
-    if tab.mishaps:
-        raise unreadable("read.failed", tab.mishaps[0].words)
+    if tab.incidents:
+        raise unreadable("read.failed", tab.incidents[0].words)

@@ -35,7 +35,7 @@ async def read_check(system: str, access: Access, bundles: Iterable[Path]) -> Ch
                 capability = Bundle.read(folder).on(system, read=access.records).capability
                 for read in capability.reads:
                     try:
-                        await reads.take(capability, [read], _made_up(capability, read))
+                        await reads.take(capability, [read], _sample_bindings(capability, read))
                         taken += 1
                     except Refusal as refusal:
                         if not (refusal.code.startswith("template.") or _DISLIKES_THE_VALUE.search(refusal.cause)):
@@ -43,7 +43,11 @@ async def read_check(system: str, access: Access, bundles: Iterable[Path]) -> Ch
                         doubt = f"{capability.name}: {refusal.cause} That may be only because its values were made up."
         if doubt:
             return unknown(name, doubt)
-        return ok(name, f"Each of its bundles' reads works ({taken} tried).") if taken else await _knock(name, access)
+        return (
+            ok(name, f"Each of its bundles' reads works ({taken} tried).")
+            if taken
+            else await _try_connecting(name, access)
+        )
     except Refusal as refusal:
         return refused(name, refusal)
 
@@ -63,7 +67,7 @@ def _may_read(bundle: Path) -> bool:
     return not (bundle.is_file() or (bundle / ARCHIVE_FILE).is_file()) or (bundle / CAPABILITY_FILE).is_file()
 
 
-def _made_up(capability: Capability, read: str) -> Bindings:
+def _sample_bindings(capability: Capability, read: str) -> Bindings:
     def bound(param: Param) -> Bound:
         if param.type == "list":
             return [bound(param.item)] if param.item else []
@@ -75,8 +79,8 @@ def _made_up(capability: Capability, read: str) -> Bindings:
     return Bindings({path: bound(params.get(path, Param(type="text"))) for path in capability.reads[read].references()})
 
 
-async def _knock(name: str, access: Access) -> Check:
-    """With no read to try, a closed door can still be seen. An open one does not show what may be read."""
+async def _try_connecting(name: str, access: Access) -> Check:
+    """With no read to try, a failure to connect can still be seen. Success does not show what may be read."""
     try:
         async with asyncio.timeout(access.timeout):
             if access.database:
