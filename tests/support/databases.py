@@ -14,6 +14,14 @@ import pymysql
 from tests.support.deployment import eventually
 from tests.support.outside import call, free_port, running
 
+INVOICE_PARAMS = {
+    "paid": False,
+    "at": "2026-03-04T23:30:00-05:00",
+    "due": "2026-04-03",
+    "account": 9007199254740993,
+    "total": "125.10",
+}
+
 
 def _program(name) -> str:
     found = shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin")

@@ -5,7 +5,7 @@ import sys
 import textwrap
 from contextlib import asynccontextmanager
 
-from handfast.contracts.code.recipe import Recipe
+from handfast.contracts.code.recipe import Recipe, build_archive
 from handfast.services.sandbox import unpacked
 from handfast.services.site.code_settings import CodeSettings
 
@@ -22,7 +22,7 @@ def sealed(script="", outputs=None, **permissions):
     """An archive and its manifest. The script has `given` and `out`; `outputs` maps names to paths."""
     declared = {name: {"path": path, "media_type": "text/plain"} for name, path in (outputs or {}).items()}
     recipe = Recipe(name="test", outputs=declared, permissions=permissions)
-    return seal(recipe, {"main.py": (PRELUDE + textwrap.dedent(script)).encode()}, default_python=PYTHON)
+    return build_archive(recipe, {"main.py": (PRELUDE + textwrap.dedent(script)).encode()}, default_python=PYTHON)
 
 
 @asynccontextmanager

@@ -1,4 +1,4 @@
-"""`qualify`, `admissions`, `compose`, `process`, `certify` and `visualize`."""
+"""`qualify`, `admissions`, `compose`, `process`, `certify`, `visualize` and `seal`."""
 
 import json
 import re
@@ -215,6 +215,17 @@ async def visualize(
     else:
         write_bytes(out, text.encode())
         say(f"Wrote {out}")
+
+
+@command(commands)
+def seal(
+    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="The Python code, with its code.yaml.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where source.zip and manifest.json go.")],
+) -> None:
+    """Seal a folder of Python into a reproducible archive and its manifest."""
+    sealed = api.seal(folder, out)
+    count = f"{len(sealed.files)} file" + "s" * (len(sealed.files) != 1)
+    say(f"Sealed {count} as {sealed.manifest_digest}", f"Wrote {sealed.archive} and {sealed.manifest}")
 
 
 def _format_named_by(out: Path | None) -> str:

@@ -2,16 +2,13 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from handfast.cli.asking import at_a_terminal
 from handfast.cli.common import DEPLOY, ConfigOption, command, say
 from handfast.cli.lazy import api
-
-if TYPE_CHECKING:
-    from handfast.operations.deployment.backups.commands import Backup, Restoration
 
 commands = typer.Typer()
 
@@ -21,10 +18,9 @@ async def backup(
     out: Annotated[Path, typer.Option(metavar="FILE", help="Where to write it.")], config: ConfigOption = DEPLOY
 ) -> None:
     """Copy the log, the run keys and the blobs to one file, while work goes on."""
-    from handfast.operations.deployment.backups import commands
 
     async with api.connect(config) as session:
-        taken = await commands.backup(session, out)
+        taken = await api.backup(session, out)
     say(f"Wrote {taken.path}, with {taken.entries:,} entries. Back up the private keys and trust.json apart from it.")
 
 
@@ -35,27 +31,26 @@ async def restore(
     config: ConfigOption = DEPLOY,
 ) -> None:
     """Replace the log with a backup, and sign for that. The log that it replaces is kept aside."""
-    from handfast.operations.deployment.backups import commands
     from handfast.operations.runs.restores import hear_executors
     from handfast.operations.session import Client
 
     async with api.connect(config) as session:
-        result = await commands.restore(session, file, confirm=_confirm if at_a_terminal() and not yes else None)
+        result = await api.restore(session, file, confirm=_confirm if at_a_terminal() and not yes else None)
         say(*_lines(result))
         if result.stopped_runs:
             await hear_executors(Client.of(session))
             say("`handfast resume --all --code log.restored_unsent` carries on those that provably sent nothing.")
 
 
-def _confirm(backup: "Backup") -> bool:
+def _confirm(backup: "api.Backup") -> bool:
     return typer.confirm(f"Replace the log with {_in_words(backup)}?", err=True)
 
 
-def _in_words(backup: "Backup") -> str:
+def _in_words(backup: "api.Backup") -> str:
     return f"the backup of {backup.taken_at:%Y-%m-%d %H:%M:%S} UTC, which has {backup.entries:,} entries"
 
 
-def _lines(result: "Restoration") -> Iterator[str]:
+def _lines(result: "api.Restoration") -> Iterator[str]:
     yield f"Restored {_in_words(result.backup)}, and signed for that."
     for heading, names in (
         ("Open runs that the restore has stopped; `handfast status RUN` says what each needs", result.stopped_runs),

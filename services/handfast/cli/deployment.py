@@ -33,9 +33,7 @@ def topology(
     out: Annotated[Path, typer.Option("--out", metavar="DIR", help="New, or written by this command before.")],
 ) -> None:
     """Write a folder for each host: NATS config, TLS, logins, keys, deploy.yaml and trust.json."""
-    from handfast.operations.deployment.topology import write_hosts
-
-    layout = write_hosts(file, out)
+    layout = api.write_hosts(file, out)
     folders: dict[Path, list[str]] = {}
     for path in layout.written:
         host, *inside = path.relative_to(out).parts
@@ -48,10 +46,8 @@ def topology(
 @command(commands)
 async def streams(config: ConfigOption = DEPLOY) -> None:
     """Make the streams on a new hub, or upgrade them in place, with the operator's login."""
-    from handfast.operations.deployment.streams import create_streams
-
     async with api.connect(config) as session:
-        await create_streams(session)
+        await api.create_streams(session)
     say("The streams are there, for this version. Hosts of an older one write nothing more.")
 
 
@@ -64,10 +60,8 @@ async def doctor(
     config: ConfigOption = DEPLOY,
 ) -> Exit:
     """Check the server, streams, clock, keys, admissions and reads. Exit 1 if a check fails."""
-    from handfast.operations.deployment.doctor import diagnose
-
     async with api.connect(config) as session:
-        checks = await diagnose(session, parents or ())
+        checks = await api.diagnose(session, parents or ())
     healthy = not any(check.status == "failed" for check in checks)
     if as_json:
         found = [check.model_dump() for check in checks]
@@ -86,9 +80,7 @@ def new(
     systems: SystemsOption = None,
 ) -> None:
     """Make a private key, and print its public half. It needs no deploy.yaml."""
-    from handfast.operations.deployment.keys import new_key
-
-    say_json(new_key(role, holder, out, systems=systems or None).model_dump_json(indent=2))
+    say_json(api.new_key(role, holder, out, systems=systems or None).model_dump_json(indent=2))
 
 
 @command(keys)
@@ -97,10 +89,8 @@ async def add(
     config: ConfigOption = DEPLOY,
 ) -> None:
     """Add a public half to trust.json."""
-    from handfast.operations.deployment.keys import add_key
-
     async with api.connect(config) as session:
-        half = add_key(session, file)
+        half = api.add_key(session, file)
     systems = "every system" if half.systems is None else ", ".join(half.systems) or "no system"
     say(f"Trusted {half.id} as the {half.role} key of {half.holder}, for {systems}.", _SPREAD)
 
@@ -113,10 +103,8 @@ async def add_person(
     config: ConfigOption = DEPLOY,
 ) -> None:
     """Make a person's key and trust it. It opens the runs that are submitted from now on."""
-    from handfast.operations.deployment import keys
-
     async with api.connect(config) as session:
-        half = keys.add_person(session, name, out, systems=systems or None)
+        half = api.add_person(session, name, out, systems=systems or None)
     say(f"Wrote {out}, and trusted it as {half.id}. Name it as `keys: {{person: FILE}}` in their deploy.yaml.", _SPREAD)
 
 
@@ -126,10 +114,8 @@ async def import_(
     config: ConfigOption = DEPLOY,
 ) -> None:
     """Add the signers of an OpenAdapt qualification trust map to trust.json."""
-    from handfast.operations.deployment.keys import import_signers
-
     async with api.connect(config) as session:
-        say(*(f"Trusted {name} to sign admissions." for name in import_signers(session, file)), _SPREAD)
+        say(*(f"Trusted {name} to sign admissions." for name in api.import_signers(session, file)), _SPREAD)
 
 
 @command(keys)
@@ -139,14 +125,12 @@ async def rotate(
     config: ConfigOption = DEPLOY,
 ) -> None:
     """Make and trust the successor of this host's key, and print its public half."""
-    from handfast.operations.deployment.keys import finish_rotation, rotate_key
-
     async with api.connect(config) as session:
         if finish:
-            old = finish_rotation(session, role)
+            old = api.finish_rotation(session, role)
             say(f"The new {role} key is in place. Restart what uses it, then: handfast keys retire {old}")
         else:
-            say_json(rotate_key(session, role).model_dump_json(indent=2))
+            say_json(api.rotate_key(session, role).model_dump_json(indent=2))
             say(f"{_SPREAD} Then, here: handfast keys rotate {role} --finish", err=True)
 
 
@@ -161,8 +145,6 @@ async def announce(config: ConfigOption = DEPLOY) -> None:
 @command(keys)
 async def retire(key_id: Annotated[str, typer.Argument(metavar="KEY_ID")], config: ConfigOption = DEPLOY) -> None:
     """Stop believing a key from now on, everywhere. What it has signed still verifies."""
-    from handfast.operations.deployment.keys import retire_key
-
     async with api.connect(config) as session:
-        await retire_key(session, key_id)
+        await api.retire_key(session, key_id)
     say(f"Retired {key_id}. Leave it in trust.json: its past events are verified with it.")

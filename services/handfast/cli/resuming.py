@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from pydantic_core import to_json
 
-from handfast.cli.common import DEPLOY, ConfigOption, Exit, JsonOption, command, say, say_json
+from handfast.cli.common import DEPLOY, ConfigOption, Exit, JsonOption, command, say, show
 from handfast.cli.following import CodeTrustOption, RunDirOption, RuntimeOption, TrustedCodeOption, code_options, follow
 from handfast.cli.lazy import api
 from handfast.cli.people import PersonOption, RevisionOption
@@ -77,9 +76,7 @@ async def _resume_all(
             totals[IN_WORDS[result.outcome] if result.outcome else "Waiting for a person"] += 1
 
     results = await api.resume_all(session, [run.run_id for run in runs], on_result=report, person=person)
-    if as_json:
-        say_json(to_json(results).decode())
-    elif totals:
-        say(*(f"{state}: {count}" for state, count in totals.most_common()))
+    if as_json or totals:
+        show(as_json, results, (f"{state}: {count}" for state, count in totals.most_common()))
     outcomes = {"refused" if isinstance(result, Reason) else result.outcome for result in results.values()}
     return Exit.NOT_VERIFIED if outcomes - {"VERIFIED", None} else Exit.WAITING if None in outcomes else Exit.OK

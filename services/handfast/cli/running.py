@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from handfast.cli import resuming, views
-from handfast.cli.common import DEPLOY, ConfigOption, Exit, JsonOption, command, named, say, say_json, show
+from handfast.cli.common import DEPLOY, ConfigOption, Exit, JsonOption, command, named, say, show
 from handfast.cli.following import (
     CodeTrustOption,
     RunDirOption,
@@ -111,11 +111,9 @@ async def run(
                 person,
             )
         plan = await api.dry_run(session, parent, params, key=key, approval_mode=approval_mode)
-    if as_json:
-        say_json(plan.model_dump_json())
-    else:
-        say(f"{plan.name} would run {', then '.join(plan.steps)}. Nothing was sent or logged.")
-        say(f"Policy {plan.terms.policy}; approvals {plan.terms.approval_mode}; parent digest {plan.parent_digest}.")
+    steps = f"{plan.name} would run {', then '.join(plan.steps)}. Nothing was sent or logged."
+    terms = f"Policy {plan.terms.policy}; approvals {plan.terms.approval_mode}; parent digest {plan.parent_digest}."
+    show(as_json, plan, [steps, terms])
     return Exit.OK
 
 

@@ -43,14 +43,7 @@ effects:
   balance: {read: accounts, change: updated, match: {id: "{account}"}, add: {owed: "{total}"}}
 """
 AWKWARD = "I-1\\'); drop table accounts; -- :note %s {x} \U0001f9fe"
-PARAMS = {
-    "number": AWKWARD,
-    "paid": False,
-    "at": "2026-03-04T23:30:00.25-05:00",
-    "due": "2026-04-03",
-    "account": 9007199254740993,
-    "total": "125.11",
-}
+PARAMS = databases.INVOICE_PARAMS | {"number": AWKWARD, "at": "2026-03-04T23:30:00.25-05:00", "total": "125.11"}
 UNTOUCHED = [(Decimal(0),), (Decimal("12345678901234567890.10"),)]
 
 

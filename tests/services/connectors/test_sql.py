@@ -13,6 +13,7 @@ from handfast.contracts.values.records import MAX_RECORDS
 from handfast.services.connectors.database import Database
 from handfast.services.verifier.reads import Reads
 from tests.support.checks import access, act, bind, capability, ids, read, refused
+from tests.support.databases import INVOICE_PARAMS
 from tests.support.outside import free_port
 
 SCHEMA = """
@@ -79,13 +80,8 @@ effects:
   balance: {read: accounts, change: updated, match: {id: "{account}"}, add: {owed: "{total}"}}
 """
 AWKWARD = "I-1'); drop table lines; -- :note %s {x}"
-PARAMS = {
+PARAMS = INVOICE_PARAMS | {
     "number": AWKWARD,
-    "paid": False,
-    "at": "2026-03-04T23:30:00-05:00",
-    "due": "2026-04-03",
-    "account": 9007199254740993,
-    "total": "125.10",
     "lines": [{"code": "A", "amount": "100.00"}, {"code": "B", "amount": "25.10"}],
 }
 

@@ -241,7 +241,7 @@ class Tab:
     async def _deliver(
         self, event: dict[str, Any], result: dict[str, Any] | Incident, noted: bool = False
     ) -> int | None:
-        """Returns the status of the reply, if the page got one. An incident is `noted` even for a beacon or an image."""
+        """Returns the reply's status, if the page got one. An incident is `noted` even for a beacon or an image."""
         carries_records = event["resourceType"] in _CARRIES_RECORDS
         with suppress(Error):  # The page may have moved on, or aborted the request.
             if isinstance(result, Incident):
