@@ -17,7 +17,7 @@ def test_the_tutorial_does_what_it_says(tmp_path, nats_server):
 
 
 def test_every_link_between_pages_leads_somewhere():
-    pages = [*DOCS.rglob("*.md"), DOCS.parent / "README.md"]
+    pages = [*DOCS.rglob("*.md"), *DOCS.parent.glob("*.md")]
     links = [(page, link) for page in pages for link in re.findall(r"\]\((?!http)([^)#\s]+)", page.read_text())]
     assert links
     assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
@@ -25,3 +25,12 @@ def test_every_link_between_pages_leads_somewhere():
 
 def test_the_lifecycles_are_drawn_as_the_code_has_them():
     assert lifecycles.PAGE.read_text() == lifecycles.page(), "Run `python -m tests.docs.lifecycles`."
+
+
+def test_every_source_path_in_the_contributors_pages_exists():
+    root = DOCS.parent
+    text = (DOCS / "architecture.md").read_text() + (root / "CONTRIBUTING.md").read_text()
+    files = [str(path) for top in ("contracts", "events", "services", "tests") for path in (root / top).rglob("*.py")]
+    named = re.findall(r"`([\w/]+\.py)`", text)
+    assert named
+    assert [name for name in named if not any(file.endswith(f"/{name}") for file in files)] == []
