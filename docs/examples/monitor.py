@@ -1,27 +1,30 @@
 """Prints every halt, with those that happened while it was away. Usage: monitor.py URL USER PASSWORD"""
 
 import asyncio
-import json
 import sys
-from contextlib import suppress
 
-import nats
+from faststream import AckPolicy, FastStream
+from faststream.nats import JStream, NatsBroker
+from faststream.nats.security import NatsUserPassword
+
+from handfast.api import Notice
+
+url, user, password = sys.argv[1:]
+broker = NatsBroker(url, security=NatsUserPassword(user, password), max_reconnect_attempts=-1, logger=None)
+app = FastStream(broker, logger=None)
+stream = JStream("HANDFAST_NOTICES", declare=False)
 
 
-async def main(url, user, password):
-    connection = await nats.connect(url, user=user, password=password, max_reconnect_attempts=-1)
-    js = connection.jetstream()
-    halts = await js.pull_subscribe("handfast.notices.halt.*", durable="pager", stream="HANDFAST_NOTICES")
+@broker.subscriber(
+    "handfast.notices.halt.*", stream=stream, durable="pager", pull_sub=True, ack_policy=AckPolicy.NACK_ON_ERROR
+)
+async def page(notice: Notice):
+    print(notice.data.run_id, notice.data.step, notice.data.code, flush=True)
+
+
+@app.after_startup
+async def ready():
     print("listening", flush=True)
-    seen = set()
-    while True:
-        with suppress(TimeoutError):
-            for message in await halts.fetch():
-                notice = json.loads(message.data)
-                if notice["id"] not in seen:
-                    seen.add(notice["id"])
-                    print(notice["data"]["run_id"], notice["data"]["step"], notice["data"]["code"], flush=True)
-                await message.ack()
 
 
-asyncio.run(main(*sys.argv[1:]))
+asyncio.run(app.run())

@@ -132,7 +132,7 @@ class Host:
         """The receipt service's work that needs more of NATS than the log."""
         settings, connection, stack = self.config.settings, self.bus.broker.connection, self._beside_workers
         await answer_closing_requests(self.bus, service)
-        self.notifier = Notifier(self.node, self.store, NoticeStream(connection), settings)
+        self.notifier = Notifier(self.node, self.store, NoticeStream(self.bus.broker), settings)
         stack.push_async_callback(self.notifier.flush)
         await stack.enter_async_context(background(self.notifier.keep_posting()))
         if settings.erase_after_days is not None:

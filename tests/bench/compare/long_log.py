@@ -14,7 +14,7 @@ import sys
 from functools import partial
 from pathlib import Path
 
-import nats
+from faststream.nats import NatsBroker
 
 from handfast.contracts.encoding import sha256
 from handfast.contracts.trust import Role
@@ -97,7 +97,8 @@ async def _load(endpoint, batches):
         pass
 
     url = f"nats://handfast:{endpoint['token']}@127.0.0.1:{endpoint['port']}"
-    connection = await nats.connect(url, reconnect_time_wait=0.2, error_cb=not_up_yet)
+    broker = NatsBroker(url, reconnect_time_wait=0.2, error_cb=not_up_yet, logger=None)
+    connection = await broker.connect()
     store, position, chain, stored_keys = JetStreamStore(connection), 0, EMPTY_CHAIN, 0
 
     async def append(entries):
@@ -116,8 +117,8 @@ async def _load(endpoint, batches):
         address = Address(Slot.CHECKPOINT, mark=secrets.token_hex(8))
         await append([sign(checkpoint, address, history.key("receipt"), history.START)])
     # As in a log that was served. Without a heartbeat, the receipt service would search all of it for missed notices.
-    board, last = NoticeStream(connection), await store.at(position)
-    await board.create()
+    board, last = NoticeStream(broker), await store.at(position)
+    await store.create_notices()
     heartbeat = notices.heartbeat(history.START, position, sha256(last.data), history.START)
     await board.post(heartbeat, history.key("receipt"))
     await connection.close()

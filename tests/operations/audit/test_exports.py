@@ -64,6 +64,19 @@ async def test_an_export_is_refused_without_a_fresh_checkpoint(deployment, monke
     assert out.read_bytes() == stale
 
 
+async def test_a_checkpoint_is_sent_only_to_an_inbox_and_for_a_sound_nonce(deployment):
+    async with deployment.connect() as session, session.open_log("receipt") as host:
+        connection, digits = host.bus.broker.connection, b"1" * 32  # A nonce that also reads as JSON.
+        inbox = await connection.subscribe(connection.new_inbox())
+        elsewhere = await connection.subscribe("elsewhere")
+        await connection.publish("handfast.checkpoint", digits, reply="elsewhere")
+        await connection.publish("handfast.checkpoint", b"not a nonce", reply=inbox.subject)
+        await connection.publish("handfast.checkpoint", digits, reply=inbox.subject)
+        first = json.loads((await inbox.next_msg(timeout=60)).data)
+        assert first["subject"].endswith("=export-" + digits.decode())
+        assert elsewhere.pending_msgs == 0
+
+
 async def test_one_run_is_exported_with_its_line_and_says_what_it_cannot_prove(clinic):
     out = clinic.folder / "run.jsonl"
     async with clinic.connect() as session:

@@ -7,9 +7,13 @@ from datetime import UTC, datetime
 import pytest
 
 from handfast import api
+from handfast.events.log.store import Unavailable
 from handfast.events.views.notices import heartbeat
 from handfast.operations.runs.webhook import Webhook
-from tests.support.faults import until
+from handfast.services.nats.bus import Bus
+from handfast.services.nats.subscription import Subscription
+from handfast.services.site.config import Login
+from tests.support.faults import jetstream, until
 from tests.support.monitors import monitor_login, receiver, watching
 
 KEY = b"a secret of thirty-two bytes!!!!"
@@ -37,6 +41,30 @@ async def test_watch_prints_json_and_forwards_with_a_signature_until_it_is_taken
             notice["id"],
             expected,
         )
+
+
+async def test_watch_pulls_into_the_inbox_of_its_own_login(deployment):
+    async with deployment.connect() as session, watching(session), jetstream(deployment) as js:
+        pulls = await js._nc.subscribe("$JS.API.CONSUMER.MSG.NEXT.HANDFAST_NOTICES.*")
+        assert (await pulls.next_msg(timeout=60)).reply.startswith("_INBOX.handfast.")
+
+
+async def test_a_watch_whose_connection_is_closed_says_so_and_leaves_cleanly(deployment):
+    async with deployment.connect() as session, session.open_log("receipt") as host:
+        await host.notifier.flush()
+        login = monitor_login(deployment)
+        bus = Bus((login["url"],), Login(user=login["user"], password=login["password"]), None)
+
+        async def close(notice):
+            await bus.broker.connection.close()
+
+        async with bus.running():
+            subscription = Subscription(bus.broker, "desk")
+            await subscription.open()
+            with pytest.raises(Unavailable):
+                await subscription.deliver_next(close)
+        with pytest.raises(api.Refusal, match=r"nats\.closed"):
+            bus.check_connected()
 
 
 @pytest.mark.slow

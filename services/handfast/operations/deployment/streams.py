@@ -12,12 +12,10 @@ async def create_streams(session: Session) -> None:
 
     Hosts of an older version then write nothing more. On a hub it needs the operator's login.
     """
-    from handfast.services.nats.notice_stream import NoticeStream
-
     client = Client.of(session)
     client.upgrade_log = True
     async with client.open_log() as host:  # Opening the log makes its own streams.
         await retry_until_timeout(host.store.upgrade)  # The session may have been open already.
         if host.node.has_keys_to_announce:
             await host.node.announce(Role.OPERATOR)
-        await retry_until_timeout(partial(NoticeStream(host.bus.broker.connection).create, client.settings.replicas))
+        await retry_until_timeout(partial(host.store.create_notices, client.settings.replicas))

@@ -3,13 +3,9 @@
 import asyncio
 import logging
 import re
-import secrets
-from collections import OrderedDict
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection
-from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING
-
-from pydantic import ValidationError
+from collections import deque
+from collections.abc import Awaitable, Callable, Collection
+from contextlib import AsyncExitStack
 
 from handfast.contracts.refusal import Refusal
 from handfast.events.log.store import Unavailable
@@ -17,9 +13,6 @@ from handfast.events.views.notices import KINDS, Notice
 from handfast.operations.session import Client, Session
 from handfast.services.runtime.retry import retry_until_timeout
 from handfast.services.runtime.worker import stop_if_cancelled
-
-if TYPE_CHECKING:
-    from handfast.services.nats.bus import Bus
 
 _IDS_REMEMBERED = 10_000
 
@@ -41,6 +34,7 @@ async def watch(
     With a `name`, the server keeps this monitor's place, starting from the first notice ever. Without
     one, it hears what happens from now on. A notice that names no system or process passes those filters.
     """
+    from handfast.services.nats.bus import Bus
     from handfast.services.nats.subscription import Subscription
 
     if unknown := set(kinds).difference(KINDS):
@@ -49,33 +43,35 @@ async def watch(
         cause = f"{name[:80]!r} cannot name a monitor."
         raise Refusal("watch.bad_name", cause, "Use up to 64 letters, digits, hyphens and underscores.")
 
-    def wanted(notice: Notice) -> bool:
+    seen: deque[str] = deque(maxlen=_IDS_REMEMBERED)
+
+    async def take(notice: Notice) -> None:
         filters = ((notice.data.kind, kinds), (notice.data.system, systems), (notice.data.process, processes))
-        return all(value is None or not chosen or value in chosen for value, chosen in filters)
-
-    seen: OrderedDict[str, None] = OrderedDict()
-
-    async def take(data: bytes) -> None:
-        try:
-            notice = Notice.model_validate_json(data)
-        except ValidationError:
-            logger.warning("Skipped a message that is not a notice.")
-            return
-        if notice.id not in seen and wanted(notice):
+        wanted = all(value is None or not chosen or value in chosen for value, chosen in filters)
+        if wanted and notice.id not in seen:
             await on_notice(notice)
-            seen[notice.id] = None
-            if len(seen) > _IDS_REMEMBERED:
-                seen.popitem(last=False)
+            seen.append(notice.id)
 
-    async with _connected(Client.of(session)) as (bus, tend):
-        subscription = Subscription(bus.broker.connection, name or f"watch-{secrets.token_hex(8)}", keep=bool(name))
+    client = Client.of(session)
+    settings = client.settings
+    async with AsyncExitStack() as stack:
+        if settings.embedded:
+            # Not held for the whole watch: a command that owns the server waits for its users.
+            async with client.open_log("receipt") as host:
+                await retry_until_timeout(host.store.create_notices)
+            bus = host.bus
+        else:
+            bus = Bus(settings.nats, settings.credentials, settings.tls)
+            await stack.enter_async_context(bus.running())
+        subscription = Subscription(bus.broker, name)
         await retry_until_timeout(subscription.open)
         if on_ready is not None:
             on_ready()
         lost = False
         while True:
             stop_if_cancelled()
-            await tend()
+            if settings.embedded:
+                await client.start_services(host, ["receipt"])
             bus.check_connected()
             try:
                 await subscription.deliver_next(take)
@@ -85,21 +81,3 @@ async def watch(
                     logger.warning("Notices cannot be read (%s). Still trying.", outage)
                 lost = True
                 await asyncio.sleep(0.5)
-
-
-@asynccontextmanager
-async def _connected(client: Client) -> AsyncIterator[tuple["Bus", Callable[[], Awaitable[None]]]]:
-    """A connection, and something to call now and then to keep notices coming."""
-    from handfast.services.nats.bus import Bus
-    from handfast.services.nats.notice_stream import NoticeStream
-
-    settings = client.settings
-    if settings.embedded:
-        # Not held for the whole watch: a command that owns the server waits for its users.
-        async with client.open_log("receipt") as host:
-            await retry_until_timeout(NoticeStream(host.bus.broker.connection).create)
-        yield host.bus, lambda: client.start_services(host, ["receipt"])
-    else:
-        bus = Bus(settings.nats, settings.credentials, settings.tls)
-        async with bus.running():
-            yield bus, lambda: asyncio.sleep(0)

@@ -77,9 +77,8 @@ class Bus:
             self._store = JetStreamStore(connection)
             yield self._store
         finally:
-            with suppress(nats.errors.Error, OSError, TimeoutError):
+            with suppress(nats.errors.Error, OSError, TimeoutError, ExceptionGroup):  # The last is of subscribers.
                 async with asyncio.timeout(3):
-                    await self._unsubscribe()
                     await self.app.stop()
             with suppress(nats.errors.Error, OSError):
                 await connection.close()
@@ -106,7 +105,9 @@ class Bus:
         )
 
         async def subscribe() -> None:
-            await self._unsubscribe()
+            earlier, self._subscriber = self._subscriber, None
+            if earlier is not None:
+                await earlier.stop()
             self._subscriber = self.broker.subscriber(
                 "hf.>",
                 stream=JStream(LOG_STREAM, declare=False),
@@ -137,11 +138,6 @@ class Bus:
         if self.closed:
             cause = "The NATS server closed the connection, and refuses a new one."
             raise Refusal("nats.closed", cause, "Check its log, and `credentials` in deploy.yaml.")
-
-    async def _unsubscribe(self) -> None:
-        subscriber, self._subscriber = self._subscriber, None
-        if subscriber is not None:
-            await subscriber.stop()
 
     async def _connect(self) -> Client:
         try:

@@ -17,6 +17,7 @@ from handfast.contracts.encoding import Model, sha256
 from handfast.contracts.refusal import Refusal
 from handfast.services.nats import monitor_rights
 from handfast.services.nats.server_binary import find_server
+from handfast.services.nats.stream_settings import unfinished_restore
 from handfast.services.site import locks
 from handfast.services.site.config import Login, Settings
 from handfast.services.site.files import explained, read_json, write_bytes
@@ -204,10 +205,6 @@ class EmbeddedServer:
             return read_json(Endpoint, self._folder / "endpoint.json")
         except Refusal:
             return None
-
-
-def unfinished_restore() -> Refusal:
-    return Refusal("restore.unfinished", "A restore is under way, or was cut short.", "Run `handfast restore` again.")
 
 
 def _sync(*paths: Path) -> None:

@@ -18,7 +18,14 @@ from handfast.contracts.refusal import Refusal
 from handfast.events.log import versions
 from handfast.events.log.signing import Entry, dated
 from handfast.events.log.store import Unavailable
-from handfast.services.nats.stream_settings import CLOSED_FOR_RESTORE, unsafe_settings, upgraded, version_of
+from handfast.services.nats.monitor_rights import NOTICE_SUBJECTS, NOTICES_STREAM
+from handfast.services.nats.stream_settings import (
+    CLOSED_FOR_RESTORE,
+    unfinished_restore,
+    unsafe_settings,
+    upgraded,
+    version_of,
+)
 from handfast.services.nats.stream_settings import LOG_SUBJECTS as LOG_SUBJECTS
 
 LOG_STREAM = "HANDFAST"
@@ -33,6 +40,7 @@ _ONLY_IF_EMPTY = "Nats-Expected-Last-Subject-Sequence"
 _SLOT_TAKEN = 10071
 _STREAM_NOT_FOUND = 10059
 _REQUEST_TIMEOUT_S = 3.0
+_REPEATS_DROPPED_FOR_NS = 600 * 10**9
 _NEW_LEADER_LAG_S = 1.0
 _PLACING_PATIENCE_S = (0.5, 0.5, 1, 1, 1, 2, 3, 3)
 _RESTORE = "Put a backup back with `handfast restore`."
@@ -93,16 +101,22 @@ class JetStreamStore:
     async def create(self, replicas: int = 1) -> None:
         """Make whichever streams are missing. Existing ones are never changed."""
         both = {"storage": "file", "num_replicas": replicas, "deny_purge": True}
-        log = upgraded({"name": LOG_STREAM, "deny_delete": True, **both})
+        await self._create_stream(upgraded({"name": LOG_STREAM, "deny_delete": True, **both}))
         # Not a key-value bucket, where a secure delete would leave the bytes on disk.
-        keys = {"name": KEYS_STREAM, "subjects": ["hfkeys.*.*"], **both}
-        for name, config in ((LOG_STREAM, log), (KEYS_STREAM, keys)):
-            if await self.describe(name) is None:
-                with self._creating(name):
-                    await self._request(f"STREAM.CREATE.{name}", config)
+        await self._create_stream({"name": KEYS_STREAM, "subjects": ["hfkeys.*.*"], **both})
         if await self.describe(BLOBS_STREAM) is None:
             with self._creating(BLOBS_STREAM):
                 await self._js.create_object_store(BLOBS_BUCKET, replicas=replicas)
+
+    async def create_notices(self, replicas: int = 1) -> None:
+        """Apart from the others, since only some roles may ask whether this stream exists."""
+        config = {"name": NOTICES_STREAM, "subjects": [NOTICE_SUBJECTS], "storage": "file", "num_replicas": replicas}
+        await self._create_stream(config | {"duplicate_window": _REPEATS_DROPPED_FOR_NS, "allow_rollup_hdrs": True})
+
+    async def _create_stream(self, config: dict[str, Any]) -> None:
+        if await self.describe(name := config["name"]) is None:
+            with self._creating(name):
+                await self._request(f"STREAM.CREATE.{name}", config)
 
     async def describe(self, stream: str, **query: object) -> dict[str, Any] | None:
         """The server's own account of a stream, with the fields that nats-py leaves out. None if it is missing."""
@@ -220,8 +234,7 @@ class JetStreamStore:
             raise versions.too_new("The log", version)
         unsafe = unsafe_settings(config)
         if unsafe and config["subjects"] == CLOSED_FOR_RESTORE:
-            remedy = "Wait for that. If it was cut short, run `handfast restore` again."
-            raise Refusal("restore.unfinished", "The log is being restored.", remedy)
+            raise unfinished_restore()
         if unsafe:
             raise Refusal(
                 "log.unsafe_config",

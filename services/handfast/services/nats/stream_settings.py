@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from handfast.contracts.refusal import Refusal
 from handfast.events.log.slots import Slot
 from handfast.events.log.versions import LATEST
 
@@ -24,6 +25,11 @@ _HARMLESS = frozenset(
     }
 )
 _OFF: tuple[object, ...] = (None, False, 0, -1, "", "default", [], {})
+
+
+def unfinished_restore() -> Refusal:
+    remedy = "Wait for it. If it was cut short, run `handfast restore` again."
+    return Refusal("restore.unfinished", "A restore is under way, or was cut short.", remedy)
 
 
 def unsafe_settings(config: Mapping[str, Any]) -> list[str]:

@@ -4,8 +4,9 @@ import asyncio
 import logging
 import re
 import secrets
+from typing import Any
 
-from nats.aio.msg import Msg
+from faststream.message import StreamMessage
 
 from handfast.contracts.refusal import Refusal
 from handfast.events.audit.export import CLOSING_MARK, entry_line, parse_line
@@ -25,19 +26,24 @@ logger = logging.getLogger("handfast")
 
 
 async def answer_closing_requests(bus: Bus, service: ReceiptService) -> None:
-    async def answer(request: Msg) -> None:
-        # A requester picks the reply's subject, and must not aim us at a slot.
-        if not _NONCE.fullmatch(request.data) or not request.reply.startswith(("_INBOX.", "_R_.")):
-            return
+    # Core NATS, so nothing is acknowledged: whoever gets no answer asks again.
+    requests = bus.broker.subscriber(CHECKPOINT_SUBJECT, queue="receipt", pending_msgs_limit=64)
+
+    @requests(filter=_is_sound, decoder=lambda request: request.body.decode())
+    async def answer(nonce: str) -> bytes:
         try:
             async with asyncio.timeout(_ANSWER_WITHIN_S):
-                closing = await service.closing_checkpoint(request.data.decode())
+                return entry_line(await service.closing_checkpoint(nonce), closing=True)
         except (Refusal, Unavailable, TimeoutError) as setback:
             logger.warning("No checkpoint was signed for an export. %s", setback)
-        else:
-            await bus.broker.connection.publish(request.reply, entry_line(closing, closing=True))
+            raise  # Or FastStream would send an empty answer.
 
-    await bus.broker.connection.subscribe(CHECKPOINT_SUBJECT, queue="receipt", cb=answer, pending_msgs_limit=64)
+    await requests.start()
+
+
+def _is_sound(request: StreamMessage[Any]) -> bool:
+    """A requester picks the reply's subject, and must not aim us at a slot."""
+    return bool(_NONCE.fullmatch(request.body)) and request.reply_to.startswith(("_INBOX.", "_R_."))
 
 
 async def request_closing(bus: Bus, node: Node) -> tuple[Entry, Checkpoint]:
@@ -46,7 +52,7 @@ async def request_closing(bus: Bus, node: Node) -> tuple[Entry, Checkpoint]:
 
     async def ask() -> bytes:
         with outages():
-            return (await bus.broker.connection.request(CHECKPOINT_SUBJECT, nonce.encode(), _ANSWER_WITHIN_S)).data
+            return (await bus.broker.request(nonce, CHECKPOINT_SUBJECT, timeout=_ANSWER_WITHIN_S)).body
 
     try:
         entry = parse_line(await retry_until_timeout(ask))

@@ -143,7 +143,7 @@ class Notifier:
         self._pending.clear()
         through, live = self._node.ledger.position, self._node.ledger.live_ids
         try:
-            await self._stream.create(self._replicas)
+            await self._log.create_notices(self._replicas)
             reported, warned_until = await self._reported()
             await self._read_plans(through, reported, warned_until)
             await self._post_missed(reported, through, live)

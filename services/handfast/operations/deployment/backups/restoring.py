@@ -29,7 +29,6 @@ from handfast.operations.session import Client
 from handfast.services.nats.embedded import EmbeddedServer
 from handfast.services.nats.jetstream import LOG_STREAM
 from handfast.services.nats.monitor_rights import NOTICES_STREAM
-from handfast.services.nats.notice_stream import NoticeStream
 from handfast.services.nats.stream_admin import StreamAdmin, administering
 from handfast.services.nats.stream_settings import version_of
 from handfast.services.runtime.retry import retry_until_timeout
@@ -71,7 +70,7 @@ class _Attempt:
                 log = await retry_until_timeout(partial(server.describe, LOG_STREAM))
                 result = await self._sign(staged, upgrade=log is not None and version_of(log["config"]) > 1)
             await swap.replace(staged)
-            await retry_until_timeout(partial(NoticeStream(server.connection).create, swap.replicas))
+            await retry_until_timeout(partial(server.store.create_notices, swap.replicas))
         return result
 
     async def on_embedded(self) -> Restoration:

@@ -6,9 +6,9 @@ from handfast.contracts.refusal import Refusal
 from handfast.contracts.trust import Trust
 from handfast.operations.deployment.backups.file import STREAMS, Manifest, open_backup, write_backup
 from handfast.operations.deployment.backups.log_swap import is_unfinished
-from handfast.services.nats.embedded import unfinished_restore
 from handfast.services.nats.jetstream import LOG_STREAM, missing_stream
 from handfast.services.nats.stream_admin import administering
+from handfast.services.nats.stream_settings import unfinished_restore
 from handfast.services.runtime.retry import retry_until_timeout
 from handfast.services.site.config import Settings
 from handfast.services.site.files import check_writable

@@ -12,7 +12,6 @@ from handfast.events.run.decisions import REPORT_GRACE
 from handfast.operations.deployment.backups.log_swap import is_closed, is_unfinished
 from handfast.operations.deployment.doctor.checks import Check, failed, ok, refused, unknown, warning
 from handfast.services.nats.bus import Bus
-from handfast.services.nats.embedded import unfinished_restore
 from handfast.services.nats.jetstream import (
     BLOBS_STREAM,
     KEYS_STREAM,
@@ -23,7 +22,7 @@ from handfast.services.nats.jetstream import (
     missing_stream,
 )
 from handfast.services.nats.stream_admin import StreamAdmin
-from handfast.services.nats.stream_settings import unsafe_settings
+from handfast.services.nats.stream_settings import unfinished_restore, unsafe_settings
 from handfast.services.runtime.retry import retry_until_timeout
 
 NAMES = ("server", "fsync", "streams", "clock")
