@@ -130,14 +130,14 @@ class Host:
 
     async def _start_reporting(self, service: ReceiptService) -> None:
         """The receipt service's work that needs more of NATS than the log."""
-        settings, connection, stack = self.config.settings, self.bus.broker.connection, self._beside_workers
+        settings, stack = self.config.settings, self._beside_workers
         await answer_closing_requests(self.bus, service)
         self.notifier = Notifier(self.node, self.store, NoticeStream(self.bus.broker), settings)
         stack.push_async_callback(self.notifier.flush)
         await stack.enter_async_context(background(self.notifier.keep_posting()))
         if settings.erase_after_days is not None:
             period = timedelta(days=settings.erase_after_days)
-            await stack.enter_async_context(background(keep_erasing(self.node, self.store, connection, period)))
+            await stack.enter_async_context(background(keep_erasing(self.node, self.store, period)))
 
     def _build(self, name: ServiceName) -> list[Service]:
         node, settings = self.node, self.config.settings

@@ -83,7 +83,7 @@ async def test_retention_erases_closed_runs_once_they_are_old_enough_and_no_othe
 
         async def kept_after(days):
             host.node.now = lambda: datetime.now(UTC) + timedelta(days=days)
-            await sweep(host.node, host.store, host.bus.broker.connection, timedelta(days=30))
+            await sweep(host.node, host.store, timedelta(days=30))
             runs = [bool(await sealed_keys(clinic, run_id)) for run_id in (closed, doubted)]
             return [*runs, bool(await host.store.get_keys(orphan))]
 

@@ -35,14 +35,15 @@ BLOBS_STREAM = f"OBJ_{BLOBS_BUCKET}"
 KEY_HEADER = "Handfast-Key-Id"
 SIGNATURE_HEADER = "Handfast-Signature"
 OLDEST_SERVER = (2, 10)
+STREAM_NOT_FOUND = 10059
 
 _ONLY_IF_EMPTY = "Nats-Expected-Last-Subject-Sequence"
 _SLOT_TAKEN = 10071
-_STREAM_NOT_FOUND = 10059
 _REQUEST_TIMEOUT_S = 3.0
 _REPEATS_DROPPED_FOR_NS = 600 * 10**9
 _NEW_LEADER_LAG_S = 1.0
 _PLACING_PATIENCE_S = (0.5, 0.5, 1, 1, 1, 2, 3, 3)
+_ANY_ROLE = "Use the deploy.yaml of a role that may."
 _RESTORE = "Put a backup back with `handfast restore`."
 _CREATE = f"On a new server, run `handfast streams` with an operator's login. Otherwise: {_RESTORE}"
 
@@ -88,7 +89,7 @@ async def on_a_live_node(create_consumer: Callable[[], Awaitable[T]]) -> T:
 
 class JetStreamStore:
     def __init__(self, connection: Client) -> None:
-        self._connection = connection
+        self.connection = connection
         self._js = connection.jetstream(timeout=_REQUEST_TIMEOUT_S)
         self.version = 1
         self._replicated = False
@@ -116,11 +117,11 @@ class JetStreamStore:
     async def _create_stream(self, config: dict[str, Any]) -> None:
         if await self.describe(name := config["name"]) is None:
             with self._creating(name):
-                await self._request(f"STREAM.CREATE.{name}", config)
+                await self._call(f"STREAM.CREATE.{name}", config)
 
     async def describe(self, stream: str, **query: object) -> dict[str, Any] | None:
         """The server's own account of a stream, with the fields that nats-py leaves out. None if it is missing."""
-        return await self._request(f"STREAM.INFO.{stream}", query)
+        return await self._call(f"STREAM.INFO.{stream}", query)
 
     async def upgrade(self) -> bool:
         """Set the log's stream up for the latest version, in place. Returns whether it was not yet."""
@@ -130,17 +131,26 @@ class JetStreamStore:
         limited = config["max_msgs"] > 0 and "max_msgs" in unsafe_settings(config)  # Whoever set it must hear of it.
         if limited or config["subjects"] == CLOSED_FOR_RESTORE:
             return False
-        await self._request(f"STREAM.UPDATE.{LOG_STREAM}", wanted)
+        await self._call(f"STREAM.UPDATE.{LOG_STREAM}", wanted)
         await self.end()
         return True
 
-    async def _request(self, subject: str, body: Mapping[str, object]) -> dict[str, Any] | None:
-        with self._asking(subject):
-            reply = await self._connection.request(f"$JS.API.{subject}", orjson.dumps(body), _REQUEST_TIMEOUT_S)
-        info: dict[str, Any] = orjson.loads(reply.data)
-        if (error := info.get("error")) and error.get("err_code") != _STREAM_NOT_FOUND:
-            raise Unavailable(error.get("description"))
-        return None if error else info
+    async def request(
+        self, subject: str, data: bytes, timeout: float, harmless: int | None = None, remedy: str = _ANY_ROLE
+    ) -> dict[str, Any]:
+        """A call of JetStream's API. An answer with any error but the `harmless` one counts as an outage."""
+        with self._asking(subject, remedy):
+            reply = (await self.connection.request(subject, data, timeout)).data
+        if reply.startswith(b"-ERR"):
+            raise Unavailable(reply.decode(errors="replace").removeprefix("-ERR").strip(" '"))
+        answer: dict[str, Any] = orjson.loads(reply or b"{}")
+        if (problem := answer.get("error")) and problem.get("err_code", 0) != harmless:
+            raise Unavailable(problem.get("description"))
+        return answer
+
+    async def _call(self, subject: str, body: Mapping[str, object]) -> dict[str, Any] | None:
+        info = await self.request(f"$JS.API.{subject}", orjson.dumps(body), _REQUEST_TIMEOUT_S, STREAM_NOT_FOUND)
+        return None if "error" in info else info
 
     async def append(self, entry: Entry) -> int:
         # Never Nats-Msg-Id: a rival with the same id would be told that it had won.
@@ -307,18 +317,18 @@ class JetStreamStore:
         return entry
 
     @contextmanager
-    def _asking(self, subject: str) -> Iterator[None]:
+    def _asking(self, subject: str, remedy: str = _ANY_ROLE) -> Iterator[None]:
         """A request that the login may not make gets no reply, like an outage, but no retry will help it."""
-        earlier = self._connection.last_error
+        earlier = self.connection.last_error
         try:
             with outages():
                 yield
         except Unavailable:
-            error = self._connection.last_error
+            error = self.connection.last_error
             complaint = str(error) if error is not earlier else ""
             if "permissions violation" in complaint and (subject.lower() in complaint or "_inbox" in complaint):
                 cause = f"NATS does not let this login do that: {complaint.removeprefix('nats: ')}."
-                raise Refusal("nats.denied", cause, "Use the deploy.yaml of a role that may.") from None
+                raise Refusal("nats.denied", cause, remedy) from None
             raise
 
     @contextmanager
@@ -336,7 +346,7 @@ class JetStreamStore:
             try:
                 message = await self._js.get_msg(stream, seq=seq, subject=subject, next=next)
             except NotFoundError as error:
-                if error.err_code == _STREAM_NOT_FOUND:
+                if error.err_code == STREAM_NOT_FOUND:
                     raise
                 return None
         entry = entry_of(message.seq or 0, message.subject or "", message.headers, message.data)

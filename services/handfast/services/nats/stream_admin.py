@@ -7,20 +7,17 @@ from typing import IO, Any, TypeAlias
 
 import nats.errors
 import orjson
-from nats.aio.client import Client
 
-from handfast.contracts.refusal import Refusal
 from handfast.events.log.store import Unavailable
 from handfast.services.nats.bus import Bus
 from handfast.services.nats.embedded import EmbeddedServer
-from handfast.services.nats.jetstream import JetStreamStore, outages
+from handfast.services.nats.jetstream import STREAM_NOT_FOUND, JetStreamStore, outages
 from handfast.services.runtime.retry import retry_until_timeout
 from handfast.services.site.config import Settings
 
 # As the server spells it. nats-py's class would drop the settings that it does not know.
 StreamConfig: TypeAlias = dict[str, Any]
 
-_STREAM_NOT_FOUND = 10059
 _CHUNK_BYTES = 128 << 10
 _ANSWER_WITHIN_S = 10
 _CHUNK_WITHIN_S = 30
@@ -28,9 +25,10 @@ _UNPACK_WITHIN_S = 3600
 
 
 class StreamAdmin:
-    def __init__(self, connection: Client, store: JetStreamStore) -> None:
-        self.connection = connection
+    def __init__(self, store: JetStreamStore) -> None:
+        self.connection = store.connection
         self.store = store
+        self._request = partial(store.request, remedy="Use the operator's deploy.yaml.")
 
     @property
     def version(self) -> tuple[int, int]:
@@ -48,7 +46,7 @@ class StreamAdmin:
 
     async def delete(self, stream: str) -> None:
         """It may be gone already."""
-        await self._call("DELETE", stream, None, harmless=_STREAM_NOT_FOUND)
+        await self._call("DELETE", stream, None, harmless=STREAM_NOT_FOUND)
 
     async def snapshot(self, stream: str, out: IO[bytes], *, consumers: bool = False) -> dict[str, Any]:
         """Write a stream to `out`, while it goes on taking messages. Returns its `config` and `state`."""
@@ -84,24 +82,6 @@ class StreamAdmin:
         data = b"" if body is None else orjson.dumps(body)
         return await self._request(f"$JS.API.STREAM.{verb}.{stream}", data, _ANSWER_WITHIN_S, harmless)
 
-    async def _request(self, subject: str, data: bytes, timeout: float, harmless: int | None = None) -> dict[str, Any]:
-        earlier = self.connection.last_error
-        try:
-            with outages():
-                reply = (await self.connection.request(subject, data, timeout)).data
-        except Unavailable:
-            error = self.connection.last_error
-            if error is not earlier and "permissions violation" in str(error):
-                cause = f"NATS does not let this login do that: {str(error).removeprefix('nats: ')}."
-                raise Refusal("nats.denied", cause, "Use the operator's deploy.yaml.") from None
-            raise
-        if reply.startswith(b"-ERR"):
-            raise Unavailable(reply.decode(errors="replace").removeprefix("-ERR").strip(" '"))
-        answer: dict[str, Any] = orjson.loads(reply or b"{}")
-        if (problem := answer.get("error")) and problem.get("err_code", 0) != harmless:
-            raise Unavailable(problem.get("description"))
-        return answer
-
 
 @asynccontextmanager
 async def administering(settings: Settings) -> AsyncIterator[StreamAdmin]:
@@ -114,6 +94,4 @@ async def administering(settings: Settings) -> AsyncIterator[StreamAdmin]:
             await stack.enter_async_context(server.in_use())
             endpoint = await server.attach()
             urls, login = (endpoint.url,), endpoint.login
-        bus = Bus(urls, login, settings.tls)
-        store = await stack.enter_async_context(bus.running())
-        yield StreamAdmin(bus.broker.connection, store)
+        yield StreamAdmin(await stack.enter_async_context(Bus(urls, login, settings.tls).running()))

@@ -22,19 +22,19 @@ _ORPHANED_AFTER = timedelta(days=1)  # Keys are stored just before their request
 logger = logging.getLogger("handfast")
 
 
-async def keep_erasing(node: Node, store: JetStreamStore, connection: Client, period: timedelta) -> None:
+async def keep_erasing(node: Node, store: JetStreamStore, period: timedelta) -> None:
     while True:
         try:
-            await sweep(node, store, connection, period)
+            await sweep(node, store, period)
         except (Unavailable, Refusal) as setback:
             logger.warning("Erasing the runs past their retention period must wait. %s", setback)
         await asyncio.sleep(min(max(period.total_seconds() / 10, 1), _LONGEST_PAUSE_S))
 
 
-async def sweep(node: Node, store: JetStreamStore, connection: Client, period: timedelta) -> None:
+async def sweep(node: Node, store: JetStreamStore, period: timedelta) -> None:
     now = node.now()
     await node.follower.catch_up()
-    async for run_id, stored_at in _keys_stored(connection, before=now - period):
+    async for run_id, stored_at in _keys_stored(store.connection, before=now - period):
         run = await node.follower.run(run_id)
         if run is None:
             if stored_at <= now - _ORPHANED_AFTER:

@@ -40,7 +40,7 @@ async def server_checks(bus: Bus, store: JetStreamStore, *, embedded: bool) -> l
         clock = unknown("clock", "The server is on this machine, so there is no other clock to compare with.")
     else:
         fsync, clock = fsync_check(reports, nodes), await _clock(store)
-    return [_version(bus, reports), fsync, await _streams(StreamAdmin(bus.broker.connection, store), log), clock]
+    return [_version(bus, reports), fsync, await _streams(StreamAdmin(store), log), clock]
 
 
 def fsync_check(reports: Sequence[dict[str, Any]], nodes: int) -> Check:
