@@ -9,7 +9,9 @@ from handfast.services.nats.server_binary import find_server
 from tests.support.deployment import Clinic, Deployment
 from tests.support.flow import InstalledFlow
 
-pytest_plugins = [f"tests.support.fixtures.{name}" for name in ("code", "console", "openadapt", "sites", "systems")]
+pytest_plugins = [
+    f"tests.support.fixtures.{name}" for name in ("audit", "code", "console", "openadapt", "sites", "systems")
+]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")

@@ -31,7 +31,7 @@ def test_the_published_schemas_are_those_of_the_code():
         ("capability", "docs/examples/fhir-to-tryton/*/capability.yaml"),
         ("capability", "docs/examples/plugin/*/capability.yaml"),
         ("cases", "services/handfast/demo/folder/cases/*.yaml"),
-        ("deploy", "services/handfast/api/deploy.yaml"),
+        ("deploy", "services/handfast/operations/deployment/deploy.yaml"),
         ("deploy", "docs/examples/*/deploy.yaml"),
         ("topology", "deploy/topology.yaml"),
     ],

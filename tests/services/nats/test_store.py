@@ -11,6 +11,7 @@ from handfast import api
 from handfast.events.log import bodies
 from handfast.events.log.signing import sign
 from handfast.events.log.slots import MARKED, STEP_SLOTS, Address, Slot
+from handfast.operations.plans.loading import load_plan
 from handfast.services.nats.jetstream import KEY_HEADER, LOG_STREAM, SIGNATURE_HEADER
 from handfast.services.site.keyring import read_key
 from tests.support.deployment import outcomes
@@ -104,7 +105,7 @@ async def test_junk_in_the_check_slot_of_a_sent_save_holds_its_scope_only_until_
 
 async def test_junk_in_the_slots_of_the_whole_log_blocks_nothing(clinic):
     async with clinic.connect() as session:
-        digest = api.parents.load_plan(clinic.parent, with_paths=True).digest
+        digest = load_plan(clinic.parent, with_paths=True).digest
         await api.statuses(session)
         async with jetstream(clinic) as js:
             await js.publish(Address(Slot.PLAN, mark=f"{digest}-0").subject, b"")

@@ -1,4 +1,4 @@
-rule_files: [../../deploy/alerts.yaml]
+rule_files: [../../../deploy/alerts.yaml]
 tests:
   - name: quiet for twenty minutes, and then everything goes wrong
     interval: 1m
