@@ -8,6 +8,7 @@ from handfast.demo import apps
 from handfast.services.nats.server_binary import find_server
 from tests.support.deployment import Clinic, Deployment
 from tests.support.flow import InstalledFlow
+from tests.support.shop import Shop, ShopApp
 
 pytest_plugins = [
     f"tests.support.fixtures.{name}" for name in ("audit", "code", "console", "openadapt", "sites", "systems")
@@ -40,6 +41,12 @@ def flow():
 def deployment(tmp_path, nats_server):
     """An empty folder with development keys."""
     with Deployment(tmp_path) as made:
+        yield made
+
+
+@pytest.fixture
+def shop(tmp_path, nats_server):
+    with ShopApp() as app, Shop(tmp_path, app) as made:
         yield made
 
 

@@ -32,7 +32,8 @@ from handfast.demo import apps
 from handfast.events.log import bodies
 from handfast.events.log.signing import EMPTY_CHAIN, Event, sign
 from handfast.events.log.slots import Address, Slot
-from handfast.events.run import rules, transitions
+from handfast.events.run import transitions
+from handfast.events.run.causes import causes
 from handfast.events.run.sealing import Opened, RunKeys, Secret
 from handfast.operations.plans.loading import plan_for
 from handfast.services.nats.jetstream import KEY_HEADER, SIGNATURE_HEADER, JetStreamStore
@@ -79,7 +80,7 @@ class Writer:
 
     def record(self, run, step, body):
         address = (step or run).address(body.slot)
-        event = self.append(address, body.model_copy(update={"causes": rules.causes(run, address, body)}))
+        event = self.append(address, body.model_copy(update={"causes": causes(run, address, body)}))
         transitions.evolve(run, event, self.trust, ())
 
     def run(self, number):

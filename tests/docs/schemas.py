@@ -10,8 +10,9 @@ from handfast.contracts.capability.definition import READS, Capability
 from handfast.contracts.capability.reads import ReadSpec
 from handfast.contracts.code.recipe import Recipe
 from handfast.contracts.process.composition import Composition
+from handfast.contracts.process.own import HandfastProcess
 from handfast.contracts.process.v0 import ProcessContract
-from handfast.contracts.process.v1 import HandfastProcess, ProcessContractV1
+from handfast.contracts.process.v1 import ProcessContractV1
 from handfast.contracts.qualification.campaign import Cases
 from handfast.contracts.qualification.code_campaign import CodeCases
 from handfast.contracts.receipts.parent import Statement

@@ -11,6 +11,7 @@ from handfast.events.log import bodies
 from handfast.events.log.slots import Address, Slot
 from handfast.events.log.store import Unavailable
 from handfast.events.run import rules
+from handfast.events.run.continuations import check_resumable
 from handfast.events.run.state import continuation_id
 from handfast.operations.runs import requests
 from tests.simulation.plans import SHAPES, plan
@@ -120,7 +121,7 @@ class Person:
                 await self._reconcile(run_id, name)
         if (run := await self._run(run_id)) and run.generation == 0 and not await self._run(continuation_id(run_id)):
             try:
-                rules.check_resumable(run, self.node.ledger.restores)
+                check_resumable(run, self.node.ledger.restores)
             except Refusal:
                 return
             if run is await self.node.follower.run(run_id):

@@ -7,8 +7,9 @@ from functools import cache
 from handfast.contracts.admission import signer_id, timestamp
 from handfast.contracts.capability.definition import Interface
 from handfast.contracts.code.manifest import CodeAdmission, CodeAdmissionPayload, Manifest, dig
+from handfast.contracts.process.own import HandfastProcess
 from handfast.contracts.process.plan import Plan, PlannedStep, SealedCode
-from handfast.contracts.process.v1 import LOCAL, HandfastProcess
+from handfast.contracts.process.v1 import LOCAL
 from tests.simulation import systems
 from tests.support import history
 

@@ -7,7 +7,8 @@ from handfast.contracts.outcomes import StepOutcome
 from handfast.events.log.announcements import Announcements
 from handfast.events.log.restores import RollCall
 from handfast.events.run import decisions, transitions
-from handfast.events.run.state import Run, Step
+from handfast.events.run.state import Run
+from handfast.events.run.steps import Step
 from handfast.services.executor.attesting import Attester
 from handfast.services.runtime.acting import ActingService
 from handfast.services.runtime.follower import Follower
@@ -92,8 +93,8 @@ def test_it_finds_an_executor_that_acts_before_its_claim():
         assert any(problem.startswith("P1") for problem in broken)
 
 
-def absorbing(step, checked_outcome=transitions._checked_outcome):
-    outcome, reason = checked_outcome(step)
+def absorbing(step, attempt, checked_outcome=transitions.checked_outcome):
+    outcome, reason = checked_outcome(step, attempt)
     return StepOutcome.HALTED_BEFORE_EFFECT if step.check.body.unchanged else outcome, reason
 
 
@@ -125,7 +126,7 @@ BUGS = {
     "a scope that expires": Bug(
         Step, "holds_scope", property(lambda step: step.permit is not None and step.ending is None), "P9"
     ),
-    "an absorbed uncertain save": Bug(transitions, "_checked_outcome", absorbing, "P5"),
+    "an absorbed uncertain save": Bug(transitions, "checked_outcome", absorbing, "P5"),
     "a restore that nobody signs first": Bug(
         Follower, "rewound", False, "P1: a save that a restore lost", defences=Defences(False, True, False)
     ),
@@ -154,12 +155,12 @@ BUGS = {
     "no time to store files": Bug(Transforms, "_keep_extending", nothing, "clocks: code", lambda world: world.calm),
     "code with effects that is run again": Bug(
         transitions,
-        "_code_outcome",
+        "code_outcome",
         lambda step: (StepOutcome.HALTED_BEFORE_EFFECT, step.action.body.reason),
         "P5: a step that was sent",
     ),
     "work by hand that counts unchecked": Bug(
-        transitions, "_success_of", lambda step: StepOutcome.VERIFIED, "P2: work was confirmed by no checker"
+        transitions, "success_of", lambda step: StepOutcome.VERIFIED, "P2: work was confirmed by no checker"
     ),
     "a closure that overrides a finding": Bug(transitions, "is_overtaken", lambda *_: False, "a run was closed"),
 }

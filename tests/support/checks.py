@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from handfast.contracts.capability.baseline import check_baseline, identify
 from handfast.contracts.capability.definition import Capability
-from handfast.contracts.capability.judge import check_baseline, identify, judge
+from handfast.contracts.capability.judge import judge
 from handfast.contracts.documents import parse_yaml
 from handfast.contracts.refusal import Refusal
 from handfast.contracts.values.params import as_texts

@@ -17,7 +17,8 @@ from handfast.contracts.trust import Role, Trust, TrustedKey, qualifier_entry
 from handfast.events.log import bodies
 from handfast.events.log.signing import Entry, sign
 from handfast.events.log.slots import Address, Slot
-from handfast.events.run import rules
+from handfast.events.run.causes import causes
+from handfast.events.run.inheritance import inherited_facts
 from handfast.events.run.ledger import Ledger, PlanNotLoaded, RunNotLoaded
 from handfast.events.run.sealing import Opened, Secret
 from handfast.events.run.state import Rejection, continuation_id
@@ -132,7 +133,7 @@ class History:
     def record(self, step, body, by=None, mark=""):
         address = (self.run.steps[step] if step else self.run).address(body.slot, mark)
         if not body.causes:
-            body = body.model_copy(update={"causes": rules.causes(self.run, address, body)})
+            body = body.model_copy(update={"causes": causes(self.run, address, body)})
         return self.append(address, body, by)
 
     def junk(self, step, slot):
@@ -247,7 +248,7 @@ class History:
     def continue_run(self, **fields):
         """Request the latest run's continuation."""
         earlier = self.run
-        honest = {"inputs": earlier.request.body.inputs, "inherited": rules.confirmed_facts(earlier)}
+        honest = {"inputs": earlier.request.body.inputs, "inherited": inherited_facts(earlier)}
         terms, run_id = earlier.request.body.terms, continuation_id(earlier.id)
         return self.request(earlier.plan, terms, run_id, "person", continues=earlier.id, **honest | fields)
 

@@ -191,10 +191,12 @@ def _describe(detail: ErrorDetails, model: type[BaseModel], source: str, lines: 
             message = 'it should be text; put quotes around a template, as in "{name}"'
         case _:
             message = str(cause or detail["msg"].replace("Input should", "it should"))
-    known = (lines[place[:end]] for end in range(len(place), 0, -1) if place[:end] in lines)
-    line = next(known, None)
-    where = [source, f"line {line}" if line else "", f"at {'.'.join(map(str, place))}" if place else ""]
-    return f"{', '.join(filter(None, where))}: {message.rstrip('.')}."
+    return f"{', '.join(filter(None, [source, where(place, lines)]))}: {message.rstrip('.')}."
+
+
+def where(place: Place, lines: Mapping[Place, int]) -> str:
+    line = next((lines[place[:end]] for end in range(len(place), 0, -1) if place[:end] in lines), None)
+    return ", ".join(filter(None, [f"line {line}" if line else "", f"at {'.'.join(map(str, place))}" if place else ""]))
 
 
 def _field_names(model: type[BaseModel]) -> set[str]:

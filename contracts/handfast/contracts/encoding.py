@@ -6,13 +6,18 @@ import json
 from typing import Annotated, Any
 
 import rfc8785
-from pydantic import AfterValidator, BaseModel, ConfigDict, StringConstraints
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints
 
 
 class Model(BaseModel):
     """A document: immutable, and intolerant of fields that it does not know."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+
+def added(default: Any, **options: Any) -> Any:
+    """A field that a stored format gained. It is left out at its default, so older documents keep their digests."""
+    return Field(default, exclude_if=lambda value: value == default, **options)
 
 
 def sha256(data: bytes) -> str:
@@ -56,12 +61,14 @@ def _holding(size: int) -> AfterValidator:
 
 
 NAME = r"[A-Za-z][A-Za-z0-9_-]{0,127}"
+POSITION = r"[1-9][0-9]{0,3}"
 
 Hex = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
 Uuid = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$")]
 Name = Annotated[str, StringConstraints(pattern=f"^{NAME}$")]
 ParamName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]{0,127}$")]
-# A parameter's, a fact's or a file's name. A checker's input is `verify_<child>_<output>`.
-ValueName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_-]{0,271}$")]
+StepName = Annotated[str, StringConstraints(pattern=f"^{NAME}(:{POSITION})?$")]  # A child, or one item of its list.
+# A parameter's, a fact's, a file's or an item's name. A checker's input is `verify_<child>_<output>`.
+ValueName = Annotated[str, StringConstraints(pattern=f"^[A-Za-z_][A-Za-z0-9_-]{{0,271}}(:{POSITION})?$")]
 PublicKey = Annotated[str, _holding(32)]
 Signature = Annotated[str, _holding(64)]

@@ -10,6 +10,12 @@ class StepOutcome(StrEnum):
     HALTED_BEFORE_EFFECT = "HALTED_BEFORE_EFFECT"
     RECONCILIATION_REQUIRED = "RECONCILIATION_REQUIRED"
     NOT_STARTED = "NOT_STARTED"
+    SKIPPED = "SKIPPED"
+
+
+AS_PLANNED = (StepOutcome.VERIFIED, StepOutcome.SKIPPED)
+# Stops that say "this run may not go on", as opposed to "this step had nothing to do".
+NEVER_ALLOWED = ("admission.", "approval.", "bundle.", "log.", "policy.", "run.", "site.", "values.", "when.")
 
 
 class Outcome(StrEnum):
@@ -26,6 +32,7 @@ IN_WORDS: dict[str, str] = {
     "HALTED_BEFORE_EFFECT": "Stopped before saving",
     "RECONCILIATION_REQUIRED": "Check the record",
     "NOT_STARTED": "Not started",
+    "SKIPPED": "Skipped",
 }
 
 
@@ -34,6 +41,6 @@ def parent_outcome(steps: Collection[StepOutcome], model_calls: int | None) -> O
         return Outcome.RECONCILIATION_REQUIRED
     if StepOutcome.HALTED_BEFORE_EFFECT in steps or StepOutcome.NOT_STARTED in steps:
         return Outcome.HALTED
-    if all(step == StepOutcome.VERIFIED for step in steps) and model_calls == 0:  # Unknown is not 0.
+    if all(step in AS_PLANNED for step in steps) and model_calls == 0:  # Unknown is not 0.
         return Outcome.VERIFIED
     return Outcome.COMPLETED_UNVERIFIED

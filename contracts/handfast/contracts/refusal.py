@@ -39,3 +39,14 @@ class Refusal(Exception):
 
     def __str__(self) -> str:
         return str(self.reason)
+
+
+class Transient(Refusal):
+    """A system failed in a way that can pass. A step with `patience` waits; to anything else it is a refusal."""
+
+    def __init__(self, code: str, cause: str, remedy: str, retry_after: float = 0) -> None:
+        super().__init__(code, cause, remedy)
+        self.retry_after = retry_after  # The seconds that the system asked for.
+
+    def at(self, place: object) -> "Transient":
+        return Transient(self.code, f"{place}: {self.cause}", self.remedy, self.retry_after)

@@ -40,10 +40,11 @@ from handfast.operations.deployment.streams import create_streams
 from handfast.operations.deployment.topology import Layout, write_hosts
 from handfast.operations.people.decisions import approve, cancel, decline, evidence, files, reconcile
 from handfast.operations.people.evidence import Evidence, Input
+from handfast.operations.runs.continuing import resume
 from handfast.operations.runs.monitoring import watch
 from handfast.operations.runs.restores import restored, vouch
 from handfast.operations.runs.resuming import resumable, resume_all
-from handfast.operations.runs.running import DryRun, dry_run, resume, run, submit, wait
+from handfast.operations.runs.running import DryRun, dry_run, run, submit, wait
 from handfast.operations.runs.statuses import RunStatus, StepStatus, inbox, status, statuses
 from handfast.operations.session import Session, connect
 from handfast.operations.worklist.results import RowResult, Worklist

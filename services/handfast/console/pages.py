@@ -13,7 +13,8 @@ from handfast.contracts.refusal import Refusal
 from handfast.contracts.trust import Role
 from handfast.events.log.slots import RUN_ID
 from handfast.events.run import decisions
-from handfast.events.run.state import Run, Step, continuation_id
+from handfast.events.run.state import Run, continuation_id
+from handfast.events.run.steps import Step
 from handfast.events.views import attention
 from handfast.operations.authoring.drawing import svg
 from handfast.operations.authoring.picture import Box, picture_of

@@ -9,7 +9,8 @@ from handfast.contracts.capability.judge import Difference
 from handfast.contracts.outcomes import IN_WORDS
 from handfast.contracts.refusal import Reason, Refusal
 from handfast.events.run.sealing import Secret
-from handfast.events.run.state import Run, Step
+from handfast.events.run.state import Run
+from handfast.events.run.steps import Step
 from handfast.events.views.wording import describe
 
 STATES = {

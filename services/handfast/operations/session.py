@@ -12,7 +12,8 @@ from handfast.contracts.refusal import Refusal
 from handfast.events.log.slots import RUN_ID
 from handfast.events.log.store import Unavailable
 from handfast.events.run.ledger import Applied
-from handfast.events.run.state import Run, Step
+from handfast.events.run.state import Run
+from handfast.events.run.steps import Step
 from handfast.services.nats.embedded import EmbeddedServer
 from handfast.services.runtime.node import Node
 from handfast.services.runtime.retry import retry_until_timeout

@@ -9,7 +9,7 @@ from handfast.contracts.keys import dsse_message
 from handfast.contracts.policy import Terms
 from handfast.events.log import bodies
 from handfast.events.log.signing import PAYLOAD_TYPE, Entry
-from handfast.events.run import rules
+from handfast.events.run.causes import causes
 from handfast.services.nats.stream_settings import unsafe_settings, upgraded, version_of
 from tests.support.history import History, key
 
@@ -73,7 +73,7 @@ def test_from_version_2_a_closure_that_another_finding_overtook_has_no_effect(ve
     run = log.request()
     log.save("intake", "unanswered", "refuted")
     closure, address = bodies.Resolved(finding="handled_outside"), run.steps["intake"].address("resolution", "b")
-    decided = closure.model_copy(update={"causes": rules.causes(run, address, closure)})
+    decided = closure.model_copy(update={"causes": causes(run, address, closure)})
     log.reconcile("intake", "not_saved", "refuted", traces=False)
     log.record("intake", decided, mark="b")
     assert (log.broken_rules, run.closure is not None) == ([], closed)

@@ -1,6 +1,7 @@
 """Given these events, what does each role do next?"""
 
 from datetime import timedelta
+from functools import partial
 
 import pytest
 
@@ -17,7 +18,7 @@ def asked(rule, log, step):
 
 
 def admission(log, step):
-    return asked(decisions.for_admission, log, step)
+    return asked(partial(decisions.for_admission, scopes=log.ledger.scopes), log, step)
 
 
 def verifier(log, step):

@@ -13,7 +13,7 @@ from handfast.contracts.trust import Role, TrustedKey
 from handfast.events.audit.archive import Archive
 from handfast.events.log import bodies
 from handfast.events.log.slots import LASTING, Address, Slot
-from handfast.events.run import rules
+from handfast.events.run import continuations
 from handfast.events.run.ledger import Ledger
 from handfast.events.run.state import Rejection, continuation_id
 from tests.support.history import UNGATED, History, key, loading, referral, trust
@@ -81,7 +81,7 @@ def announce(log, rng):
 def view(run):
     def refusal():
         with pytest.raises(Refusal) as refused:
-            rules._check_continuable(run)
+            continuations._check_continuable(run)
             raise Refusal("none", "", "")
         return refused.value.code
 

@@ -7,7 +7,8 @@ from handfast.contracts.policy import Terms
 from handfast.contracts.refusal import Refusal
 from handfast.contracts.trust import Role, TrustedKey
 from handfast.events.log import bodies
-from handfast.events.run import decisions, rules
+from handfast.events.run import decisions
+from handfast.events.run.continuations import check_resumable
 from handfast.events.run.decisions import Hold, TakeBaseline, Withhold
 from handfast.events.views import attention, notices
 from tests.support.history import History, key, trust
@@ -25,7 +26,7 @@ def waiting_for_approval(keys=None):
 
 def refusal_to_resume(log, run=None):
     try:
-        return rules.check_resumable(run or log.run, log.ledger.restores)
+        return check_resumable(run or log.run, log.ledger.restores)
     except Refusal as refusal:
         return refusal.code
 
@@ -144,7 +145,12 @@ def test_a_step_in_doubt_with_no_permit_holds_its_system_until_its_scope_is_know
     assert (same(), other()) == (None, None)
     log.cut_off()
     assert (same(), other()) == (None, None)
-    assert decisions.for_admission(run, step, signers=log.trust.qualification, withdrawn=(), now=log.now) == Hold()
+    assert (
+        decisions.for_admission(
+            run, step, signers=log.trust.qualification, withdrawn=(), scopes=log.ledger.scopes, now=log.now
+        )
+        == Hold()
+    )
     log.run = run
     log.record("intake", bodies.Held(scope=bodies.ScopeTag(key_id="admission", tag=sha256(b"a patient"))), mark="1")
     assert (type(same()), other()) == (Withhold, TakeBaseline())

@@ -11,7 +11,7 @@ from handfast.contracts.trust import Role, TrustedKey
 from handfast.events.log.bodies import Claimed, Erased, Permitted, Restored, Retired
 from handfast.events.log.signing import Entry, sign
 from handfast.events.log.slots import Slot
-from handfast.events.run.rules import confirmed_facts
+from handfast.events.run.inheritance import inherited_facts
 from handfast.events.run.state import continuation_id
 from tests.support.history import UNGATED, History, key, referral, trust
 
@@ -141,7 +141,7 @@ def test_a_run_in_doubt_cannot_be_erased(log):
 
 def continue_run(log, **changes):
     earlier = log.run
-    honest = {"inputs": earlier.request.body.inputs, "inherited": confirmed_facts(earlier), "continues": earlier.id}
+    honest = {"inputs": earlier.request.body.inputs, "inherited": inherited_facts(earlier), "continues": earlier.id}
     return log.request(earlier.plan, run_id=continuation_id(earlier.id), **honest | changes)
 
 
@@ -150,7 +150,7 @@ def test_an_inherited_step_names_the_admission_that_it_ran_under(log):
     log.save("intake")
     log.withhold("posting")
     renewed = referral()
-    inherits = {"inputs": first.request.body.inputs, "inherited": confirmed_facts(first), "continues": first.id}
+    inherits = {"inputs": first.request.body.inputs, "inherited": inherited_facts(first), "continues": first.id}
     second = log.request(renewed, run_id=continuation_id(first.id), **inherits)
     log.revoke("intake")
     log.save("posting")

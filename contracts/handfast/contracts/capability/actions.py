@@ -1,9 +1,9 @@
 """The kinds of action that a capability can declare. The executor holds the code that sends them."""
 
 from collections.abc import Iterator
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias, get_args
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from handfast.contracts.capability.http_request import HttpRequest
 from handfast.contracts.capability.reads import PagePath, Selector, one_or_more
@@ -11,6 +11,9 @@ from handfast.contracts.documents import Misplaced
 from handfast.contracts.encoding import Model, ParamName
 from handfast.contracts.templates.sql import Sql, compile_sql
 from handfast.contracts.templates.text import JsonTemplate, Template, references, within
+
+# What an author says that a reply means: not taken and never would be; not taken for now; taken, and will appear.
+Meaning: TypeAlias = Literal["refused", "busy", "accepted"]
 
 
 class ActionSpec(Model):
@@ -27,6 +30,30 @@ class ActionSpec(Model):
         """The names that this action's templates use."""
         return references(self.model_dump(exclude={"kind"}))
 
+    @property
+    def meanings(self) -> tuple[Meaning, ...]:
+        """Those that it gives to some reply."""
+        return ()
+
+
+class NoAction(ActionSpec):
+    """A look-up's."""
+
+    one_request = True
+    may_call_models = False
+
+    kind: str = "none"
+
+
+def _not_taken(status: int) -> int:
+    if not 400 <= status <= 499 or status == 408:
+        raise ValueError("it must be a 4xx status other than 408: a proxy can send the others after passing a save on")
+    return status
+
+
+_NotTaken = Annotated[tuple[Annotated[int, AfterValidator(_not_taken)], ...], BeforeValidator(one_or_more)]
+_Taken = Annotated[tuple[Annotated[int, Field(ge=200, le=299)], ...], BeforeValidator(one_or_more)]
+
 
 class HttpAction(HttpRequest, ActionSpec):
     one_request = True
@@ -36,12 +63,24 @@ class HttpAction(HttpRequest, ActionSpec):
 
     method: Literal["POST", "PUT", "PATCH", "DELETE"] = "POST"
     file: ParamName | None = None
+    refused: _NotTaken = ()
+    busy: _NotTaken = ()
+    accepted: _Taken = ()
 
     @model_validator(mode="after")
-    def _one_body(self) -> Self:
+    def _one_body_and_one_meaning(self) -> Self:
         if self.file and self.has_body:
             raise ValueError("give only one of `json`, `form`, `xml` and `file`")
+        if both := set(self.refused) & set(self.busy):
+            raise Misplaced(("busy",), f"{min(both)} is also under `refused`; keep it in one")
         return self
+
+    @property
+    def meanings(self) -> tuple[Meaning, ...]:
+        return tuple(meaning for meaning in get_args(Meaning) if getattr(self, meaning))
+
+    def meaning_of(self, status: int) -> Meaning | None:
+        return next((meaning for meaning in self.meanings if status in getattr(self, meaning)), None)
 
     def references(self) -> Iterator[str]:
         return self.request_references()

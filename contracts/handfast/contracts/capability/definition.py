@@ -1,4 +1,4 @@
-"""`handfast.capability`: one save on one system, and how to tell that it happened."""
+"""`handfast.capability`: one save on one system, and how to tell that it happened; or a look-up."""
 
 from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass
@@ -7,13 +7,13 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, SerializeAsAny, ValidationInfo, model_validator
 
-from handfast.contracts.capability.actions import ACTIONS, ActionSpec, HttpAction
+from handfast.contracts.capability.actions import ACTIONS, ActionSpec, HttpAction, Meaning, NoAction
 from handfast.contracts.capability.effects import Effect, Fields
 from handfast.contracts.capability.http_reads import FhirRead, GraphqlRead, RestRead
 from handfast.contracts.capability.read_rules import check_read_rules, has_loose_scope
-from handfast.contracts.capability.reads import FileRead, MailRead, ReadSpec, SqlRead, UiRead
+from handfast.contracts.capability.reads import FieldPath, FileRead, MailRead, ReadSpec, SqlRead, UiRead
 from handfast.contracts.documents import Misplaced, Place
-from handfast.contracts.encoding import Model, Name, ParamName
+from handfast.contracts.encoding import Model, Name, ParamName, added
 from handfast.contracts.templates.text import (
     EACH,
     ITEM,
@@ -24,6 +24,7 @@ from handfast.contracts.templates.text import (
     Template,
     references,
     root,
+    sole_reference,
     within,
 )
 from handfast.contracts.templates.text import literal as literal_cell
@@ -39,6 +40,8 @@ READS: dict[str, type[ReadSpec]] = {
     "sql": SqlRead,
     "ui_readback": UiRead,
 }
+
+_LONGEST_TO_APPEAR_S = 7 * 86_400
 
 
 @dataclass(frozen=True)
@@ -76,7 +79,11 @@ class Interface(Model):
     one_request: bool
     may_call_models: bool
     # Whether the system takes more spellings of the scope for one than differ in case and padding.
-    loose_scope: bool = Field(False, exclude_if=lambda loose: not loose)
+    loose_scope: bool = added(False)
+    saves: bool = added(True)  # False for a look-up.
+    finds: bool = added(False)  # Whether the verifier's first read can end it.
+    meanings: tuple[Meaning, ...] = added(())
+    appears_within_ms: int | None = added(None, ge=0, le=_LONGEST_TO_APPEAR_S * 1000)
 
     def bind(self, texts: Mapping[str, str]) -> dict[str, Bound]:
         return {name: param.bind(name, texts.get(name)) for name, param in self.params.items()}
@@ -91,14 +98,24 @@ class Capability(Model):
     scope: Template | None = None
     timeout: float = Field(30, gt=0, le=86_400)
     settle: float = Field(5, ge=0, le=3600)
+    appears_within: float | None = Field(None, ge=0, le=_LONGEST_TO_APPEAR_S)
     reads: dict[ParamName, Annotated[SerializeAsAny[ReadSpec], _by_kind(lambda kinds: kinds.reads)]] = {}
     identity: dict[ParamName, Annotated[Fields, Field(min_length=1)]] = {}
-    action: Annotated[SerializeAsAny[ActionSpec], _by_kind(lambda kinds: kinds.actions)]
+    action: Annotated[SerializeAsAny[ActionSpec], _by_kind(lambda kinds: kinds.actions)] = NoAction()
     effects: dict[ParamName, Effect] = {}
+    facts: dict[ParamName, FieldPath] = {}  # A look-up's, each as `record.field`.
+
+    @property
+    def saves(self) -> bool:
+        return not isinstance(self.action, NoAction)
 
     @cached_property
     def interface(self) -> Interface:
         facts = {name for effect in self.effects.values() for name in (*effect.facts, *self.echoed(effect))}
+        if not self.saves:
+            facts = {*self.facts, *(name for match in self.identity.values() for name in self.whole_params(match))}
+        exact = [effect for effect in self.effects.values() if effect.exact]
+        checked = self.effects or not self.saves
         return Interface(
             system=self.system,
             params={
@@ -107,17 +124,27 @@ class Capability(Model):
             },
             facts=tuple(sorted(facts)),
             scope=self.scope,
-            rank=max((read.rank for read in self.reads.values()), default=None) if self.effects else None,
+            rank=max((read.rank for read in self.reads.values()), default=None) if checked else None,
             timeout_ms=round(self.timeout * 1000),
             settle_ms=round(self.settle * 1000),
             one_request=self.action.one_request,
             may_call_models=self.action.may_call_models,
             loose_scope=has_loose_scope(self),
+            saves=self.saves,
+            finds=not self.saves or (bool(exact) and all(effect.if_present == "use" for effect in exact)),
+            meanings=self.action.meanings,
+            appears_within_ms=None if self.appears_within is None else round(self.appears_within * 1000),
         )
 
     def echoed(self, effect: Effect) -> list[str]:
         """The parameters that an effect confirms whole. Each is a fact under its own name."""
-        return [name for name in effect.whole_values() if name in self.params and self.params[name].is_scalar]
+        sure_to_be_checked = effect.count.least and effect.for_each is None
+        return [*self.whole_params(effect.match), *self.whole_params(effect.expect)] if sure_to_be_checked else []
+
+    def whole_params(self, fields: Fields) -> list[str]:
+        """The parameters with one value that stand alone in one of these fields."""
+        names = filter(None, map(sole_reference, fields.values()))
+        return [name for name in names if name in self.params and self.params[name].is_scalar]
 
     def is_input(self, name: str) -> bool:
         """Whether a name stands for something that a step is given, and not for a field of a record."""
@@ -164,6 +191,12 @@ class Capability(Model):
             and self.params.get(self.action.file) != Param(type="file")
         ):
             raise Misplaced(("action", "file"), "it must name a `file` parameter that is not optional")
+        if self.appears_within is not None and "accepted" not in self.action.meanings:
+            raise Misplaced(("appears_within",), "it applies after a reply that the action lists under `accepted`")
+        if self.saves and self.facts:
+            raise Misplaced(("facts",), "only a look-up, which has no action, has facts here; put them under an effect")
+        if not self.saves:
+            self._check_look_up()
         self._check_effects(identified)
         check_read_rules(self)
         return self
@@ -175,6 +208,18 @@ class Capability(Model):
                 problem = "it has the action's method and path, so each read could be a save"
                 raise Misplaced(("reads", name, "path"), problem)
         return self
+
+    def _check_look_up(self) -> None:
+        if self.effects or not self.identity:
+            raise Misplaced(("action",), "this field is required, but in a look-up: `identity`, and no `effects`")
+        if unused := [name for name in self.reads if name not in self.identity]:
+            raise Misplaced(("reads", unused[0]), "a look-up must pick one record from each read, under `identity`")
+        for fact, source in self.facts.items():
+            record, _, path = source.partition(".")
+            if record not in self.identity or not path:
+                example = f"{next(iter(self.identity))}.{path or source}"
+                raise Misplaced(("facts", fact), f"name a record under `identity` and its field, as in {example}")
+            self._check_not_ignored(("facts", fact), self.reads[record], [path])
 
     def _check_effects(self, identified: list[str]) -> None:
         records = list(identified)
@@ -193,7 +238,7 @@ class Capability(Model):
             self._check_not_ignored(place, read, [*effect.match, *effect.changing])
             for fact, path in effect.facts.items():
                 if path not in (*effect.confirmed, *effect.changing, *read.key):
-                    problem = f"the check does not cover {path}; match or expect it, or use the record's key"
+                    problem = f"the check does not cover {path}; match or expect it, call it `assigned`, or use a key"
                     raise Misplaced((*place, "facts", fact), problem)
                 if fact in facts:
                     raise Misplaced((*place, "facts", fact), "another effect gives a fact of this name")

@@ -6,10 +6,10 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from handfast.contracts.capability.reads import FieldPath
+from handfast.contracts.capability.reads import FieldPath, one_or_more
 from handfast.contracts.documents import Misplaced
 from handfast.contracts.encoding import Model, ParamName
-from handfast.contracts.templates.text import Bindings, ScalarTemplate, literal, references, sole_reference, within
+from handfast.contracts.templates.text import Bindings, ScalarTemplate, literal, references, within
 from handfast.contracts.values.records import Number, Record, Table, field, single
 from handfast.contracts.values.stored_as import Column, Comparison
 from handfast.contracts.values.typed import Value
@@ -93,24 +93,30 @@ def _count(given: Any) -> Count:
 class Effect(Model):
     read: ParamName
     change: Literal["created", "updated", "deleted"]
+    if_present: Literal["stop", "use"] = "stop"
     count: Annotated[Count, BeforeValidator(_count)] = Count(1, 1)
     for_each: ParamName | None = None
     match: Annotated[Fields, Field(min_length=1)]
     expect: Fields = {}
     add: Fields = {}
     subtract: Fields = {}
+    assigned: Annotated[tuple[FieldPath, ...], BeforeValidator(one_or_more)] = ()
     facts: dict[ParamName, FieldPath] = {}
 
     @model_validator(mode="after")
     def _coherent(self) -> Self:
         if self.change != "updated" and (self.add or self.subtract):
             raise ValueError("only an updated record has a field to `add` to or `subtract` from")
-        if self.change == "updated" and not self.changing:
+        if self.change == "updated" and not (self.expect or self.add or self.subtract):
             raise ValueError("an updated record needs `expect`, `add` or `subtract`")
         if len(set(self.changing)) < len(self.changing):
-            raise ValueError("a field may be in only one of `expect`, `add` and `subtract`")
-        if self.change == "deleted" and self.expect:
-            raise Misplaced(("expect",), "a deleted record has no fields to expect")
+            raise ValueError("a field may be in only one of `expect`, `add`, `subtract` and `assigned`")
+        if self.change == "deleted" and self.changing:
+            raise Misplaced(("expect" if self.expect else "assigned",), "a deleted record has no fields to expect")
+        if matched := [path for path in self.assigned if path in self.match]:
+            raise Misplaced(("assigned",), f"{matched[0]} is under `match`, so its value is ours and not the system's")
+        if self.if_present == "use" and not (self.change == "created" and self.exact):
+            raise Misplaced(("if_present",), "only a record that would be created, with an exact count, can be used")
         if self.change != "created" and not self.exact:
             raise Misplaced(("count",), "only created records can be counted by a range")
         if self.facts and not self.single:
@@ -128,7 +134,7 @@ class Effect(Model):
 
     @property
     def changing(self) -> list[str]:
-        return [*self.expect, *self.add, *self.subtract]
+        return [*self.expect, *self.add, *self.subtract, *self.assigned]
 
     @property
     def confirmed(self) -> Fields:
@@ -141,8 +147,3 @@ class Effect(Model):
 
     def references(self) -> Iterator[str]:
         return within(self.for_each, references(self.templates))
-
-    def whole_values(self) -> Iterator[str]:
-        """The names that stand alone in a `match` or `expect` field that is sure to be checked."""
-        if self.count.least and self.for_each is None:
-            yield from filter(None, map(sole_reference, [*self.match.values(), *self.expect.values()]))

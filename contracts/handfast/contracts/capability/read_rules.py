@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from handfast.contracts.capability.effects import Fields, comparison, without_items
 from handfast.contracts.documents import Misplaced
-from handfast.contracts.templates.text import TEXT, Reference, parts, references
+from handfast.contracts.templates.text import TEXT, Reference, parts, references, root
 from handfast.contracts.values.stored_as import StoredAs
 
 if TYPE_CHECKING:
@@ -59,6 +59,8 @@ def _named_fields(capability: "Capability") -> Iterator[tuple[str, str]]:
     """Each as its read and its path."""
     compared = list(_compared(capability))
     yield from ((read, path) for read, fields in compared for path in fields)
+    yield from ((effect.read, path) for effect in capability.effects.values() for path in effect.assigned)
+    yield from ((root(source), source.partition(".")[2]) for source in capability.facts.values())
     read_of = {name: effect.read for name, effect in capability.effects.items()}
     read_of |= {name: name for name in capability.identity}
     names = [*capability.action.references(), *references([list(fields.values()) for _, fields in compared])]

@@ -1,13 +1,18 @@
 """The order of a parent's steps, and the facts that cross between them."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 from handfast.contracts.capability.definition import Interface
 from handfast.contracts.encoding import Model, Name, ParamName
+from handfast.contracts.process.conditions import Condition
 
 MAX_STEPS = 100
+
+_HANDOFF = re.compile(r"([^.=]+)\.([^.=]+?) *= *([^.=]+)\.([^.=]+)")
 
 
 class Handoff(Model):
@@ -18,6 +23,15 @@ class Handoff(Model):
 
     def __str__(self) -> str:
         return f"{self.from_child}.{self.source}->{self.to_child}.{self.target}"
+
+
+def spelt_handoff(given: Any) -> Any:
+    """The fields of `intake.fact=posting.param`. Anything but text is passed on."""
+    if not isinstance(given, str):
+        return given
+    if not (parts := _HANDOFF.fullmatch(given)):
+        raise ValueError(f"{given[:300]!r} is not a handoff: write CHILD.fact=CHILD.param")
+    return dict(zip(Handoff.model_fields, parts.groups(), strict=True))
 
 
 @dataclass(frozen=True)
@@ -31,6 +45,10 @@ class Graph:
     tolerated: frozenset[tuple[str, str]] = frozenset()
     # Steps whose halt before effect does not stop the run as a whole.
     may_halt: frozenset[str] = frozenset()
+    halt_codes: Mapping[str, frozenset[str]] = field(default_factory=dict)  # Where only some stops are allowed.
+    when: Mapping[str, Mapping[str, Condition]] = field(default_factory=dict)
+    for_each: Mapping[str, str] = field(default_factory=dict)
+    outputs: Sequence[str] = ()
 
     @cached_property
     def declared(self) -> dict[str, tuple[str, ...]]:
@@ -57,6 +75,10 @@ class Graph:
 
     def into(self, name: str) -> list[Handoff]:
         return [handoff for handoff in self.handoffs if handoff.to_child == name]
+
+    def allows_halt(self, name: str, code: str) -> bool:
+        codes = self.halt_codes.get(name)
+        return name in self.may_halt and (codes is None or not codes.isdisjoint([code, f"{code.partition('.')[0]}.*"]))
 
     def problems(self) -> Iterator[str]:
         """What is wrong with the graph itself."""
@@ -88,9 +110,9 @@ class Graph:
                 yield f"two handoffs lead into {handoff.to_child}.{handoff.target}"
             targets.add((handoff.to_child, handoff.target))
 
-    def handoff_problems(self, interfaces: Mapping[str, Interface]) -> Iterator[str]:
+    def handoff_problems(self, interfaces: Mapping[str, Interface], only: Handoff | None = None) -> Iterator[str]:
         """What is wrong with the handoffs, given what the children confirm and accept."""
-        for handoff in self.handoffs:
+        for handoff in [only] if only else self.handoffs:
             source, target = interfaces.get(handoff.from_child), interfaces.get(handoff.to_child)
             if source and handoff.source not in source.facts:
                 yield (

@@ -1,6 +1,6 @@
 """A plan: a parent, with all that the services and an auditor need to know of its children."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterable, Mapping
 from datetime import datetime
 from functools import cached_property
 from typing import Annotated, ClassVar, Literal, Self, TypeAlias
@@ -12,11 +12,16 @@ from handfast.contracts.capability.definition import Interface
 from handfast.contracts.code.manifest import CodeAdmission, Dig, Manifest
 from handfast.contracts.encoding import Hex, Model, Name, PublicKey, digest_of, openadapt_json, sha256
 from handfast.contracts.process.composition import Composition
+from handfast.contracts.process.conditions import all_hold
 from handfast.contracts.process.graph import Graph
+from handfast.contracts.process.items import count_items, item_name
+from handfast.contracts.process.own import HandfastProcess
 from handfast.contracts.process.v0 import Pointer, ProcessContract
-from handfast.contracts.process.v1 import CodeChild, FileInput, HandfastProcess, HumanChild, ProcessContractV1
+from handfast.contracts.process.v1 import CodeChild, FileInput, HumanChild, ProcessContractV1
 from handfast.contracts.qualification.injection import Injection
 from handfast.contracts.refusal import Refusal
+from handfast.contracts.values.params import Param
+from handfast.contracts.values.typed import Value
 
 
 class Trial(Model):
@@ -37,7 +42,7 @@ Parent = Annotated[
     ProcessContract | ProcessContractV1 | HandfastProcess | Composition | Trial, Field(discriminator="schema_version")
 ]
 ChildKind: TypeAlias = Literal["capability", "transform", "checker", "human"]  # As a parent declares it.
-StepKind: TypeAlias = Literal["save", "transform", "checker", "decision", "actuation"]
+StepKind: TypeAlias = Literal["save", "find_or_create", "look_up", "transform", "checker", "decision", "actuation"]
 
 
 class SealedCode(Model):
@@ -66,7 +71,9 @@ class PlannedStep(Model):
         """Which lifecycle it follows."""
         if self.task is not None:
             return "actuation" if self.task.task_kind == "actuate" else "decision"
-        return "save" if self.code is None else "checker" if self.child_kind == "checker" else "transform"
+        if self.code is not None:
+            return "checker" if self.child_kind == "checker" else "transform"
+        return "look_up" if not self.interface.saves else "find_or_create" if self.interface.finds else "save"
 
     @property
     def is_capability(self) -> bool:
@@ -134,7 +141,8 @@ class Plan(Model):
         """Whether it has the same steps, which take the same inputs. A capability may have been corrected."""
         return (self.work_digest, self.graph) == (earlier.work_digest, earlier.graph) and all(
             self.steps[name].is_capability
-            and self.steps[name].kind == earlier.steps[name].kind
+            and earlier.steps[name].is_capability
+            and self.steps[name].interface.saves == earlier.steps[name].interface.saves
             and self.steps[name].interface.params == earlier.steps[name].interface.params
             for name in self.changed_from(earlier)
         )
@@ -177,33 +185,84 @@ class Plan(Model):
         facts = {handoff.target: f"{handoff.from_child}.{handoff.source}" for handoff in self.graph.into(name)}
         return facts | {file.name: f"{file.producer}.{file.output}" for file in self.files_into(name)}
 
+    def required_steps(self, name: str) -> set[str]:
+        """The children whose skip skips this one: it tests or requires what they give, or it checks them."""
+        params = self.steps[name].interface.params
+        required = [origin for target, origin in self.handed(name).items() if not _is_optional(params.get(target))]
+        facts = [*required, *(tested for tested in self.graph.when.get(name, ()) if "." in tested)]
+        checked = self.steps if self.steps[name].kind == "checker" else ()
+        return {fact.partition(".")[0] for fact in facts} | {c for c in checked if name in self.checkers_of(c)}
+
     def supplied(self, name: str) -> list[str]:
-        """The parameters that a step takes from the submitter. A handoff always wins its target."""
+        """The parameters that a step takes from the submitter's own inputs. A handoff wins its target, then an item."""
+        taken = (*self.handed(name), *self.item_params(name))
+        return [param for param in self.steps[name].interface.params if param not in taken]
+
+    def item_params(self, name: str) -> list[str]:
+        """The parameters that a step takes from each item of its list."""
+        if name not in self.graph.for_each or (item := self.input_types[self.graph.for_each[name]].item) is None:
+            return []
         handed = self.handed(name)
-        return [param for param in self.steps[name].interface.params if param not in handed]
+        return [param for param in self.steps[name].interface.params if param in item.fields and param not in handed]
 
-    def check_inputs(self, texts: Mapping[str, str]) -> dict[str, str]:
-        """The inputs that some step takes, once every step is known to accept its own."""
-        declared = {param for step in self.steps.values() for param in step.interface.params}
-        wanted = dict.fromkeys(param for name in self.steps for param in self.supplied(name))
-        listed = self.parent.inputs if isinstance(self.parent, ProcessContractV1) else ()
-        if unknown := [name for name in texts if name not in declared and name not in listed]:
-            cause = f"No step takes a parameter named {unknown[0][:128]!r}."
-            raise Refusal("param.unknown", cause, f"The parameters are: {', '.join(wanted) or 'none'}.")
-        if absent := [name for name in dict.fromkeys([*listed, *self._required()]) if name not in texts]:
-            which = f"parameter {absent[0]} is" if len(absent) == 1 else f"parameters {', '.join(absent)} are"
-            raise Refusal("param.missing", f"The {which} missing.", f"Give each, as in `--param {absent[0]}=...`.")
-        for name, step in self.steps.items():
-            for param in self.supplied(name):
-                try:
-                    step.interface.params[param].bind(param, texts.get(param))
-                except Refusal as refusal:
-                    raise refusal.at(f"Step {name}") from None
-        return {name: texts[name] for name in wanted if name in texts}
+    @cached_property
+    def input_types(self) -> dict[str, Param]:
+        """Those that the parent declares, and that of each list which a child repeats over."""
+        declared = self.parent.input_types if isinstance(self.parent, HandfastProcess) else {}
+        return {name: self._implied_list(name) for name in self.graph.for_each.values()} | declared
 
-    def _required(self) -> list[str]:
-        supplied = ((step, param) for name, step in self.steps.items() for param in self.supplied(name))
-        return [param for step, param in supplied if not step.interface.params[param].optional]
+    def _implied_list(self, name: str) -> Param:
+        """As a step takes it whole. Otherwise its fields are what its children take, and nothing else does."""
+        repeating = [child for child, repeated in self.graph.for_each.items() if repeated == name]
+        fields: dict[str, Param] = {}
+        shared = set(getattr(self.parent, "inputs", ()))
+        for child, step in self.steps.items():
+            own = {key: param for key, param in step.interface.params.items() if key not in self.handed(child)}
+            if step.is_capability and name in own:
+                return own[name]
+            if child in repeating:
+                fields |= {key: param for key, param in own.items() if param.type != "file"}
+            elif child not in self.graph.for_each:
+                shared |= own.keys()
+        item = Param(type="object", fields={key: param for key, param in fields.items() if key not in shared})
+        return Param(type="list", item=item)
+
+    def type_of(self, name: str) -> Param | None:
+        """Of an input, or of `step.fact`. A fact has a declared type only if it is one of its step's parameters."""
+        child, _, fact = name.partition(".")
+        if fact:
+            return self.steps[child].interface.params.get(fact)
+        if name in self.input_types:
+            return self.input_types[name]
+        takers = (step for child, step in self.steps.items() if step.is_capability and name in self.supplied(child))
+        return next((step.interface.params[name] for step in takers), None)
+
+    def holds(self, name: str, known: Mapping[str, Value | None]) -> bool | None:
+        """Whether a child's `when` holds. None if these values do not settle it. An absent value is given as None."""
+        names = self.graph.when.get(name, ())
+        return all_hold([self.meets(name, tested, known[tested]) if tested in known else None for tested in names])
+
+    def meets(self, name: str, tested: str, value: Value | None) -> bool | None:
+        declared = self.type_of(tested)
+        return self.graph.when[name][tested].holds(value, declared.type if declared else None)
+
+    def step_names(self, inputs: Iterable[str]) -> list[str]:
+        """The steps of a run with these inputs, in order. A child whose list is empty is one step, to be skipped."""
+        counts = count_items(inputs)
+        items = {child: [item_name(child, n + 1) for n in range(counts[child])] for child in self.graph.for_each}
+        return [name for child in self.graph.order for name in items.get(child) or [child]]
+
+    @cached_property
+    def log_version(self) -> int:
+        """The first version of the log's rules that can run it."""
+        graph, interfaces = self.graph, [step.interface for step in self.steps.values()]
+        typed = isinstance(self.parent, HandfastProcess) and isinstance(self.parent.inputs, dict)
+        of_steps = any(interface.finds or interface.meanings for interface in interfaces)
+        return 2 if typed or of_steps or graph.when or graph.for_each or graph.outputs or graph.halt_codes else 1
+
+
+def _is_optional(param: Param | None) -> bool:
+    return param is not None and param.optional
 
 
 def bundle_changed(step: str) -> Refusal:

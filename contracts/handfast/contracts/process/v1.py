@@ -1,4 +1,4 @@
-"""`openadapt.process-contract/v1`, which adds code, people and files; and our superset of it."""
+"""`openadapt.process-contract/v1`, which adds code, people and files."""
 
 import json
 from collections import Counter
@@ -96,6 +96,8 @@ class ProcessContractV1(Model):
         for edge in self.artifact_edges:
             after[edge.verifier_child].append(edge.from_child)
             after[edge.to_child] += [edge.verifier_child] if edge.to_child != edge.verifier_child else []
+        for name, tested in self._tested_steps().items():
+            after[name] += tested
         # Only a checker may follow work that is not checked yet. Anything else waits for that checker.
         for name in set(self.names) - set(self._with_role("verifier")):
             earlier = [*after[name], *(handoff.from_child for handoff in self.handoffs if handoff.to_child == name)]
@@ -131,6 +133,9 @@ class ProcessContractV1(Model):
     def to_bytes(self) -> bytes:
         """The file exactly as OpenAdapt lays it out."""
         return json.dumps(self.model_dump(mode="json"), indent=2).encode()
+
+    def _tested_steps(self) -> dict[str, list[str]]:
+        return {}
 
     def _with_role(self, role: str) -> list[str]:
         return [child.name for child in self.code_children if child.role == role]
@@ -170,7 +175,7 @@ class ProcessContractV1(Model):
 
     def _format_problems(self) -> Iterator[str]:
         """What OpenAdapt's schema forbids, and ours allows."""
-        ours = f"use the schema {HandfastProcess.model_fields['schema_version'].default}"
+        ours = "use the schema handfast.process-contract/v1"
         if self.handoffs or self.allow_halt:
             yield f"OpenAdapt's version 1 has no handoffs and no allow_halt; {ours}"
         for child in self.children:
@@ -181,17 +186,3 @@ class ProcessContractV1(Model):
 
 
 _POINTERS = TypeAdapter(tuple[Relative, Relative])
-
-
-class HandfastProcess(ProcessContractV1):
-    """Version 1, with confirmed facts and allowed stops as in version 0, and a site for each code step."""
-
-    schema_version: Literal["handfast.process-contract/v1"] = "handfast.process-contract/v1"  # type: ignore[assignment]
-    systems: dict[Name, Name] = {}
-
-    def system_of(self, name: str) -> str:
-        return self.systems.get(name, LOCAL)
-
-    def _format_problems(self) -> Iterator[str]:
-        for name in self.systems.keys() - {child.name for child in self.code_children + self.human_children}:
-            yield f"`systems` places code and human children, and {name} is neither"

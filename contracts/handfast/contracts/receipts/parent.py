@@ -1,10 +1,10 @@
 """The parent receipt: an in-toto Statement in a DSSE envelope."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, TypeAlias
 
 from pydantic import ConfigDict, Field, ValidationError
 
-from handfast.contracts.encoding import Hex, Model, b64, unb64
+from handfast.contracts.encoding import Hex, Model, added, b64, unb64
 from handfast.contracts.keys import PrivateKey, dsse_message, is_signed
 from handfast.contracts.outcomes import Outcome, StepOutcome
 from handfast.contracts.policy import ApprovalMode, Policy, ReadBack
@@ -21,6 +21,24 @@ PredicateType = Literal[
 ]
 
 
+Result: TypeAlias = Literal["saved", "found"]
+
+
+class ItemReceipt(Model):
+    outcome: StepOutcome
+    code: str | None = added(None)
+    result: Result | None = added(None)
+    approved_by: str | None = added(None)
+    check_digest: Hex | None = added(None)
+    attempts: tuple[str, ...] = added(())
+    other_changes_accepted: bool = added(False)
+
+
+class EarlierEvents(Model):
+    count: int
+    digest: Hex  # Of their digests, joined.
+
+
 class ChildReceipt(Model):
     name: str
     system: str
@@ -34,6 +52,10 @@ class ChildReceipt(Model):
     model_calls: int | None
     approved_by: str | None
     check_digest: Hex | None
+    result: Result | None = added(None)  # Of a VERIFIED capability.
+    attempts: tuple[str, ...] = added(())  # How each action ended, unless there was one and it was sent as usual.
+    other_changes_accepted: bool = added(False)
+    items: tuple[ItemReceipt, ...] = added(())
 
 
 class HandoffReceipt(Model):
@@ -59,6 +81,8 @@ class Predicate(Model):
     children: tuple[ChildReceipt, ...]
     handoffs: tuple[HandoffReceipt, ...]
     events: tuple[Hex, ...]
+    earlier_events: EarlierEvents | None = added(None)  # Those before `events`, in a run with too many to list.
+    corrected: tuple[str, ...] = added(())  # The inputs that a person changed on resuming, here or earlier.
 
 
 class Subject(Model):

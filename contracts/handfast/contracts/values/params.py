@@ -2,7 +2,7 @@
 
 import json
 import string
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import Annotated, Any, Literal, TypeAlias, get_args
 
 from pydantic import BeforeValidator
@@ -15,6 +15,7 @@ from handfast.contracts.values.stored_file import StoredFile
 from handfast.contracts.values.typed import SPELLING, ScalarType, Value
 
 MAX_INPUT_BYTES = 64 << 10
+MAX_LIST_BYTES = 512 << 10  # For the lists that steps repeat over, whose items are sealed one by one.
 
 _YAML_NULLS = ("", "~", "null", "Null", "NULL")
 
@@ -77,7 +78,7 @@ class Param(Model):
         return value
 
 
-def _parameter(declaration: Any) -> Param:
+def parameter(declaration: Any) -> Param:
     if declaration in ("file", "optional file"):
         return Param(type="file", optional=declaration != "file")
     return _declared(declaration)
@@ -98,7 +99,7 @@ def _declared(declaration: Any) -> Param:
     )
 
 
-DeclaredParam = Annotated[Param, BeforeValidator(_parameter)]
+DeclaredParam = Annotated[Param, BeforeValidator(parameter)]
 
 
 def load_params(data: bytes, source: str, *, is_yaml: bool) -> dict[str, Any]:
@@ -148,7 +149,7 @@ def first_blank(name: str, param: Param, text: str) -> str | None:
         return None
 
 
-def as_texts(params: Mapping[str, object]) -> dict[str, str]:
+def as_texts(params: Mapping[str, object], lists: Container[str] = ()) -> dict[str, str]:
     """Parameters as a caller gave them, in the form in which they travel. A null is left out."""
     texts = {}
     for name, given in params.items():
@@ -161,10 +162,15 @@ def as_texts(params: Mapping[str, object]) -> dict[str, str]:
                 texts[name] = text if value and value.type == "text" else JsonText(text)
         except TypeError:
             raise _mistyped(name, "valid Unicode, and not deeply nested") from None
-    if sum(len(text.encode(errors="replace")) for text in texts.values()) > MAX_INPUT_BYTES:
-        cause = f"The parameters are larger than the limit of {MAX_INPUT_BYTES >> 10} KiB in all."
-        raise Refusal("param.too_large", cause, "Shorten them, or pass a reference to the content.")
+    check_size(text for name, text in texts.items() if name not in lists)
+    check_size((text for name, text in texts.items() if name in lists), MAX_LIST_BYTES)
     return texts
+
+
+def check_size(texts: Iterable[str], limit: int = MAX_INPUT_BYTES) -> None:
+    if sum(len(text.encode(errors="replace")) for text in texts) > limit:
+        cause = f"The parameters are larger than the limit of {limit >> 10} KiB in all."
+        raise Refusal("param.too_large", cause, "Shorten them, or pass a reference to the content.")
 
 
 def _holds_float(given: object) -> bool:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import orjson
 
-from handfast.contracts.refusal import Refusal
+from handfast.contracts.refusal import Refusal, Transient
 
 if TYPE_CHECKING:
     from handfast.contracts.values.stored_as import Column, StoredAs
@@ -266,6 +266,11 @@ Snapshot: TypeAlias = dict[str, Table]
 def unreadable(code: str, problem: str) -> Refusal:
     """A read that cannot be believed. It is never taken for an empty one."""
     return Refusal(code, f"{problem}.", "Check the system, and the read's settings. `handfast doctor` tries them.")
+
+
+def unavailable(code: str, problem: str, retry_after: float = 0) -> Transient:
+    """A read that failed in a way that can pass: no connection, no reply in time, or a busy or broken server."""
+    return Transient(code, f"{problem}.", unreadable(code, problem).remedy, retry_after)
 
 
 def read_too_large() -> Refusal:

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from decimal import Context, Decimal
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from handfast.contracts.values.records import NUMBER, Cell, Number
 
@@ -127,6 +127,13 @@ def one_answer(answers: list[bool | None]) -> bool | None:
 
 def number(cell: Cell) -> Decimal | None:
     return Decimal(cell) if isinstance(cell, str) and NUMBER.fullmatch(cell) else None
+
+
+def ordinal(type: str, text: str) -> Any:
+    """What a value of this type is ordered by. None if the text is not one, or the type has no order."""
+    if type in ("integer", "decimal"):
+        return number(text)
+    return _date(text) if type == "date" else _instant(text) if type == "datetime" else None
 
 
 def _same(found: object, expected: object) -> bool | None:

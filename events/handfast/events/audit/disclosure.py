@@ -5,11 +5,10 @@ from typing import Annotated, Literal
 
 from pydantic import Field, StringConstraints
 
-from handfast.contracts.encoding import Model, Name, PublicKey, ValueName
+from handfast.contracts.encoding import Model, PublicKey, StepName, ValueName
 from handfast.contracts.refusal import Refusal
 from handfast.contracts.values.stored_file import FILE
 from handfast.events.log.bodies import RunId
-from handfast.events.run.rules import confirmed_facts
 from handfast.events.run.sealing import Opened, Secret, open_inputs
 from handfast.events.run.state import Run, Source
 
@@ -19,7 +18,7 @@ class Disclosure(Model):
 
     schema_version: Literal["handfast.disclosure/v1"] = "handfast.disclosure/v1"
     run_id: RunId
-    step: Name | None  # The step that confirmed it as a fact. None for one of the run's inputs.
+    step: StepName | None  # The step that confirmed it as a fact. None for one of the run's inputs.
     name: ValueName
     type: Annotated[str, StringConstraints(pattern=r"^[a-z0-9_]+$")]  # With no NUL, no text can move into it.
     text: str = Field(repr=False)
@@ -64,7 +63,6 @@ def check_disclosure(shown: Disclosure, run: Run | None) -> str:
 
 def _sources(run: Run) -> dict[str, Source]:
     sources = {name: Source(sealed) for name, sealed in run.request.body.inputs.items()}
-    # A continuation holds its inherited facts under its own keys.
-    for step, facts in (confirmed_facts(run) | run.request.body.inherited).items():
-        sources |= {f"{step}.{name}": Source(sealed, step) for name, sealed in facts.items()}
+    for step in run.steps.values():
+        sources |= {f"{step.name}.{name}": Source(sealed, step.name) for name, sealed in step.confirmed_facts.items()}
     return sources

@@ -12,9 +12,10 @@ from handfast.contracts.refusal import Reason, Refusal
 from handfast.events.audit import export
 from handfast.events.audit.archive import Archive
 from handfast.events.audit.export import CLOSING_MARK, Header
-from handfast.events.log.bodies import Acknowledged, BaselineTaken, Body, Checkpoint, Claimed, ReceiptSigned
+from handfast.events.log.bodies import Acknowledged, BaselineTaken, Body, Checkpoint, Claimed, Found, ReceiptSigned
 from handfast.events.log.signing import Entry, Event, broken, verify
 from handfast.events.run.state import Rejection, Run
+from handfast.events.run.steps import Step
 from handfast.events.views.timeline import Moment, RunState
 
 MAX_FINDINGS = 100
@@ -237,16 +238,20 @@ class Auditor:
                 finding, _ = self._findings.pop(fingerprint)
                 by = event.signer.holder
                 self.audit.acknowledged.append(Acknowledgement(finding=finding, by=by, at=event.time, note=note))
-            case Claimed(withheld=None):
+            case Claimed(nonce=str()):
                 self._check_code_signer(self._run_of(event).steps[event.address.step].planned.code)
-            case BaselineTaken():
-                step = self._run_of(event).steps[event.address.step]
-                rival = self._ledger.scopes.ahead_of(step) if step.ending is None else None
-                # Its hold may be a mere effect of a fault, or of a doubt that the verifier had not seen yet.
-                if rival is None or rival.run_id in self._faulty_runs or rival.doubts or rival.unattested:
-                    return
-                if rival.baseline or (rival.permit and step.permit and rival.permit.seq < step.permit.seq):
-                    raise broken("scope", f"Run {rival.run_id} still held the same scope.")
+            case BaselineTaken() | Claimed(found=Found()):
+                self._check_turn(self._run_of(event).steps[event.address.step], event)
+
+    def _check_turn(self, step: Step, read: Event[Body]) -> None:
+        counts = step.ending.digest == read.digest if step.ending else step.baseline is read
+        rival = self._ledger.scopes.ahead_of(step) if counts else None
+        # Its hold may be a mere effect of a fault, or of a doubt that the verifier had not seen yet.
+        if rival is None or rival.run_id in self._faulty_runs or rival.doubts or rival.unattested:
+            return
+        since, rival_since = step.attempt.in_line_since, rival.attempt.in_line_since
+        if rival.baseline or (since and rival_since and rival_since < since):
+            raise broken("scope", f"Run {rival.run_id} still held the same scope.")
 
     def _check_code_signer(self, code: SealedCode | None) -> None:
         """The plan's word on who signed is only the submitter's."""

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from handfast.events.log.bodies import Answered, Claimed, Erased, ReceiptSigned, Resolved
+from handfast.contracts.process.items import child_of
+from handfast.events.log.bodies import Answered, Claimed, Erased, Found, ReceiptSigned, Resolved
 from handfast.events.log.signing import Event
 from handfast.events.run.state import Run
 
@@ -51,7 +52,7 @@ class Tally:
 
     def count(self, event: Event[Any], run: Run) -> None:
         match event.body:
-            case Claimed(withheld=None):
+            case Claimed(nonce=str()) | Claimed(found=Found()):
                 self._started(event, run)
             case Answered(approved=approved):
                 self._decided(event, "approved" if approved else "declined")
@@ -68,11 +69,11 @@ class Tally:
 
     def _started(self, event: Event[Any], run: Run) -> None:
         name, system = event.address.step, event.address.system
-        step = run.plan.steps[name]
+        step = run.steps[name].planned
         if admission := step.any_admission:
             held = admission.payload
             first = AdmissionUse(
-                held.admission_id, step.bundle_digest, held.expires_at, name, system, event.time, event.time
+                held.admission_id, step.bundle_digest, held.expires_at, child_of(name), system, event.time, event.time
             )
             use = self.admissions.setdefault(held.admission_id, first)
             use.last = event.time

@@ -1,5 +1,6 @@
 """What each kind of event says, and which roles may say it. No field here holds a value in the clear."""
 
+from collections.abc import Mapping
 from typing import Annotated, ClassVar, Literal, TypeAlias
 
 from pydantic import AwareDatetime, Field, StringConstraints
@@ -7,7 +8,7 @@ from pydantic import AwareDatetime, Field, StringConstraints
 from handfast.contracts.admission import Signer
 from handfast.contracts.capability.judge import Verdict
 from handfast.contracts.code.manifest import Oid
-from handfast.contracts.encoding import Hex, Model, Name, PublicKey, ValueName
+from handfast.contracts.encoding import Hex, Model, Name, PublicKey, StepName, ValueName, added
 from handfast.contracts.policy import Terms
 from handfast.contracts.process.plan import Plan
 from handfast.contracts.receipts.evidence import EvidenceReceipt
@@ -15,14 +16,16 @@ from handfast.contracts.receipts.parent import Receipt
 from handfast.contracts.refusal import Reason
 from handfast.contracts.trust import Role
 from handfast.events.log import lifecycles
-from handfast.events.log.slots import RUN_ID, Slot
+from handfast.events.log.slots import MAX_ATTEMPTS, RUN_ID, Slot
 
 MAX_NOTE_CHARACTERS = 2000
+MAX_PATIENCE_S = 7 * 86_400
 
 RunId = Annotated[str, StringConstraints(pattern=f"^{RUN_ID.pattern}$")]
 Sequence = Annotated[int, Field(ge=1, lt=2**53)]
 Systems: TypeAlias = tuple[Name, ...] | None  # None: every system.
 JournalId = Annotated[str, StringConstraints(pattern=r"^[\w-]{1,64}$")]
+Seconds = Annotated[float, Field(ge=0, le=MAX_PATIENCE_S)]
 Box: TypeAlias = str  # Base64 of an XSalsa20-Poly1305 secret box.
 
 ActionStatus: TypeAlias = Literal[
@@ -33,6 +36,10 @@ ActionStatus: TypeAlias = Literal[
     "unreachable",  # It never left the machine.
     "withheld",  # The executor won the claim, and then found a reason not to act.
     "lost",  # The executor said nothing by its deadline. The verifier writes this.
+    # Replies to which the capability's author has given a meaning.
+    "refused",
+    "busy",
+    "accepted",
 ]
 Finding: TypeAlias = Literal["saved", "not_saved", "handled_outside"]
 
@@ -44,9 +51,30 @@ class Sealed(Model):
     box: Box
 
 
+def tags(sealed: Mapping[str, Sealed]) -> dict[str, str]:
+    return {name: value.tag for name, value in sealed.items()}
+
+
 class ScopeTag(Model):
     key_id: str
     tag: Hex
+
+
+class Pause(Model):
+    """Why a step waits, and for how long its site lets it."""
+
+    reason: Reason
+    patience: Seconds  # Only a step's first pause before its action, and first after it, set a budget.
+    seconds: Seconds = added(0)  # Until the next attempt.
+
+    @property
+    def is_for_scope(self) -> bool:
+        return self.reason.code.startswith("scope.")
+
+
+class Found(Model):
+    rank: int | None
+    facts: dict[ValueName, Sealed]
 
 
 class Body(Model):
@@ -55,7 +83,7 @@ class Body(Model):
 
     causes: tuple[Hex, ...] = ()
     # Of the rules that a reader needs. It is left out where it is 1, so that hosts of that version can read it.
-    version: int = Field(1, ge=1, exclude_if=lambda version: version == 1)
+    version: int = added(1, ge=1)
 
     @classmethod
     def writers(cls) -> tuple[Role, ...]:
@@ -89,7 +117,8 @@ class Requested(Body):
     keys_digest: Hex
     pieces: tuple[Hex, ...] = ()  # What its files occupy in the object store.
     continues: RunId | None = None
-    inherited: dict[Name, dict[ValueName, Sealed]] = {}  # The facts of steps that are not run again.
+    inherited: dict[StepName, dict[ValueName, Sealed]] = {}  # The facts of steps that are not run again.
+    corrected: tuple[ValueName, ...] = added(())  # The inputs that differ from those of the run that it continues.
 
     @property
     def allowed_roles(self) -> tuple[Role, ...]:
@@ -126,13 +155,24 @@ class BaselineTaken(Body):
 
 
 class Claimed(Body):
-    """The one point of no return. With a nonce the step has started; with a reason it never will."""
+    """The one point of no return. With a nonce the attempt has started. With anything else it never will."""
 
     slot = Slot.CLAIM
 
     nonce: str | None = None
     withheld: Reason | None = None
     unchanged: bool | None = None  # In a trial: whether a second look found the reads as they were.
+    found: Found | None = added(None)  # The record is there, so the step ends with nothing sent.
+    absent: bool = added(False)  # It is not there, so a person must now be asked before it is created.
+    skipped: dict[str, Hex] | None = added(None)  # The tags of the values that its `when` tests.
+    pause: Pause | None = added(None)  # A later attempt takes this one's place.
+    traced: bool = added(False)  # An earlier attempt left a trace, so the step is checked and not sent again.
+
+    @property
+    def variants(self) -> list[str]:
+        """What it says. A sound one says exactly one thing."""
+        names = ("nonce", "withheld", "found", "absent", "skipped", "pause", "traced")
+        return [name for name in names if getattr(self, name) not in (None, False)]
 
 
 class Acted(Body):
@@ -145,6 +185,7 @@ class Acted(Body):
     detail: Box | None = None
     outputs: dict[ValueName, Sealed] = {}  # A transform's files.
     pieces: tuple[Hex, ...] = ()  # What they occupy in the object store.
+    retry_after: Seconds = added(0)  # What a `busy` reply asked for.
 
     @property
     def allowed_roles(self) -> tuple[Role, ...]:
@@ -159,6 +200,16 @@ class Extended(SinceVersion2):
     seconds: Annotated[int, Field(ge=1, le=3600)]
 
 
+class Waited(SinceVersion2):
+    """A system fails in a way that can pass. With no pause: it can be read again, after the action."""
+
+    slot = Slot.WAIT
+
+    attempt: Annotated[int, Field(ge=1, le=MAX_ATTEMPTS)]
+    after_action: bool
+    pause: Pause | None
+
+
 class Checked(Body):
     slot = Slot.CHECK
 
@@ -169,6 +220,18 @@ class Checked(Body):
     facts: dict[ValueName, Sealed] = {}
     reason: Reason | None = None
     differences: Box | None = None
+    pause: Pause | None = added(None)  # Nothing was saved, and a later attempt follows.
+    other_changes: Hex | None = added(None)  # A tag of the differences, if all are beside the confirmed effects.
+
+
+class Delivered(SinceVersion2):
+    """The run's outputs, under a key that only its submitter is given."""
+
+    slot = Slot.OUTPUTS
+    roles = (Role.ADMISSION,)
+
+    outputs: Box | None = None
+    withheld: Reason | None = None
 
 
 class Stopped(Body):
@@ -217,6 +280,7 @@ class Resolved(Body):
     finding: Finding
     executor_stopped: bool = False
     note: Box | None = None
+    accepts: Hex | None = added(None)  # The recheck's `other_changes`.
 
 
 class Erased(Body):
@@ -242,7 +306,7 @@ class Restored(Body):
     slot = Slot.RESTORE
     roles = (Role.OPERATOR,)
 
-    executors: dict[str, Systems] = Field({}, exclude_if=lambda executors: not executors)  # Keys, or journals.
+    executors: dict[str, Systems] = added({})  # Keys, or journals.
 
 
 class Enrolled(SinceVersion2):
@@ -265,7 +329,7 @@ class Attested(SinceVersion2):
     journal: JournalId
     systems: Systems  # For which it speaks. Hosts' trust files may differ on that, and the log must not.
     peers: dict[JournalId, Systems] = {}  # Journals that it had seen enrolled, which must answer too.
-    lost_runs: dict[RunId, tuple[Name, ...]] = {}  # The log has lost these whole. With the steps that were claimed.
+    lost_runs: dict[RunId, tuple[StepName, ...]] = {}  # The log has lost these whole. With the steps that were claimed.
 
 
 class Cutoff(SinceVersion2):

@@ -4,7 +4,7 @@ The rules, the decisions, the receipt, the NATS rights and the diagrams in docs/
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Literal, NamedTuple
 
@@ -32,19 +32,24 @@ class Lifecycle:
     ends_at: Slot  # The event that ends the step when all goes well.
     asks: Literal["never", "if_gated", "always"] = "never"
     holds_scope: bool = False
+    finds: bool = False  # The verifier may end it at its claim, with a record that is there already.
     has_effect: bool = False  # Doing it twice could do harm.
     needs_checker: bool = False  # It ends COMPLETED_UNVERIFIED, until a checker confirms it.
     is_checker: bool = False  # It may start after such a step.
 
     @property
     def actor(self) -> Role | None:
-        """The service that claims the step and acts. With none, a person does the work."""
-        return self.slots[Slot.CLAIM].written_by
+        """The service that claims the step and acts. A look-up and a person's task have none."""
+        return self.slots[Slot.ACTION].written_by if Slot.ACTION in self.slots else None
 
     @property
     def reads_back(self) -> bool:
         """Whether the verifier reads the system of record for it."""
-        return self.ends_at == Slot.CHECK
+        return self.ends_at == Slot.CHECK or self.finds
+
+    @property
+    def is_reconciled_by_a_read(self) -> bool:
+        return Slot.RECHECK in self.slots
 
     @property
     def runs_code(self) -> bool:
@@ -75,24 +80,40 @@ def _acting(actor: Role, after: Slot) -> dict[Slot, Rule]:
 
 _TASK = {**_QUESTION, Slot.CLAIM: Rule(None, or_by=_WITHHOLDERS), **_RECONCILING}
 
+_WAIT = {Slot.WAIT: Rule(VERIFIER, after=(Slot.PERMIT,), or_by=(EXECUTOR,))}
+_SAVE = Lifecycle(
+    slots={
+        **_QUESTION,
+        **_PERMIT,
+        **_WAIT,
+        Slot.BASELINE: Rule(VERIFIER, after=(Slot.PERMIT,)),
+        **_acting(EXECUTOR, after=Slot.BASELINE),
+        Slot.CHECK: Rule(VERIFIER, after=(Slot.ACTION,)),
+        Slot.DOUBT: Rule(EXECUTOR),
+        Slot.HOLD: Rule(ADMISSION),
+        Slot.INQUIRY: Rule(PERSON),
+        Slot.RECHECK: Rule(VERIFIER, after=(Slot.INQUIRY, Slot.BASELINE)),
+        Slot.RESOLUTION: Rule(PERSON, after=(Slot.RECHECK,)),
+    },
+    ends_at=Slot.CHECK,
+    asks="if_gated",
+    holds_scope=True,
+    has_effect=True,
+)
+
 LIFECYCLES: dict[StepKind, Lifecycle] = {
-    "save": Lifecycle(
+    "save": _SAVE,
+    "find_or_create": replace(_SAVE, finds=True),
+    "look_up": Lifecycle(
         slots={
-            **_QUESTION,
             **_PERMIT,
-            Slot.BASELINE: Rule(VERIFIER, after=(Slot.PERMIT,)),
-            **_acting(EXECUTOR, after=Slot.BASELINE),
-            Slot.CHECK: Rule(VERIFIER, after=(Slot.ACTION,)),
-            Slot.DOUBT: Rule(EXECUTOR),
-            Slot.HOLD: Rule(ADMISSION),
-            Slot.INQUIRY: Rule(PERSON),
-            Slot.RECHECK: Rule(VERIFIER, after=(Slot.INQUIRY, Slot.BASELINE)),
-            Slot.RESOLUTION: Rule(PERSON, after=(Slot.RECHECK,)),
+            **_WAIT,
+            Slot.CLAIM: Rule(VERIFIER, after=(Slot.PERMIT,), or_by=_WITHHOLDERS),
+            Slot.RESOLUTION: Rule(PERSON),
         },
-        ends_at=Slot.CHECK,
-        asks="if_gated",
+        ends_at=Slot.CLAIM,
         holds_scope=True,
-        has_effect=True,
+        finds=True,
     ),
     "transform": Lifecycle(
         slots={

@@ -8,6 +8,7 @@ from typing import NamedTuple
 NONE = "_"  # No name of a system, run or step can be this.
 
 RUN_ID = re.compile(r"[0-9a-f]{32}")
+MAX_ATTEMPTS = 200
 
 
 class Slot(StrEnum):
@@ -26,6 +27,7 @@ class Slot(StrEnum):
     # Of a run.
     REQUEST = "request"
     STOP = "stop"
+    OUTPUTS = "outputs"
     RECEIPT = "receipt"
     ERASURE = "erasure"
     # Of a step.
@@ -37,6 +39,7 @@ class Slot(StrEnum):
     ACTION = "action"
     CHECK = "check"
     EXTENSION = "extension"
+    WAIT = "wait"
     # Of a step that a restore puts in doubt.
     DOUBT = "doubt"
     HOLD = "hold"
@@ -52,13 +55,17 @@ LASTING = RESTORING | {Slot.REVOCATION, Slot.RETIREMENT, Slot.ANNOUNCEMENT, Slot
 LOG_SLOTS = LASTING | {Slot.PLAN, Slot.CHECKPOINT}
 BEFORE_CLAIM = frozenset({Slot.ASK, Slot.ANSWER, Slot.PERMIT, Slot.BASELINE})
 FROM_CLAIM = frozenset({Slot.CLAIM, Slot.ACTION, Slot.CHECK})
+OF_ATTEMPT = FROM_CLAIM | {Slot.PERMIT, Slot.BASELINE}  # From the second attempt on, its number is their mark.
 RECONCILING = frozenset({Slot.INQUIRY, Slot.RECHECK, Slot.RESOLUTION})
-_MARKED_OF_STEP = RECONCILING | {Slot.EXTENSION, Slot.DOUBT, Slot.HOLD}
+_MARKED_OF_STEP = RECONCILING | {Slot.EXTENSION, Slot.WAIT, Slot.DOUBT, Slot.HOLD}
 STEP_SLOTS = BEFORE_CLAIM | FROM_CLAIM | _MARKED_OF_STEP
 # These can happen more than once, so each carries a mark of its own, and junk cannot block the next.
 MARKED = LOG_SLOTS | _MARKED_OF_STEP | {Slot.ALERT, Slot.ERASURE}
 
-_SUBJECT = re.compile(rf"hf\.([\w-]+)\.({'|'.join(Slot)})\.({NONE}|{RUN_ID.pattern})\.([\w-]+)(?:=([\w-]+))?", re.ASCII)
+_SUBJECT = re.compile(
+    rf"hf\.([\w-]+)\.({'|'.join(Slot)})\.({NONE}|{RUN_ID.pattern})\.([\w:-]+)(?:=([\w:-]+))?", re.ASCII
+)
+_LATER_ATTEMPTS = frozenset(map(str, range(2, MAX_ATTEMPTS + 1)))
 
 
 class Address(NamedTuple):
@@ -83,7 +90,7 @@ class Address(NamedTuple):
         of_step = slot in STEP_SLOTS
         well_formed = (
             (system != NONE) == (step != NONE) == of_step
-            and bool(mark) == (slot in MARKED)
+            and (bool(mark) == (slot in MARKED) or (slot in OF_ATTEMPT and mark in _LATER_ATTEMPTS))
             and (slot == Slot.ALERT or (run == NONE) == (slot in LOG_SLOTS))
         )
         return Address(slot, run, system, step, mark) if well_formed else None

@@ -7,18 +7,21 @@ from handfast.contracts.code.manifest import dig
 from handfast.contracts.outcomes import Outcome, StepOutcome
 from handfast.contracts.process.v1 import ProcessContractV1
 from handfast.contracts.receipts.evidence import Evidence, EvidenceOutcome
-from handfast.events.run.state import Run, Step
+from handfast.events.run.state import Run
+from handfast.events.run.steps import Step
 
 
 def project_evidence(run: Run, key_id: str) -> Evidence | None:
-    """None for a parent that is not of version 1."""
+    """None for a parent that is not of version 1, and for a run that OpenAdapt's outcomes would misstate."""
     parent, package = run.plan.parent, run.plan.package_digest
     if not isinstance(parent, ProcessContractV1) or package is None or run.statement is None:
         return None
     receipt, steps = run.statement.predicate, run.steps.values()
-    reached = [step for step in steps if step.outcome != StepOutcome.NOT_STARTED]
+    reached = [step for step in steps if step.outcome not in (StepOutcome.NOT_STARTED, StepOutcome.SKIPPED)]
+    if receipt.outcome == Outcome.VERIFIED and (not reached or any(step.accepted_earlier for step in steps)):
+        return None
     tier: Literal[0, 1, 2] = min(map(_tier, reached), default=0)
-    covered = set(receipt.events)
+    last = next(event for event in reversed(run.events) if event.digest == receipt.events[-1])
     # Files are named by their tags: a plain digest would let anyone test a guess at a file's content.
     files = {f"{step.name}.{name}": sealed.tag for step in steps for name, sealed in step.files.items()}
     edges = [edge.model_dump() for edge in parent.artifact_edges]
@@ -34,17 +37,21 @@ def project_evidence(run: Run, key_id: str) -> Evidence | None:
         delivery_uncertain=receipt.outcome == Outcome.RECONCILIATION_REQUIRED,
         model_used=receipt.model_calls != 0,
         external_network_used=False,  # It speaks only of code, and code with a network is never run.
-        child_receipt_digests=tuple({_step_receipt(step) for step in steps}),
+        child_receipt_digests=tuple({_child_receipt(run.steps_of(child)) for child in run.plan.steps}),
         human_receipt_digests=tuple(
             f"sha256:{step.answer.digest}"
             for step in steps
-            if step.lifecycle.is_task and step.answer and (step.inherited or step.answer.digest in covered)
+            if step.lifecycle.is_task and step.answer and (step.inherited or step.answer.seq <= last.seq)
         ),
         artifact_graph_digest=dig({"artifacts": files, "edges": edges}),
         evidence_root_digest=f"sha256:{receipt.events[-1]}",
-        issued_at=timestamp(next(event.time for event in run.events if event.digest == receipt.events[-1])),
+        issued_at=timestamp(last.time),
         issuer_key_id=key_id,
     )
+
+
+def _child_receipt(steps: list[Step]) -> str:
+    return dig({"items": list(map(_step_receipt, steps))}) if steps[0].position else _step_receipt(steps[0])
 
 
 def _step_receipt(step: Step) -> str:

@@ -29,6 +29,7 @@ from handfast.events.log.restores import Restores
 from handfast.events.log.signing import EMPTY_CHAIN, Entry, Event, broken, verify
 from handfast.events.log.slots import LASTING, NONE, Address, Slot
 from handfast.events.run import rules, transitions
+from handfast.events.run.beginning import begin
 from handfast.events.run.scopes import Scopes
 from handfast.events.run.state import Rejection, Run, continuation_id
 
@@ -296,7 +297,7 @@ class Ledger:
         earlier = None
         if request.continues and continuation_id(request.continues) == event.address.run:
             earlier = self._as_it_was(request.continues, event.seq)
-        run = transitions.begin(event, rules.check_request(event, logged, earlier), earlier)
+        run = begin(event, rules.check_request(event, logged, earlier), earlier)
         for rejection in unopened.rejections:
             transitions.reject(run, rejection)
         return run
@@ -328,7 +329,7 @@ class Ledger:
                 self._closed.popitem(last=False)
         if isinstance(run, _Unopened):
             return []
-        woken = {rival.run_id for step in run.steps.values() for rival in self.scopes.update(step)}
+        woken = {rival.run_id for step in run.watched.values() for rival in self.scopes.update(step)}
         return [run, *filter(None, map(self.live_run, sorted(woken - {run_id})))]
 
     def _keep_plan(self, seq: int, event: Event[PlanLogged] | None) -> None:

@@ -6,13 +6,16 @@ race, so an event can be late, and then it is applied to no effect; it is not th
 
 from collections.abc import Mapping
 from datetime import datetime
+from typing import get_args
 
+from handfast.contracts.capability.actions import Meaning
 from handfast.contracts.keys import is_signed
-from handfast.contracts.outcomes import StepOutcome
-from handfast.contracts.policy import Terms, check_rank
+from handfast.contracts.outcomes import AS_PLANNED
+from handfast.contracts.policy import check_rank
+from handfast.contracts.process.items import MAX_ITEMS, position_of
 from handfast.contracts.process.plan import Plan
-from handfast.contracts.refusal import Reason, Refusal
-from handfast.contracts.trust import Trust
+from handfast.contracts.refusal import Refusal
+from handfast.contracts.trust import Role, Trust
 from handfast.events.log.bodies import (
     Acted,
     Answered,
@@ -21,9 +24,11 @@ from handfast.events.log.bodies import (
     Body,
     Checked,
     Claimed,
+    Delivered,
     Doubted,
     Erased,
     Extended,
+    Found,
     Inquired,
     Permitted,
     PlanLogged,
@@ -31,34 +36,18 @@ from handfast.events.log.bodies import (
     Rechecked,
     Requested,
     Resolved,
-    Sealed,
+    Waited,
+    tags,
 )
-from handfast.events.log.restores import Restores
 from handfast.events.log.signing import Event, broken
-from handfast.events.log.slots import NONE, Address, Slot
+from handfast.events.log.slots import MAX_ATTEMPTS, NONE, OF_ATTEMPT, Address
+from handfast.events.run import skips
+from handfast.events.run.attempts import Attempt
+from handfast.events.run.causes import causes
+from handfast.events.run.continuations import check_continuation
 from handfast.events.run.evidence import project_evidence
-from handfast.events.run.state import OVERTAKEN_BY_DOUBT, Run, Step
-
-
-def causes(run: Run, address: Address, body: Body) -> tuple[str, ...]:
-    """The digests of the events that this one must name. Refuses if one is not in the log yet."""
-    step = run.steps.get(address.step)
-    if step is None:
-        return (run.request.digest,)
-    rule = step.lifecycle.slots.get(address.slot)
-    if rule is None:
-        raise broken("order", "A step of this kind has no such event.")
-    needed = [run.request if slot == Slot.REQUEST else step.event(slot, address.mark) for slot in rule.after]
-    match body:
-        case Permitted() if run.asks(step):
-            needed.append(step.answer)
-        case Claimed(withheld=Reason()):
-            needed = [run.request]
-        case Resolved(finding="handled_outside"):
-            needed = [run.request, step.resolution] if step.resolution and run.version > 1 else [run.request]
-    _require(all(needed), "order", f"The event that a {body.slot} must follow is not in the log before it.")
-    endings = [run.steps[name].ending for name in run.plan.graph.predecessors[step.name]] if rule.starts else []
-    return tuple(cause.digest for cause in (*needed, *endings) if cause and cause.digest)
+from handfast.events.run.state import Run
+from handfast.events.run.steps import Step
 
 
 def check_request(event: Event[Requested], plan: Event[PlanLogged] | None, earlier: Run | None) -> Plan:
@@ -75,10 +64,15 @@ def check_request(event: Event[Requested], plan: Event[PlanLogged] | None, earli
     )
     mode, gated = request.terms.approval_mode, request.terms.gated
     _require(mode == "problems_only" or gated == (mode == "each_item"), "approval", "Its terms contradict.")
+    needs = 2 if request.corrected else plan.body.plan.log_version
+    _require(request.version >= needs, "shape", "It is of a version that cannot run its plan.")
+    items = {name for name in plan.body.plan.step_names(request.inputs) if position_of(name)}
+    given = {name for name in request.inputs if position_of(name)}
+    _require(items == given and len(items) <= MAX_ITEMS, "shape", "Its items are not those of its plan's lists.")
     if request.continues is None:
-        _require(not request.inherited, "continuation", "It inherits steps, but continues no run.")
+        _require(not (request.inherited or request.corrected), "continuation", "It inherits, but continues no run.")
     else:
-        _check_continuation(event, plan.body.plan, earlier)
+        check_continuation(event, plan.body.plan, earlier)
     return plan.body.plan
 
 
@@ -98,6 +92,9 @@ def check(run: Run, event: Event[Body], trust: Trust) -> None:
             raise broken("receipt", refusal.cause) from None
         _require(statement == run.statement, "receipt", "The receipt is not the one that the events give.")
         _check_evidence(run, body, event)
+    elif isinstance(body, Delivered):
+        _require(run.statement is not None and bool(run.plan.graph.outputs), "order", "The run has no outputs yet.")
+        _require((body.outputs is None) != (body.withheld is None), "shape", "It must either deliver or withhold.")
     elif isinstance(body, Erased):
         closed = run.ended and not any(step.unresolved and not step.doubts for step in run.steps.values())
         _require(closed, "erasure", "The run was still open, or awaited reconciliation.")
@@ -115,6 +112,8 @@ def is_overtaken(run: Run, event: Event[Body]) -> bool:
 
 def is_slot_of(run: Run, address: Address) -> bool:
     step = run.steps.get(address.step)
+    if address.slot in OF_ATTEMPT and address.mark and not (run.version > 1 and step and step.lifecycle.reads_back):
+        return False
     return address.step == NONE or (step is not None and step.interface.system == address.system)
 
 
@@ -122,7 +121,7 @@ def check_resolution(step: Step, resolution: Resolved, mark: str) -> None:
     """Refuse a person's finding that the verifier's own read does not bear out."""
     if resolution.finding == "handled_outside":
         return
-    if step.lifecycle.reads_back:
+    if step.lifecycle.is_reconciled_by_a_read:
         _check_against_read(resolution, step.rechecks[mark].body)
     elif resolution.finding == "saved" and not (
         step.lifecycle.is_work_by_hand and step.answer and step.answer.body.approved
@@ -140,128 +139,78 @@ def check_resolution(step: Step, resolution: Resolved, mark: str) -> None:
 
 def _check_against_read(resolution: Resolved, read: Checked) -> None:
     found = read.reason.cause if read.reason else "The read shows the record as it was to be saved."
-    if resolution.finding == "saved" and read.verdict != "confirmed":
+    if resolution.accepts and resolution.accepts != read.other_changes:
+        cause = "The read now differs otherwise than in the changes that were to be accepted."
+        raise Refusal("reconcile.changes_differ", cause, "Look at the differences again, then answer.")
+    if resolution.finding == "saved" and read.verdict != "confirmed" and not resolution.accepts:
         remedy = "Correct the record and try again, or answer `--not-saved` or `--handled-outside`."
+        if read.other_changes:
+            remedy = "The save itself is right. If the other changes are too, add `--accept-other-changes`."
         raise Refusal("reconcile.not_confirmed", f"The verifier does not confirm the save. {found}", remedy)
     if resolution.finding == "not_saved" and (read.verdict != "refuted" or read.traces):
         remedy = "Answer `--saved`, or remove what was saved and try again, or answer `--handled-outside`."
         raise Refusal("reconcile.not_absent", f"The verifier cannot see that nothing was saved. {found}", remedy)
 
 
-def check_resumable(run: Run, restores: Restores) -> None:
-    """Refuse to carry a run on now. The log's own rule is laxer, since a doubt can overtake the request."""
-    for step in run.steps.values():
-        if step.unresolved and run.statement is not None:
-            raise _unresolved(step)
-    _check_continuable(run)
-    check_attested(run, restores)
-
-
-def check_attested(run: Run, restores: Restores) -> None:
-    """Refuse to build on a stopped run while a restore may hide what came after it."""
-    if run.stopping == OVERTAKEN_BY_DOUBT:
-        raise Refusal.of(OVERTAKEN_BY_DOUBT)
-    for step in run.steps.values():
-        if missing := _unattested_since(run, step, restores):
-            cause = f"A restore may have lost a continuation that sent step {step.name}."
-            remedy = "Start their executors. For one that sent nothing and is gone: `handfast restored --vouch ID`."
-            raise Refusal("resume.unattested", f"{cause} These have not attested: {', '.join(missing)}.", remedy)
-
-
-def _unattested_since(run: Run, step: Step, restores: Restores) -> list[str]:
-    """Who has yet to say that no lost stretch sent this step, in this run or in a continuation of it."""
-    if step.work_stands or not step.is_journaled:
-        return []
-    since = (step.resolution or run.request).seq
-    later = (roll_call for roll_call in restores.roll_calls.values() if roll_call.restore.seq > since)
-    return sorted({name for roll_call in later for name in roll_call.missing(step.interface.system)})
-
-
-def _unresolved(step: Step) -> Refusal:
-    cause = f"Whether step {step.name} saved is not settled."
-    return Refusal("resume.unresolved", cause, f"Use `handfast reconcile {step.run_id} {step.name}` first.")
-
-
-def _check_continuable(run: Run) -> None:
-    if run.statement is None:
-        raise Refusal("resume.open", "The run has not ended.", "Let it end, or cancel it.")
-    for step in run.steps.values():
-        if step.unresolved and not step.doubts:
-            raise _unresolved(step)
-        if step.resolution and step.resolution.body.finding == "handled_outside":
-            raise Refusal("resume.closed", "The run was dealt with outside Handfast.", "Start a new run.")
-    if all(step.outcome == StepOutcome.VERIFIED for step in run.steps.values()):
-        raise Refusal("resume.finished", "Every step of the run is already done.", "There is nothing to do.")
-
-
-def check_inheritable(run: Run, terms: Terms) -> None:
-    """A continuation's receipt states its policy for every step, so inherited ones must meet it too."""
-    for step in run.inheritable_steps:
-        if step.lifecycle.reads_back:
-            try:
-                check_rank(step.interface.rank, terms.policy)
-            except Refusal as refusal:
-                remedy = "Do the remaining steps in a new run, or by hand."
-                raise Refusal(refusal.code, refusal.cause, remedy).at(f"Step {step.name}") from None
-
-
-def confirmed_facts(run: Run) -> dict[str, Mapping[str, Sealed]]:
-    """The steps that a continuation inherits, with their facts."""
-    return {
-        step.name: step.confirmation.body.facts if step.confirmation else step.facts for step in run.inheritable_steps
-    }
-
-
 def _check_step(run: Run, step: Step, event: Event[Body], trust: Trust) -> None:
     terms = run.request.body.terms
+    attempt = (step.attempt_at(event.address.mark) if event.address.slot in OF_ATTEMPT else None) or step.attempt
     match event.body:
-        case Asked(inputs=tags):
+        case Asked(inputs=asked):
             _require(run.asks(step), "approval", "The step waits for no person.")
-            _check_start(run, step, tags, event.time, trust)
+            _check_start(run, step, asked, event.time, trust)
         case Answered():
             assert step.ask is not None
             _require(event.time < run.last_moment_to_answer(step.ask), "approval", "The question had expired.")
-            same_person = event.signer.holder == run.submitter
+            same_person = run.chose_inputs(event.signer.holder)
             _require(not (terms.separate_approver and same_person), "approval", "The submitter answered.")
         case Permitted(inputs=inputs, scope=scope):
-            _check_start(run, step, _tags(inputs), event.time, trust)
+            _check_start(run, step, tags(inputs), event.time, trust)
             _require((scope is None) == (step.interface.scope is None), "scope", "It is not scoped as planned.")
-            if step.ask and step.answer:
+            if step.ask and step.answer and step.answer.digest in event.body.causes:
                 in_time = event.time < run.last_moment_to_answer(step.ask)
                 _require(step.answer.body.approved and in_time, "approval", "The save was not approved.")
         case BaselineTaken(snapshot=inline, snapshot_digest=stored):
             _require((inline is None) != (stored is None), "shape", "It must hold one snapshot.")
-        case Claimed(nonce=nonce, withheld=withheld):
-            _require((nonce is None) != (withheld is None), "shape", "It must either start or withhold.")
-            _require(not step.inherited, "order", "The step was done in an earlier run.")
-            if withheld is None:
-                actor = step.lifecycle.actor
-                _require(event.signer.role == actor, "role", f"Only the {actor} may claim it.")
-                _check_admission(run, step, event.time, trust)
+            _require(not run.only_looks(step, attempt), "approval", "Its permit is only for a look.")
+        case Claimed() as claimed:
+            _check_claim(run, step, attempt, claimed, event, trust)
         case Acted(status=status, model_calls=calls, reason=reason):
-            assert step.claim is not None
-            _require(step.claim.body.withheld is None, "order", "The step was withheld.")
-            _require(status == "lost" or event.key_id == step.claim.key_id, "role", "Another key claimed it.")
+            assert attempt.claim is not None
+            _require(attempt.started, "order", "The step was withheld.")
+            _require(status == "lost" or event.key_id == attempt.claim.key_id, "role", "Another key claimed it.")
             _require(status != "withheld" or reason is not None, "shape", "It withholds with no reason.")
+            declared = status not in get_args(Meaning) or status in step.interface.meanings
+            _require(declared, "shape", "It gives a reply a meaning that the capability does not declare.")
             _check_outputs(step, event.body)
             if status == "lost":
                 known = None if step.interface.may_call_models else 0
                 _require(calls == known, "model_calls", "Only the executor can count model calls.")
-            elif step.barred and status != "withheld":
-                raise broken("barred", f"The executor acted, though the log forbade it. {step.barred.cause}")
+            elif attempt.barred and status != "withheld":
+                raise broken("barred", f"The executor acted, though the log forbade it. {attempt.barred.cause}")
         case Checked() as checked:
-            withheld_action = step.action is not None and step.action.body.status == "withheld"
             asked_for = isinstance(checked, Rechecked)  # A restore can put a step in doubt before it is withheld.
-            _require(asked_for or not withheld_action, "order", "Nothing was sent, so there is nothing to check.")
+            _require(
+                asked_for or attempt.status != "withheld", "order", "Nothing was sent, so there is nothing to check."
+            )
             _check_verdict(run, step, checked)
+            if checked.pause:
+                may = not asked_for and checked.unchanged and checked.verdict != "confirmed"
+                _require(may and may_try_again(run, step, attempt), "attempt", "The save may have landed.")
+                _require(not checked.pause.is_for_scope, "attempt", "A step that was sent keeps its scope.")
+        case Waited(after_action=after_action, pause=pause):
+            _require(run.version > 1 and (after_action or pause is not None), "shape", "It is no wait of this run.")
         case Extended():
             _require(step.claim is not None and event.key_id == step.claim.key_id, "role", "Another key claimed it.")
         case Doubted():
             _require(step.is_journaled, "order", "The step can have had no effect.")
         case Inquired():
             _require(step.ever_in_doubt, "order", "The step is not in doubt.")
+        case Resolved(finding=finding, accepts=str()) if finding != "saved" or not step.lifecycle.reads_back:
+            raise broken("shape", "Other changes are accepted only with a save that a read confirms.")
         case Resolved(finding="handled_outside"):
-            _require(step.outcome not in (None, StepOutcome.VERIFIED), "order", "The step has not stopped.")
+            has_stopped = step.outcome not in (None, *AS_PLANNED) or bool(step.doubts)
+            _require(has_stopped, "order", "The step has not stopped.")
         case Resolved() as resolution:
             _require(step.ever_in_doubt, "order", "The step is not in doubt.")
             try:
@@ -270,21 +219,67 @@ def _check_step(run: Run, step: Step, event: Event[Body], trust: Trust) -> None:
                 raise broken("resolution", refusal.cause) from None
 
 
-def _check_start(run: Run, step: Step, tags: Mapping[str, str], now: datetime, trust: Trust) -> None:
+def may_try_again(run: Run, step: Step, attempt: Attempt) -> bool:
+    """Whether another attempt may follow an action that has left no trace."""
+    is_busy = attempt.status == "busy" and step.was_not_taken(attempt)
+    has_room = run.version > 1 and attempt.number < MAX_ATTEMPTS
+    return has_room and step.interface.one_request and (is_busy or attempt.status == "unreachable")
+
+
+def _check_claim(run: Run, step: Step, attempt: Attempt, claim: Claimed, event: Event[Body], trust: Trust) -> None:
+    _require(len(claim.variants) == 1, "shape", "It must either start or withhold.")
+    _require(not step.inherited, "order", "The step was done in an earlier run.")
+    if claim.withheld:
+        return
+    if claim.nonce is not None:
+        actor = step.lifecycle.actor
+        _require(event.signer.role == actor, "role", f"Only the {actor} may claim it.")
+        _check_admission(run, step, event.time, trust)
+        return
+    by = (Role.ADMISSION,) if claim.skipped is not None else (Role.VERIFIER, *[Role.EXECUTOR] * bool(claim.pause))
+    _require(event.signer.role in by, "role", f"Only the {by[0]} may say this.")
+    _require(run.version > 1, "shape", "It is of a later version than its run.")
+    sent_before = step.sent_before(attempt) is not None
+    has_room = step.lifecycle.reads_back and attempt.number < MAX_ATTEMPTS
+    if claim.skipped is not None:
+        _check_skip(run, step, claim.skipped)
+    elif claim.found:
+        _require(step.lifecycle.finds and not sent_before, "found", "This step cannot end on a record that it finds.")
+        _check_facts(run, step, claim.found)
+    elif claim.absent:
+        _require(has_room and run.only_looks(step, attempt), "attempt", "Its permit was not for a look.")
+    elif claim.pause:
+        _require(has_room, "attempt", "No further attempt can follow.")
+        _require(not (sent_before and claim.pause.is_for_scope), "attempt", "A step that was sent keeps its scope.")
+    else:
+        _require(sent_before, "attempt", "Nothing was sent that could have left a trace.")
+
+
+def _check_skip(run: Run, step: Step, tested: Mapping[str, str]) -> None:
+    """Only a disclosure can show whether the values met the test. The log shows which values they were."""
+    _require(run.is_ready(step), "order", "A predecessor had not ended in a way that lets this step start.")
+    _require(not step.was_permitted and step.ask is None, "when", "The step had already begun.")
+    may_skip = skips.should_run(run, step) is not True and not skips.undecidable(run, step)
+    _require(may_skip, "when", "Nothing lets this step be skipped.")
+    expected = {name: source.sealed.tag for name, source in skips.tested(run, step).items()}
+    _require(tested == expected, "when", "It does not name the values that the step's `when` tests.")
+
+
+def _check_start(run: Run, step: Step, given: Mapping[str, str], now: datetime, trust: Trust) -> None:
     _require(not step.inherited, "order", "The step was done in an earlier run.")
     _require(run.is_ready(step), "order", "A predecessor had not ended in a way that lets this step start.")
-    sources = run.sources(step)
-    handed = run.plan.handed(step.name).keys() <= sources.keys()
-    _require(handed, "handoff", "A fact that the step needs was not confirmed.")
-    expected = {name: source.sealed.tag for name, source in sources.items()}
-    _require(tags == expected, "handoff", "The step's inputs are not the values requested and confirmed.")
+    is_due = skips.should_run(run, step) is not False and not skips.undecidable(run, step)
+    _require(is_due, "when", "The step had to be skipped or stopped.")
+    _require(not skips.lacking(run, step), "handoff", "A fact that the step needs was not confirmed.")
+    expected = {name: source.sealed.tag for name, source in run.sources(step).items()}
+    _require(given == expected, "handoff", "The step's inputs are not the values requested and confirmed.")
     _check_admission(run, step, now, trust)
 
 
 def _check_admission(run: Run, step: Step, now: datetime, trust: Trust) -> None:
     # A revocation can race a permit or a claim. It takes hold by barring the claim that follows it.
     try:
-        run.plan.admit(step.name, signers=trust.qualification, now=now, withdrawn=())
+        run.plan.admit(step.child, signers=trust.qualification, now=now, withdrawn=())
     except Refusal as refusal:
         raise broken("admission", refusal.cause) from None
 
@@ -305,39 +300,21 @@ def _check_evidence(run: Run, signed: ReceiptSigned, event: Event[Body]) -> None
 
 
 def _check_verdict(run: Run, step: Step, checked: Checked) -> None:
-    if checked.verdict != "confirmed":
-        _require(not checked.facts and checked.reason is not None, "facts", "It gives facts, or no reason.")
-        return
-    _require(checked.facts.keys() <= set(step.interface.facts), "facts", "It gives a fact that is undeclared.")
-    _require(checked.rank == step.interface.rank, "rank", "It claims another rank than its reads have.")
+    confirmed = checked.verdict == "confirmed"
+    _require(confirmed or checked.reason is not None, "facts", "It gives no reason.")
+    if confirmed or checked.other_changes:
+        _check_facts(run, step, checked)
+    else:
+        _require(not checked.facts, "facts", "It gives facts that it does not confirm.")
+
+
+def _check_facts(run: Run, step: Step, read: Checked | Found) -> None:
+    _require(read.facts.keys() <= set(step.interface.facts), "facts", "It gives a fact that is undeclared.")
+    _require(read.rank == step.interface.rank, "rank", "It claims another rank than its reads have.")
     try:
-        check_rank(checked.rank, run.request.body.terms.policy)
+        check_rank(read.rank, run.request.body.terms.policy)
     except Refusal as refusal:
         raise broken("rank", refusal.cause) from None
-
-
-def _check_continuation(event: Event[Requested], plan: Plan, earlier: Run | None) -> None:
-    def require(holds: bool, cause: str) -> None:
-        _require(holds, "continuation", cause)
-
-    request = event.body
-    if earlier is None:
-        raise broken("continuation", "It is not the continuation of the run that it names.")
-    try:
-        _check_continuable(earlier)
-        check_inheritable(earlier, request.terms)
-        request.terms.check_at_least(earlier.request.body.terms)
-    except Refusal as refusal:
-        raise broken("continuation", refusal.cause) from None
-    require(plan.can_continue(earlier.plan), "It has other steps than the run that it continues.")
-    require(_tags(request.inputs) == _tags(earlier.request.body.inputs), "Its inputs are not the same.")
-    confirmed = {name: _tags(facts) for name, facts in confirmed_facts(earlier).items()}
-    inherited = {name: _tags(facts) for name, facts in request.inherited.items()}
-    require(inherited == confirmed, "It does not inherit exactly the steps and facts that were confirmed.")
-
-
-def _tags(sealed: Mapping[str, Sealed]) -> dict[str, str]:
-    return {name: value.tag for name, value in sealed.items()}
 
 
 def _require(holds: bool, rule: str, cause: str) -> None:

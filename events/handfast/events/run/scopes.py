@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from handfast.events.run.state import Step
+from handfast.events.run.steps import Step
 
 _Line = dict[Step, None]
 
@@ -18,10 +18,16 @@ class Scopes:
         self._lines: dict[str, dict[str | None, dict[str | None, _Line]]] = {}
         # Steps that a restore put in doubt with no permit and no tag. There can be thousands at once.
         self._unplaced: dict[str, _Line] = {}
+        self._aside: dict[str, _Line] = {}  # Steps that have left the line until what holds their scope is settled.
 
     def update(self, step: Step) -> list[Step]:
         """Take account of a step's state. Returns the steps whose turn this may have changed."""
-        placed = step.permit is not None or step.scope is not None
+        placed = step.was_permitted or step.scope is not None
+        aside = self._aside.setdefault(step.interface.system, {})
+        if step.is_out_of_line:
+            aside[step] = None
+        else:
+            aside.pop(step, None)
         woken = self._update_unplaced(step, step.holds_scope and not placed)
         if not placed:
             return woken
@@ -29,22 +35,29 @@ class Scopes:
         lines = self._lines.setdefault(step.interface.system, {}).setdefault(maker, {})
         if step.holds_scope:
             lines.setdefault(tag, {})[step] = None
-            return [*woken, *self._placed_rivals(step)] if step.unresolved else woken
+            return [*woken, *self._placed_rivals(step)] if step.unresolved or step.is_yet_to_appear else woken
         if step not in lines.get(tag, {}):
             return woken
         del lines[tag][step]
         if not lines[tag]:
             del lines[tag]
-        return [*woken, *self._placed_rivals(step)]
+        was_unsettled = step.ever_in_doubt or step.attempt.status == "accepted"
+        return [*woken, *self._placed_rivals(step), *(aside if was_unsettled else ())]
+
+    def rivals(self, step: Step) -> Iterator[Step]:
+        """The steps that hold its scope, or are in line for it."""
+        yield from self._placed_rivals(step)
+        yield from self._unplaced.get(step.interface.system, ())
 
     def ahead_of(self, step: Step) -> Step | None:
-        """A step that this one must wait for; one that awaits reconciliation, if there is any."""
-        assert step.permit is not None
-        ahead = None
-        for rival in (*self._placed_rivals(step), *self._unplaced.get(step.interface.system, ())):
+        """A step that this one must wait for; one that is in doubt or yet to appear, if there is any."""
+        ahead, since = None, step.attempt.in_line_since
+        for rival in self.rivals(step):
             if rival.unresolved and not rival.awaits_hold:
                 return rival
-            if rival.unattested or rival.permit is None or rival.permit.seq < step.permit.seq:
+            rival_since = rival.attempt.in_line_since
+            is_ahead = rival.unattested or rival_since is None or since is None or rival_since < since
+            if is_ahead and not (ahead and ahead.is_yet_to_appear):
                 ahead = rival
         return ahead
 
@@ -58,7 +71,8 @@ class Scopes:
             changes_turns = not self._unplaced[system]
         if not changes_turns:
             return []
-        return [other for lines in self._lines.get(system, {}).values() for line in lines.values() for other in line]
+        lines = [line for lines in self._lines.get(system, {}).values() for line in lines.values()]
+        return [other for line in (*lines, self._aside[system]) for other in line]
 
     def _placed_rivals(self, step: Step) -> Iterator[Step]:
         maker, tag = _place(step)

@@ -11,11 +11,13 @@ from nacl.secret import SecretBox
 from nacl.utils import random
 from pydantic import ValidationError
 
-from handfast.contracts.encoding import Model, b64, unb64
+from handfast.contracts.encoding import Model, added, b64, unb64
 from handfast.contracts.keys import PrivateKey, derive, seal_to
+from handfast.contracts.process.items import child_of, position_of, unpack_item
 from handfast.contracts.process.plan import Plan
 from handfast.contracts.refusal import Refusal
 from handfast.contracts.trust import Role, TrustedKey
+from handfast.contracts.values.typed import SPELLING, Value
 from handfast.events.log.bodies import Box, Sealed
 from handfast.events.log.lifecycles import LIFECYCLES
 from handfast.events.run.state import Source
@@ -40,6 +42,10 @@ class Opened:
     def tag(self) -> str:
         return derive(unb64(self.salt), self.name, self.type, self.text).hex()
 
+    @property
+    def value(self) -> Value:
+        return Value(self.type if self.type in SPELLING else "text", self.text)
+
 
 class Secret:
     """A run's secret, or the key of one step, which is derived from it."""
@@ -53,7 +59,11 @@ class Secret:
         return cls(random(32))
 
     def for_step(self, name: str) -> "Secret":
-        return Secret(derive(self.key, "step", name))
+        """The items of a list share their child's."""
+        return Secret(derive(self.key, "step", child_of(name)))
+
+    def for_outputs(self) -> "Secret":
+        return Secret(derive(self.key, "outputs"))
 
     def encrypt(self, data: bytes) -> bytes:
         return bytes(self._box.encrypt(data))
@@ -62,7 +72,7 @@ class Secret:
         try:
             return self._box.decrypt(data)
         except CryptoError:
-            raise _unreadable() from None
+            raise unreadable() from None
 
     def box(self, document: bytes) -> Box:
         """Encrypt a JSON document, padded with spaces."""
@@ -72,7 +82,7 @@ class Secret:
         try:
             return self.decrypt(unb64(box))
         except ValueError:
-            raise _unreadable() from None
+            raise unreadable() from None
 
     def box_text(self, text: str | None) -> Box | None:
         return self.box(orjson.dumps(text.encode(errors="replace").decode())) if text else None
@@ -90,10 +100,10 @@ class Secret:
                 return value
         except (TypeError, ValueError):
             pass
-        raise _unreadable()
+        raise unreadable()
 
     def texts(self, sealed: Mapping[str, Sealed]) -> dict[str, str]:
-        return {name: self.open(value).text for name, value in sealed.items()}
+        return texts_of({name: self.open(value) for name, value in sealed.items()})
 
 
 class RunKeys(Model):
@@ -102,9 +112,10 @@ class RunKeys(Model):
     schema_version: Literal["handfast.run-keys/v1"] = "handfast.run-keys/v1"
     run: dict[str, str]
     steps: dict[str, dict[str, str]]
+    outputs: dict[str, str] = added({})
 
     @classmethod
-    def seal(cls, secret: Secret, plan: Plan, holders: Mapping[str, TrustedKey]) -> "RunKeys":
+    def seal(cls, secret: Secret, plan: Plan, holders: Mapping[str, TrustedKey], submitter: str = "") -> "RunKeys":
         def to(key: bytes, roles: tuple[Role, ...], systems: Iterable[str]) -> dict[str, str]:
             return {
                 name: seal_to(holder.encryption_key, key)
@@ -120,6 +131,11 @@ class RunKeys(Model):
                 for name, system in systems.items()
                 if not LIFECYCLES[plan.steps[name].kind].is_task
             },
+            outputs={
+                name: seal_to(holder.encryption_key, secret.for_outputs().key)
+                for name, holder in holders.items()
+                if plan.graph.outputs and (holder.role, holder.holder) == (Role.SUBMITTER, submitter)
+            },
         )
 
     @classmethod
@@ -127,16 +143,22 @@ class RunKeys(Model):
         try:
             return cls.model_validate_json(data)
         except ValidationError:
-            raise _unreadable() from None
+            raise unreadable() from None
 
     def open(self, keys: Iterable[PrivateKey], step: str | None = None) -> Secret:
-        boxes = self.run if step is None else self.steps.get(step, {})
+        return self._open(self.run if step is None else self.steps.get(step, {}), keys)
+
+    def open_outputs(self, keys: Iterable[PrivateKey]) -> Secret:
+        return self._open(self.outputs, keys)
+
+    @staticmethod
+    def _open(boxes: Mapping[str, str], keys: Iterable[PrivateKey]) -> Secret:
         for key in keys:
             if key.id in boxes:
                 try:
                     return Secret(key.unseal(boxes[key.id]))
                 except (CryptoError, ValueError):
-                    raise _unreadable() from None
+                    raise unreadable() from None
         raise Refusal(
             "values.not_sealed_to_us",
             "The run's values were not sealed to this key: the submitter's trust.json did not list it.",
@@ -144,7 +166,7 @@ class RunKeys(Model):
         )
 
 
-def _unreadable() -> Refusal:
+def unreadable() -> Refusal:
     cause = "An encrypted value does not open, or does not match its tag."
     return Refusal("values.unreadable", cause, "Find out who wrote it, and start a new run.")
 
@@ -155,3 +177,13 @@ def open_inputs(run_secret: Secret, sources: Mapping[str, Source]) -> dict[str, 
         name: (run_secret.for_step(source.step) if source.step else run_secret).open(source.sealed)
         for name, source in sources.items()
     }
+
+
+def texts_of(values: Mapping[str, Opened]) -> dict[str, str]:
+    """A step's parameters, with the fields of its item among them. An item can replace no other value."""
+    texts = {name: value.text for name, value in values.items() if not position_of(name)}
+    try:
+        items = [unpack_item(value.text) for name, value in values.items() if position_of(name)]
+    except ValueError:
+        raise unreadable() from None
+    return {name: text for fields in (*items, texts) for name, text in fields.items()}

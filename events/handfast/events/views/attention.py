@@ -2,8 +2,9 @@
 
 from typing import Literal, NamedTuple, TypeAlias
 
-from handfast.contracts.outcomes import StepOutcome
-from handfast.events.run.state import UNSENT, Run, Step
+from handfast.contracts.outcomes import AS_PLANNED, StepOutcome
+from handfast.events.run.state import Run
+from handfast.events.run.steps import UNSENT, Step
 
 NeedKind: TypeAlias = Literal[
     "approval",  # A save waits for a yes or a no.
@@ -16,7 +17,8 @@ NeedKind: TypeAlias = Literal[
 # What can be wrong with a run, as opposed to what it asks when all is well.
 PROBLEMS: tuple[NeedKind, ...] = ("check", "stopped", "settled")
 
-_NO_STOP = (None, StepOutcome.VERIFIED, StepOutcome.COMPLETED_UNVERIFIED)
+_NO_STOP = (None, *AS_PLANNED, StepOutcome.COMPLETED_UNVERIFIED)
+_UNSENT = (StepOutcome.HALTED_BEFORE_EFFECT, StepOutcome.NOT_STARTED, StepOutcome.SKIPPED)
 A_PERSONS_CHOICE = ("approval.declined", "run.cancelled", "run.closed")
 
 
@@ -45,8 +47,7 @@ def stopped_at(run: Run) -> Step | None:
 
     def weight(step: Step) -> tuple[bool, ...]:
         knock_on = step.reason is None or step.reason.code == "run.stopped"
-        allowed = step.halt_can_be_allowed and step.name in run.plan.graph.may_halt
-        return step.unresolved, step.ever_in_doubt, not allowed, not knock_on
+        return step.unresolved, step.ever_in_doubt, not run.halt_is_allowed(step), not knock_on
 
     stopped = [step for step in run.steps.values() if step.outcome not in _NO_STOP]
     return max(stopped, key=weight, default=None)
@@ -63,7 +64,7 @@ def stopped_by_a_person(run: Run) -> bool:
 def saved_nothing(run: Run) -> bool:
     """Whether the run is over, and is known to have changed no record."""
     return all(
-        (step.outcome in (StepOutcome.HALTED_BEFORE_EFFECT, StepOutcome.NOT_STARTED) and not step.doubts)
+        ((step.outcome in _UNSENT or step.found) and not step.doubts)
         or step.attested_unsent is not None
         or (step.resolution is not None and step.resolution.body.finding == "not_saved")
         for step in run.steps.values()

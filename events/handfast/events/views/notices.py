@@ -12,7 +12,8 @@ from handfast.contracts.refusal import Reason
 from handfast.events.log.bodies import Alert, Attested, PlanLogged
 from handfast.events.log.signing import Event
 from handfast.events.log.slots import FROM_CLAIM, NONE
-from handfast.events.run.state import SENT_BEFORE_RESTORE, UNCONFIRMED, UNSENT, Run, Step
+from handfast.events.run.state import Run
+from handfast.events.run.steps import SENT_BEFORE_RESTORE, UNCONFIRMED, UNSENT, Step
 
 Kind: TypeAlias = Literal[
     "halt", "reconciliation", "resolution", "approval", "overdue", "expiry", "rejected", "alert", "heartbeat"
@@ -70,15 +71,15 @@ def notice_type(kind: str) -> str:
     return f"handfast.notice.{kind}.v1"
 
 
-def of_run(run: Run, after: int) -> Iterator[Notice]:
-    """The notices that a run's entries beyond `after` gave rise to."""
+def of_run(run: Run, after: int, *, just_now: bool = False) -> Iterator[Notice]:
+    """The notices that a run's entries beyond `after` gave rise to. If that is one entry, say `just_now`."""
     request = run.request
     if request.body.continues and request.seq > after:
         cause = f"A person resumed the run, as run {run.id}."
         reason = Reason(code="resolution.resumed", cause=cause, remedy="Any new stop is reported under that id.")
         place = _place(run, None) | {"run_id": request.body.continues}
         yield _notice("resolution", request.digest, request.time, reason, seq=request.seq, **place)
-    for step in run.steps.values():
+    for step in (run.watched if just_now else run.steps).values():
         if step.ask and step.ask.seq > after:
             reason = Reason(
                 code="approval.waiting",
@@ -187,7 +188,8 @@ def _stop(run: Run, step: Step, after: int) -> Iterator[Notice]:
         seq, time = event.seq, event.time
     else:  # Junk took one of its slots. The time is then that of the last event before it.
         slots = [step.address(slot) for slot in FROM_CLAIM]
-        seq = next((item.seq for item in run.rejections if item.address in slots), run.events[-1].seq)
+        junk = (item for item in run.rejections if item.address and item.address._replace(mark="") in slots)
+        seq = next((item.seq for item in junk), run.events[-1].seq)
         time = next((event.time for event in reversed(run.events) if event.seq < seq), run.request.time)
     if seq > after:
         name = f"{run.id}\0{step.name}\0{digest or seq}"

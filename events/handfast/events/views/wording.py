@@ -9,7 +9,8 @@ from handfast.contracts.refusal import Reason
 from handfast.contracts.trust import Role
 from handfast.events.log import bodies
 from handfast.events.log.signing import Event, spell_time
-from handfast.events.run.state import Run, Step
+from handfast.events.run.state import Run
+from handfast.events.run.steps import Step
 
 FINDINGS = {
     "saved": "found the record saved",

@@ -6,7 +6,8 @@ from typing import Literal
 from handfast.contracts.encoding import Model
 from handfast.contracts.outcomes import IN_WORDS, Outcome, StepOutcome
 from handfast.contracts.process.plan import ChildKind, Plan
-from handfast.events.run.state import Run, Step
+from handfast.events.run.state import Run
+from handfast.events.run.steps import Step
 
 END = "End of declared steps"
 _END_ID = "_end"  # No child's name starts with an underscore.

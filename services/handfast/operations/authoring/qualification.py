@@ -16,6 +16,7 @@ from handfast.contracts.capability.definition import Capability
 from handfast.contracts.documents import load_yaml, parse_yaml
 from handfast.contracts.encoding import Model, sha256
 from handfast.contracts.policy import Terms, check_rank
+from handfast.contracts.process.inputs import checked_inputs
 from handfast.contracts.process.plan import Plan, Trial
 from handfast.contracts.qualification import campaign, coverage, read_trials
 from handfast.contracts.qualification.campaign import CampaignEvidence, Case, Cases, TrialResult
@@ -23,7 +24,6 @@ from handfast.contracts.qualification.coverage import NormalSave
 from handfast.contracts.qualification.injection import Injection
 from handfast.contracts.refusal import Refusal
 from handfast.contracts.trust import DEVELOPMENT_WORKFLOW, QUALIFY_WORKFLOW, Role
-from handfast.contracts.values.params import as_texts
 from handfast.operations.authoring.admissions import evidence_beside
 from handfast.operations.authoring.code_qualification import is_code, qualify_code
 from handfast.operations.authoring.writing import renewable, repoint
@@ -244,7 +244,7 @@ def _written(client: Client, bundle: Bundle) -> dict[str, Any]:
 
 def _inputs(plan: Plan, case: Case) -> dict[str, str]:
     # Digits only, so that `{trial}` also serves in an integer parameter.
-    return plan.check_inputs(as_texts(case.params_for(str(10**8 + secrets.randbelow(9 * 10**8)))))
+    return checked_inputs(plan, case.params_for(str(10**8 + secrets.randbelow(9 * 10**8))))
 
 
 def _check_output(out: Path, bundle: Bundle, cases: Path) -> None:

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from handfast.contracts.admission import Admission
-from handfast.contracts.documents import load_json, load_yaml
+from handfast.contracts.documents import Place, load_json, load_yaml
 from handfast.contracts.encoding import Model
 from handfast.contracts.process.v1 import ProcessContractV1
 from handfast.contracts.refusal import Refusal
-from handfast.operations.plans.loading import load_plan, refused_parent
+from handfast.operations.plans.loading import Spec, read_parent, refused_parent
 from handfast.operations.plans.v1 import parse_contract
 from handfast.operations.session import StrPath
 from handfast.services.site.bundles import PROCESS_FILE
@@ -29,8 +29,11 @@ def process_from_spec(spec: StrPath, out: StrPath) -> WrittenProcess:
     """Check a spec, JSON or YAML, and write it into a new folder with copies of all that it points at."""
     source, folder = Path(spec).resolve().parent, Path(out).resolve()
     data = read_bytes(Path(spec))
-    document = load_json(data, str(spec)) if Path(spec).suffix.lower() == ".json" else load_yaml(data, str(spec))[0]
-    parent = parse_contract(_pinned(document, source), str(spec))
+    if Path(spec).suffix.lower() == ".json":
+        document, lines = load_json(data, str(spec), parse_float=str), dict[Place, int]()  # A bound keeps its digits.
+    else:
+        document, lines = load_yaml(data, str(spec))
+    parent = parse_contract(_pinned(document, source), str(spec), lines)
     if not isinstance(parent, ProcessContractV1):
         cause = f"{spec} is not of version 1."
         raise Refusal("parent.invalid", cause, "Give it `schema_version: handfast.process-contract/v1`.")
@@ -52,7 +55,7 @@ def process_from_spec(spec: StrPath, out: StrPath) -> WrittenProcess:
             for pointer in set(pointers) - set(missing):
                 _copy(source / pointer, draft / pointer)
             if not missing:
-                _check_files(draft, str(out))
+                _check_files(draft, str(out), Spec(str(spec), lines))
             draft.replace(folder)
     return WrittenProcess(path=folder / PROCESS_FILE, missing=missing)
 
@@ -80,10 +83,10 @@ def _copy(source: Path, target: Path) -> None:
         shutil.copyfile(source, target)
 
 
-def _check_files(draft: Path, shown_as: str) -> None:
+def _check_files(draft: Path, shown_as: str, spec: Spec) -> None:
     """Refuse now the mismatches that would halt every run. Signatures and dates are for the day of the run."""
     try:
-        plan = load_plan(draft, with_paths=False)
+        plan, _ = read_parent(draft, with_paths=False, settings=None, spec=spec)
     except Refusal as refusal:
         raise Refusal(refusal.code, refusal.cause.replace(str(draft), shown_as), refusal.remedy) from None
     assert isinstance(plan.parent, ProcessContractV1)

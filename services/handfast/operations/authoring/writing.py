@@ -12,7 +12,7 @@ from handfast.contracts.admission import Admission, AdmissionPayload
 from handfast.contracts.documents import validate
 from handfast.contracts.encoding import NAME
 from handfast.contracts.process.composition import Composition
-from handfast.contracts.process.graph import Graph, Handoff
+from handfast.contracts.process.graph import Graph, Handoff, spelt_handoff
 from handfast.contracts.process.v0 import HaltClass, ProcessContract
 from handfast.contracts.process.v1 import ProcessContractV1
 from handfast.contracts.refusal import Refusal
@@ -21,8 +21,6 @@ from handfast.operations.plans.v1 import read_contract
 from handfast.operations.session import StrPath
 from handfast.services.site.bundles import COMPOSITION_FILE, PROCESS_FILE, Bundle
 from handfast.services.site.files import explained, read_bytes, read_json, write_bytes
-
-_HANDOFF = re.compile(r"([^.=]+)\.([^.=]+)=([^.=]+)\.([^.=]+)")
 
 Lists = Mapping[str, Sequence[str]]
 
@@ -205,7 +203,8 @@ class _Draft:
 
 
 def _handoff(text: str) -> Handoff:
-    if not (parts := _HANDOFF.fullmatch(text)):
-        raise Refusal("parent.invalid", f"{text!r} is not a handoff: write CHILD.fact=CHILD.param.", "")
-    fields = dict(zip(Handoff.model_fields, parts.groups(), strict=True))
+    try:
+        fields = spelt_handoff(text)
+    except ValueError as error:
+        raise Refusal("parent.invalid", f"{error}.", "") from None
     return validate(Handoff, fields, f"The handoff {text!r}")

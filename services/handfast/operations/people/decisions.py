@@ -17,14 +17,15 @@ from handfast.events.log.bodies import MAX_NOTE_CHARACTERS, Answered, Box, Findi
 from handfast.events.log.signing import Event
 from handfast.events.log.slots import Slot
 from handfast.events.run.rules import check_resolution
-from handfast.events.run.state import Run, Step, continuation_id
+from handfast.events.run.state import Run, continuation_id
+from handfast.events.run.steps import Step
 from handfast.events.run.transitions import STOPPED_BY_RESTORE
 from handfast.operations.people.evidence import Evidence, evidence_of, file_name, files_of
+from handfast.operations.runs.continuing import continue_run, let_close
 from handfast.operations.runs.persons import may_answer, name_of
 from handfast.operations.runs.requests import Person, acting_as
 from handfast.operations.runs.restores import hear_executors
 from handfast.operations.runs.revisions import carried_on, check_unmoved, describe_moves, interruptions, revision_of
-from handfast.operations.runs.running import continue_run, let_close
 from handfast.operations.runs.statuses import RunStatus, status_of
 from handfast.operations.session import Client, Session, StrPath, find_run, find_step
 from handfast.services.runtime.node import Node
@@ -148,7 +149,7 @@ async def reconcile(
             return status_of(node, await find_run(host.node, run_id))
         _check_unresolved(run, found)
         check_unmoved(run, revision, step=found, whole_run=closing)
-        if not closing and found.lifecycle.reads_back:
+        if not closing and found.lifecycle.is_reconciled_by_a_read:
             await _read_again(client, node, run, found, mark)
             _check_unresolved(run, found)
             check_unmoved(run, revision, step=found)
@@ -260,7 +261,7 @@ def _see_status(run: Run) -> str:
 
 
 async def _read_again(client: Client, node: Node, run: Run, step: Step, mark: str) -> None:
-    if step.baseline is None:
+    if step.judged_from.baseline is None:
         cause = "The log holds no baseline for this step, so no read can tell what it did."
         raise Refusal("reconcile.no_baseline", cause, "Look at the system, then answer `--handled-outside`.")
     async with client.open_log("verifier") as host:

@@ -2,7 +2,7 @@
 
 import mimetypes
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from datetime import datetime
 
 import orjson
@@ -13,8 +13,9 @@ from handfast.contracts.refusal import Reason
 from handfast.contracts.trust import Role
 from handfast.contracts.values.stored_file import FILE, StoredFile
 from handfast.events.log.bodies import Answered, Resolved, Sealed
-from handfast.events.run.sealing import Opened, Secret, open_inputs
-from handfast.events.run.state import Run, Step
+from handfast.events.run.sealing import Opened, Secret, open_inputs, texts_of
+from handfast.events.run.state import Run, Source
+from handfast.events.run.steps import Step
 from handfast.operations.runs.persons import may_answer
 from handfast.operations.runs.revisions import revision_of
 from handfast.services.runtime.node import Node
@@ -47,15 +48,13 @@ async def evidence_of(person: Node, run: Run, step: Step) -> Evidence:
     secret = await person.secret(Role.PERSON, run)
     own, sources = secret.for_step(step.name), run.sources(step)
     # An inherited step's action and check are sealed under the earlier run's keys.
-    action = None if step.inherited else step.action
+    actions = (attempt.action for attempt in reversed(step.attempts) if not step.inherited)
+    action = next(filter(None, actions), None)
     read = None if step.inherited else step.confirmation or next(reversed(step.rechecks.values()), step.check)
     decisions = [event.body for event in run.events if event.address.step == step.name]
     notes = [secret.unbox_text(body.note) for body in decisions if isinstance(body, Answered | Resolved)]
     return Evidence(
-        inputs=tuple(
-            Input(name=name, value=_shown(value), is_file=value.type == FILE, confirmed_by=sources[name].step)
-            for name, value in open_inputs(secret, sources).items()
-        ),
+        inputs=tuple(_inputs(open_inputs(secret, sources), sources)),
         question=step.ask.digest if step.ask else None,
         approval_expires_at=run.question_expires(step) if step.ask else None,
         may_answer=may_answer(person, run),
@@ -67,6 +66,15 @@ async def evidence_of(person: Node, run: Run, step: Step) -> Evidence:
         notes=tuple(filter(None, notes)),
         revision=revision_of(run),
     )
+
+
+def _inputs(values: Mapping[str, Opened], sources: Mapping[str, Source]) -> Iterator[Input]:
+    """An item comes as its fields."""
+    for name, text in texts_of(values).items():
+        if value := values.get(name):
+            yield Input(name=name, value=_shown(value), is_file=value.type == FILE, confirmed_by=sources[name].step)
+        else:
+            yield Input(name=name, value=text, is_file=False, confirmed_by=None)
 
 
 async def files_of(person: Node, run: Run, step: Step) -> dict[str, StoredFile]:

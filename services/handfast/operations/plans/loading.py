@@ -1,12 +1,15 @@
 """From a parent's folder to the plan that is logged."""
 
 import os
+from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 from handfast.contracts.admission import Admission
-from handfast.contracts.documents import parse_json
+from handfast.contracts.documents import Place, parse_json, where
 from handfast.contracts.process.composition import Composition
+from handfast.contracts.process.mistakes import mistakes
 from handfast.contracts.process.plan import Plan, PlannedStep, Trial
 from handfast.contracts.process.v1 import ProcessContractV1
 from handfast.contracts.refusal import Refusal
@@ -17,6 +20,11 @@ from handfast.services.site.config import Settings
 from handfast.services.site.files import explained, read_bytes, read_json
 
 REVOKED_VARIABLE = "OPENADAPT_REVOKED_ADMISSION_IDS"
+
+
+class Spec(NamedTuple):
+    name: str
+    lines: Mapping[Place, int]
 
 
 def plan_for(settings: Settings, folder: Path) -> Plan:
@@ -39,7 +47,10 @@ def load_plan(folder: Path, *, with_paths: bool, settings: Settings | None = Non
     return read_parent(folder, with_paths=with_paths, settings=settings)[0]
 
 
-def read_parent(folder: Path, *, with_paths: bool, settings: Settings | None) -> tuple[Plan, dict[str, Bundle]]:
+def read_parent(
+    folder: Path, *, with_paths: bool, settings: Settings | None, spec: Spec | None = None
+) -> tuple[Plan, dict[str, Bundle]]:
+    """With the `spec` that it was written from, a mistake is blamed on its line there."""
     if (path := parent_file(folder)) is None:
         if not folder.exists():
             raise Refusal("parent.not_found", f"There is no folder {folder}.", "Name the parent's folder.")
@@ -61,9 +72,15 @@ def read_parent(folder: Path, *, with_paths: bool, settings: Settings | None) ->
         steps |= added
         pinned |= {name: step.interface for name, step in added.items()}
         problems, package = list(v1.problems(parent, steps)), v1.package_digest(parent, folder, steps)
-    if problems := [*problems, *parent.graph.handoff_problems(pinned)]:
-        raise refused_parent(problems).at(path)
     plan = Plan(parent=parent, steps=steps, parent_path=str(folder) if with_paths else None, package_digest=package)
+    lines = spec.lines if spec else {}
+    for index, handoff in enumerate(parent.graph.handoffs):
+        line = f"line {lines['handoffs', index]}: " if ("handoffs", index) in lines else ""
+        problems += [line + problem for problem in parent.graph.handoff_problems(pinned, handoff)]
+    if len(pinned) == len(steps):
+        problems += [f"{where(mistake.place, lines)}: {mistake}" for mistake in mistakes(plan)]
+    if problems:
+        raise refused_parent(problems).at(spec.name if spec else path)
     return plan, bundles
 
 

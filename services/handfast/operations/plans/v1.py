@@ -6,11 +6,12 @@ from pathlib import Path
 
 from handfast.contracts.capability.definition import Interface
 from handfast.contracts.code.manifest import CodeAdmission, Manifest, dig
-from handfast.contracts.documents import load_json, validate
+from handfast.contracts.documents import Place, load_json, validate
 from handfast.contracts.encoding import sha256
+from handfast.contracts.process.own import HandfastProcess
 from handfast.contracts.process.plan import Plan, PlannedStep, SealedCode
 from handfast.contracts.process.v0 import ProcessContract
-from handfast.contracts.process.v1 import CodeChild, HandfastProcess, ProcessContractV1
+from handfast.contracts.process.v1 import CodeChild, ProcessContractV1
 from handfast.contracts.refusal import Refusal
 from handfast.contracts.trust import Trust
 from handfast.contracts.values.params import Param
@@ -35,11 +36,13 @@ def _contract_in(data: bytes, source: str) -> ProcessContract | ProcessContractV
     return parse_contract(load_json(data, source), source)
 
 
-def parse_contract(document: object, source: str) -> ProcessContract | ProcessContractV1:
+def parse_contract(
+    document: object, source: str, lines: Mapping[Place, int] | None = None
+) -> ProcessContract | ProcessContractV1:
     schema = document.get("schema_version") if isinstance(document, dict) else None
     for model in (ProcessContractV1, HandfastProcess):
         if schema == model.model_fields["schema_version"].default:
-            return validate(model, document, source)
+            return validate(model, document, source, lines=lines)
     return validate(ProcessContract, document, source)
 
 
@@ -127,9 +130,11 @@ def _code_step(
 def _interface(parent: ProcessContractV1, name: str, timeout_s: int) -> Interface:
     """Code and people are given every input of the process, and any fact that is handed to them."""
     handed = [handoff.target for handoff in parent.graph.into(name)]
+    typed = parent.input_types if isinstance(parent, HandfastProcess) else {}
+    optional = {given for given, declared in typed.items() if declared.optional and given not in handed}
     return Interface(
         system=parent.system_of(name),
-        params=dict.fromkeys([*parent.inputs, *handed], Param(type="text")),
+        params={given: Param(type="text", optional=given in optional) for given in [*parent.inputs, *handed]},
         facts=(),
         scope=None,
         rank=None,

@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple, get_args
 
-from handfast.events.run.state import Run, Step
+from handfast.events.run.state import Run
+from handfast.events.run.steps import Step
 from handfast.events.views import attention
 from handfast.events.views.attention import NeedKind
 from handfast.operations.runs.index import RunIndex

@@ -2,15 +2,17 @@
 
 import hashlib
 import mimetypes
-from collections.abc import Mapping
+from collections.abc import Container, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from handfast.contracts.encoding import digest_of
+from handfast.contracts.process.inputs import sure_to_be_skipped
+from handfast.contracts.process.items import ITEM, child_of, position_of, unpack_item
 from handfast.contracts.process.plan import Plan
 from handfast.contracts.refusal import Refusal
-from handfast.contracts.values.params import JsonText, as_texts, first_blank
-from handfast.contracts.values.stored_file import FILE, MAX_FILE_BYTES
+from handfast.contracts.values.params import JsonText, Param, as_texts, first_blank
+from handfast.contracts.values.stored_file import FILE, MAX_FILE_BYTES, StoredFile
 from handfast.contracts.values.typed import Value
 from handfast.events.log.store import Store
 from handfast.events.run.sealing import Opened
@@ -24,27 +26,47 @@ class Fingerprint(NamedTuple):
     files: dict[str, str]  # A file counts by its SHA-256, and not by its path.
 
 
-def fingerprint(plan: Plan, texts: Mapping[str, str]) -> Fingerprint:
+def fingerprint(plan: Plan, texts: Mapping[str, str], stored: Container[str] = ()) -> Fingerprint:
+    """A file's text is its path, unless it is among those `stored` already."""
     spellings: dict[str, set[str]] = {}
-    files = {}
-    for step_name, step in plan.steps.items():
-        for name in filter(texts.get, plan.supplied(step_name)):
-            if (param := step.interface.params[name]).type == FILE:
-                files[name] = _file_digest(name, Path(texts[name]))
-            else:
-                bound = param.bind(name, texts[name])
-                spellings.setdefault(name, set()).add(bound.canonical if isinstance(bound, Value) else texts[name])
-    return Fingerprint(digest_of({name: sorted(found) for name, found in spellings.items()} | files), files)
+    digests = {}
+    for name, param in _takers(plan):
+        if texts.get(name) and param.type == FILE:
+            digests[name] = StoredFile.parse(texts[name]).sha256 if name in stored else _file_digest(name, texts[name])
+        elif texts.get(name):
+            spellings.setdefault(name, set()).add(_canonical(param, name, texts[name]))
+    for name in filter(position_of, texts):
+        params, fields = plan.steps[child_of(name)].interface.params, unpack_item(texts[name])
+        spellings[name] = {
+            f"{field}={_canonical(params[field], field, text)}" for field, text in fields.items() if text
+        }
+    files = {name: digest for name, digest in digests.items() if name not in stored}
+    return Fingerprint(digest_of({name: sorted(found) for name, found in spellings.items()} | digests), files)
 
 
-def check_filled(session: Session, parent: Path, typed: Mapping[str, object]) -> None:
+def _takers(plan: Plan) -> Iterator[tuple[str, Param]]:
+    """Each input with its type, once for every step that takes it. One that is only tested comes once."""
+    taken = [(name, step.interface.params[name]) for child, step in plan.steps.items() for name in plan.supplied(child)]
+    tested = {name for conditions in plan.graph.when.values() for name in conditions if "." not in name}
+    yield from taken
+    yield from ((name, plan.type_of(name) or Param(type="text")) for name in sorted(tested - dict(taken).keys()))
+
+
+def _canonical(param: Param, name: str, text: str) -> str:
+    return bound.canonical if isinstance(bound := param.bind(name, text), Value) else text
+
+
+def check_filled(session: Session, plan_or_folder: Plan | Path, typed: Mapping[str, object]) -> None:
     """Refuse a required text that a person left blank, as in a worklist. A program that passes "" means it."""
-    plan, texts = plan_for(Client.of(session).settings, parent), as_texts(typed)
-    for step_name, step in plan.steps.items():
-        for name in plan.supplied(step_name) if step.is_capability else ():
-            if name in texts and (blank := first_blank(name, step.interface.params[name], texts[name])):
-                remedy = "Fill it in or, if it may be left blank, declare it `optional text`."
-                raise Refusal("param.missing", f"The parameter {blank} is blank.", remedy)
+    settings = Client.of(session).settings
+    plan = plan_or_folder if isinstance(plan_or_folder, Plan) else plan_for(settings, plan_or_folder)
+    texts, skipped = as_texts(typed, plan.graph.for_each.values()), sure_to_be_skipped(plan, typed)
+    running = {child: step for child, step in plan.steps.items() if step.is_capability and child not in skipped}
+    params = [(name, step.interface.params[name]) for child, step in running.items() for name in plan.supplied(child)]
+    for name, param in [*params, *((name, plan.input_types[name]) for name in plan.graph.for_each.values())]:
+        if name in texts and (blank := first_blank(name, param, texts[name])):
+            remedy = "Fill it in or, if it may be left blank, declare it `optional text`."
+            raise Refusal("param.missing", f"The parameter {blank} is blank.", remedy)
 
 
 async def to_seal(
@@ -65,14 +87,17 @@ async def to_seal(
 
 def _type_of(plan: Plan, name: str, text: str) -> str:
     """Only a capability declares types. Code gets a value back as it was given: as text, or as JSON."""
+    if position_of(name):
+        return ITEM
     for step in plan.steps.values():
         if step.is_capability and name in step.interface.params:
             return step.interface.params[name].type
     return "json" if isinstance(text, JsonText) else "text"
 
 
-def _file_digest(name: str, path: Path) -> str:
+def _file_digest(name: str, given: str) -> str:
     """The refusal leaves the path out, as a file is often named after its patient."""
+    path = Path(given)
     problem = f"it is not a plain file of at most {MAX_FILE_BYTES >> 30} GiB"
     try:
         if path.is_file() and path.stat().st_size <= MAX_FILE_BYTES:

@@ -45,7 +45,7 @@ def name_of(person: Node) -> str:
 
 
 def may_answer(person: Node, run: Run) -> bool:
-    return not (run.request.body.terms.separate_approver and name_of(person) == run.submitter)
+    return not (run.request.body.terms.separate_approver and run.chose_inputs(name_of(person)))
 
 
 def recipients(settings: Settings, ledger: Ledger, plan: Plan) -> list[str]:

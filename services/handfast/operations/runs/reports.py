@@ -37,7 +37,8 @@ def parent_report(run: Run) -> dict[str, Any]:
     started = [
         child
         for child in receipt.children
-        if (run.steps[child.name].permit or run.steps[child.name].answer or run.steps[child.name].inherited)
+        if any(step.was_permitted or step.answer or step.inherited for step in run.steps_of(child.name))
+        and child.outcome != StepOutcome.SKIPPED
         and not (child.code or "").startswith("admission.")
     ]
     admitted = run.plan.parent.kind != "composition"  # A composition's report has no schema, and pins nothing.
@@ -60,7 +61,7 @@ def parent_report(run: Run) -> dict[str, Any]:
                 "model_calls": child.model_calls,
                 "halt_class": None,
                 "report_path": None,
-                "effect_fact_names": sorted(run.steps[child.name].facts),
+                "effect_fact_names": sorted({fact for step in run.steps_of(child.name) for fact in step.facts}),
             }
             for child in started
         ],

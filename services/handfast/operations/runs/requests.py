@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from handfast.contracts.encoding import sha256
 from handfast.contracts.keys import PrivateKey
@@ -13,6 +13,9 @@ from handfast.contracts.refusal import Refusal
 from handfast.contracts.trust import Role
 from handfast.events.log.bodies import PlanLogged, Requested
 from handfast.events.log.slots import Address, Slot
+from handfast.events.log.versions import not_upgraded
+from handfast.events.run.continuations import changed_inputs
+from handfast.events.run.inheritance import inherited_facts
 from handfast.events.run.sealing import Opened, RunKeys, Secret
 from handfast.events.run.state import Run, continuation_id
 from handfast.operations.runs.inputs import to_seal
@@ -24,6 +27,12 @@ from handfast.services.site.keyring import read_key
 
 # Whose key signs and opens: a key, the path of one, or None for the deployment's own person key.
 Person: TypeAlias = PrivateKey | StrPath | None
+
+
+class Inputs(NamedTuple):
+    values: dict[str, Opened]
+    tag: str  # By which a key that is given again is seen to be for the same work.
+    pieces: tuple[str, ...]  # What their files occupy in the object store.
 
 
 def acting_as(node: Node, person: Person) -> Node:
@@ -43,27 +52,36 @@ async def request(
 
     `files` names the inputs that are paths, each with the digest that its file must have.
     """
-    _check_serves(node, Role.SUBMITTER, plan)
+    _check_may_request(node, Role.SUBMITTER, plan)
     inputs, pieces = await to_seal(node.store, plan, texts, files or {})
-    await _append(node, Role.SUBMITTER, run_id, plan, terms, inputs, inputs_tag, pieces)
+    await _append(node, Role.SUBMITTER, run_id, plan, terms, Inputs(inputs, inputs_tag, pieces))
 
 
-async def request_continuation(node: Node, earlier: Run, plan: Plan, terms: Terms) -> None:
-    """Carry a run's inputs and confirmed facts over, with their salts, so that their tags show it."""
-    _check_serves(node, Role.PERSON, plan)
+async def inputs_of(node: Node, run: Run) -> Inputs:
+    """With their salts, so that their tags show that a continuation has the same."""
+    secret, body = await node.secret(Role.PERSON, run), run.request.body
+    return Inputs({name: secret.open(sealed) for name, sealed in body.inputs.items()}, body.inputs_tag, body.pieces)
+
+
+async def request_continuation(
+    node: Node, earlier: Run, plan: Plan, terms: Terms, corrected: Inputs | None = None
+) -> None:
+    """Carry a run's inputs and confirmed facts over."""
+    _check_may_request(node, Role.PERSON, plan)
     secret = await node.secret(Role.PERSON, earlier)
-    inputs = {name: secret.open(sealed) for name, sealed in earlier.request.body.inputs.items()}
     facts = {
-        step.name: {name: secret.for_step(step.name).open(sealed) for name, sealed in step.confirmed_facts.items()}
-        for step in earlier.inheritable_steps
+        step: {name: secret.for_step(step).open(sealed) for name, sealed in confirmed.items()}
+        for step, confirmed in inherited_facts(earlier).items()
     }
-    tag, pieces = earlier.request.body.inputs_tag, earlier.request.body.pieces
-    await _append(node, Role.PERSON, continuation_id(earlier.id), plan, terms, inputs, tag, pieces, earlier.id, facts)
+    inputs = corrected or await inputs_of(node, earlier)
+    await _append(node, Role.PERSON, continuation_id(earlier.id), plan, terms, inputs, earlier, facts)
 
 
-def _check_serves(node: Node, role: Role, plan: Plan) -> None:
+def _check_may_request(node: Node, role: Role, plan: Plan) -> None:
     for step in plan.steps.values():
         node.signer(role, step.interface.system)
+    if plan.log_version > node.store.version:
+        raise not_upgraded("A process with look-ups, conditions, lists, outputs or replies that have a meaning")
 
 
 async def _append(
@@ -72,32 +90,33 @@ async def _append(
     run_id: str,
     plan: Plan,
     terms: Terms,
-    inputs: Mapping[str, Opened],
-    inputs_tag: str,
-    pieces: tuple[str, ...],
-    continues: str | None = None,
+    inputs: Inputs,
+    earlier: Run | None = None,
     facts: Mapping[str, Mapping[str, Opened]] | None = None,
 ) -> None:
     plan_at, plan_digest = await _logged(node, role, plan)
-    secret = Secret.generate()
-    holders = {name: key for name, key in node.keys.trust().keys.items() if name not in node.ledger.withdrawn}
-    sealed = RunKeys.seal(secret, plan, holders)
+    secret, trusted = Secret.generate(), node.keys.trust().keys
+    holders = {name: key for name, key in trusted.items() if name not in node.ledger.withdrawn}
+    submitter = earlier.submitter if earlier else node.ledger.trust.keys[node.signer(role).id].holder
+    sealed = RunKeys.seal(secret, plan, holders, submitter)
     keys = sealed.model_dump_json().encode()
+    values = {name: secret.seal(value) for name, value in inputs.values.items()}
     body = Requested(
         causes=(plan_digest,),
         version=node.store.version,
         plan_at=plan_at,
         terms=terms,
-        inputs={name: secret.seal(value) for name, value in inputs.items()},
-        inputs_tag=inputs_tag,
+        inputs=values,
+        inputs_tag=inputs.tag,
         keys_at=await retry_forever(lambda: node.store.put_keys(run_id, keys)),
         keys_digest=sha256(keys),
-        pieces=pieces,
-        continues=continues,
+        pieces=inputs.pieces,
+        continues=earlier.id if earlier else None,
         inherited={
-            step: {name: secret.for_step(step).seal(value) for name, value in values.items()}
-            for step, values in (facts or {}).items()
+            step: {name: secret.for_step(step).seal(value) for name, value in confirmed.items()}
+            for step, confirmed in (facts or {}).items()
         },
+        corrected=changed_inputs(earlier, values) if earlier else (),
     )
     node.keep_keys(body.keys_digest, sealed)
     await node.append(role, Address(Slot.REQUEST, run_id), body)

@@ -3,12 +3,12 @@
 import asyncio
 from collections.abc import Callable, Iterable
 
-from handfast.contracts.outcomes import StepOutcome
+from handfast.contracts.outcomes import AS_PLANNED, StepOutcome
 from handfast.contracts.refusal import Reason, Refusal
 from handfast.events.views.attention import A_PERSONS_CHOICE
+from handfast.operations.runs.continuing import resume
 from handfast.operations.runs.requests import Person
 from handfast.operations.runs.restores import hear_executors
-from handfast.operations.runs.running import resume
 from handfast.operations.runs.statuses import RunStatus, statuses
 from handfast.operations.session import Client, Session
 from handfast.services.site.config import SERVICES
@@ -59,7 +59,7 @@ def _selected(run: RunStatus, code: str | None, system: str | None) -> bool:
     # With no reason to stop, any halt was one that the process allows.
     if run.outcome is None or run.stopped_because is None or run.kind == "trial" or run.closed or run.continued_by:
         return False
-    left = [step for step in run.steps if step.outcome not in (StepOutcome.VERIFIED, StepOutcome.COMPLETED_UNVERIFIED)]
+    left = [step for step in run.steps if step.outcome not in (*AS_PLANNED, StepOutcome.COMPLETED_UNVERIFIED)]
     if any(step.in_doubt for step in left):
         return False
     stops = [(step.code, step.system) for step in left if step.code]

@@ -23,7 +23,8 @@ from handfast.events.log.bodies import (
     Stopped,
 )
 from handfast.events.log.signing import Event
-from handfast.events.run.state import Run, Step
+from handfast.events.run.state import Run
+from handfast.events.run.steps import Step
 from handfast.events.views.wording import FINDINGS
 
 _BY_A_PERSON = (Answered, Rechecked, Resolved, Stopped, Restored)

@@ -1,17 +1,21 @@
-"""How a run stands, with no value in it."""
+"""How a run stands."""
 
 from datetime import datetime
 from pathlib import Path
 
-from handfast.contracts.encoding import Model
+from handfast.contracts.encoding import Model, added
 from handfast.contracts.outcomes import Outcome, StepOutcome
 from handfast.contracts.process.plan import ChildKind
-from handfast.contracts.refusal import Reason
+from handfast.contracts.receipts.parent import Result
+from handfast.contracts.refusal import Reason, Refusal
+from handfast.contracts.trust import Role
 from handfast.events.log.bodies import Finding
-from handfast.events.run import decisions
-from handfast.events.run.projection import model_calls
+from handfast.events.run import decisions, waits
+from handfast.events.run.outputs import Outputs, open_outputs
+from handfast.events.run.projection import model_calls, result_of
 from handfast.events.run.scopes import Scopes
-from handfast.events.run.state import Run, Step, continuation_id
+from handfast.events.run.state import Run, continuation_id
+from handfast.events.run.steps import Step
 from handfast.operations.runs.inbox import inbox_of
 from handfast.operations.runs.index import RunIndex
 from handfast.operations.runs.indexer import Indexer
@@ -41,6 +45,9 @@ class StepStatus(Model):
     inherited: bool
     resolution: Finding | None
     in_doubt: bool = False  # Now. A restore can raise a doubt or clear it after the outcome is fixed.
+    result: Result | None = None  # Of a VERIFIED capability: whether it saved its record, or found it.
+    attempts: int = 0  # How often its action was claimed.
+    waiting_until: datetime | None = None  # While it waits out trouble: when it gives up, at the latest.
 
 
 class RunStatus(Model):
@@ -58,6 +65,7 @@ class RunStatus(Model):
     alerts: tuple[Reason, ...]
     steps: tuple[StepStatus, ...]
     revision: str | None = None  # Give it with a decision, which is then refused if the run has moved.
+    outputs: Outputs | None = added(None, repr=False)  # The only values here. `run`, `wait` and `resume` give them.
 
 
 async def status(session: Session, run_id: str, *, run_dir: StrPath | None = None) -> RunStatus:
@@ -112,9 +120,31 @@ async def with_continuation(node: Node, run: Run) -> RunStatus:
     return found
 
 
+async def with_outputs(node: Node, run: Run, status: RunStatus) -> RunStatus:
+    if not (run.ended and run.plan.graph.outputs):
+        return status
+    try:
+        return status.model_copy(update={"outputs": await outputs_of(node, run)})
+    except Refusal as refusal:  # The run has ended, and its outcome must still reach the caller.
+        return status.model_copy(update={"alerts": (*status.alerts, refusal.at("The outputs").reason)})
+
+
+async def outputs_of(node: Node, run: Run) -> Outputs:
+    if run.delivery is None:
+        return open_outputs(run, None)
+    try:
+        key = await node.outputs_key(run)
+    except Refusal as refusal:
+        try:
+            key = (await node.secret(Role.PERSON, run)).for_outputs()
+        except Refusal:
+            raise refusal from None
+    return open_outputs(run, key)
+
+
 def may_wait_for_a_person(run: Run) -> bool:
     """A quick no, for those who would otherwise build a status at every event."""
-    return bool(run.alerts) or any(step.awaits_answer for step in run.steps.values())
+    return bool(run.alerts) or any(step.awaits_answer for step in run.watched.values())
 
 
 def status_of(node: Node, run: Run) -> RunStatus:
@@ -122,7 +152,7 @@ def status_of(node: Node, run: Run) -> RunStatus:
 
 
 def _status(run: Run, scopes: Scopes, now: datetime) -> RunStatus:
-    waits = decisions.awaited(run, scopes)
+    awaited = decisions.awaited(run, scopes)
     current = [alert.body.reason for alert in run.alerts if alert.seq > run.events[-1].seq]
     rejected = [
         Reason(code="log.rejected_entry", cause=f"Entry {seq} is rejected. {reason.cause}", remedy=reason.remedy)
@@ -141,12 +171,12 @@ def _status(run: Run, scopes: Scopes, now: datetime) -> RunStatus:
         closed=run.closure is not None,
         stopped_because=run.stopping,
         alerts=(*rejected, *current),
-        steps=tuple(_step_status(run, step, waits.get(step.name)) for step in run.steps.values()),
+        steps=tuple(_step_status(run, step, awaited.get(step.name), now) for step in run.steps.values()),
         revision=revision_of(run),
     )
 
 
-def _step_status(run: Run, step: Step, waiting_for: str | None) -> StepStatus:
+def _step_status(run: Run, step: Step, waiting_for: str | None, now: datetime) -> StepStatus:
     reason = step.reason
     return StepStatus(
         name=step.name,
@@ -161,9 +191,12 @@ def _step_status(run: Run, step: Step, waiting_for: str | None) -> StepStatus:
         waiting_for=waiting_for,
         needs_approval=step.awaits_answer and run.stopping is None,
         action=step.action.body.reason.cause if step.action and step.action.body.reason else None,
-        rank=step.check.body.rank if step.check else None,
+        rank=step.interface.rank if step.found else step.check.body.rank if step.check else None,
         facts=tuple(sorted(step.facts)),
         inherited=step.inherited,
         resolution=step.resolution.body.finding if step.resolution else None,
         in_doubt=step.unresolved,
+        result=result_of(step),
+        attempts=sum(attempt.started for attempt in step.attempts),
+        waiting_until=waits.expected_until(step, now),
     )

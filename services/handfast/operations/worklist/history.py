@@ -2,19 +2,20 @@
 
 from typing import Literal, NamedTuple
 
-from handfast.contracts.outcomes import StepOutcome
+from handfast.contracts.outcomes import AS_PLANNED
 from handfast.contracts.policy import Terms
 from handfast.contracts.process.plan import Plan
 from handfast.contracts.refusal import Refusal
 from handfast.events.log.bodies import Resolved
-from handfast.events.run.rules import check_attested
+from handfast.events.run.continuations import check_attested
 from handfast.events.run.state import Run, continuation_id
 from handfast.events.views import attention
 from handfast.operations.people import decisions
 from handfast.operations.runs import requests
+from handfast.operations.runs.continuing import continue_run
 from handfast.operations.runs.requests import Person, acting_as
 from handfast.operations.runs.restores import hear_executors
-from handfast.operations.runs.running import continue_run, inputs_tag, keyed_id
+from handfast.operations.runs.run_keys import inputs_tag, keyed_id
 from handfast.operations.session import Client, StrPath
 from handfast.operations.worklist.rows import Row
 from handfast.services.runtime.node import Node
@@ -113,4 +114,4 @@ class History:
 
 
 def _all_done(run: Run) -> bool:
-    return all(step.outcome == StepOutcome.VERIFIED for step in run.steps.values())
+    return all(step.outcome in AS_PLANNED for step in run.steps.values())

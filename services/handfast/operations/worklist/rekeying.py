@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from handfast.contracts.process.plan import Plan
 from handfast.contracts.refusal import Refusal
 from handfast.events.log.slots import Address, Slot, of_slot
-from handfast.operations.runs.running import inputs_tag, keyed_id
+from handfast.operations.runs.run_keys import inputs_tag, keyed_id
 from handfast.operations.session import Client
 from handfast.operations.worklist.cells import ColumnReader
 from handfast.operations.worklist.rows import MAX_PROBLEMS_SHOWN, Row, Table

@@ -9,13 +9,14 @@ from typing import Literal, NamedTuple
 from zoneinfo import ZoneInfo
 
 from handfast.contracts.encoding import Model
+from handfast.contracts.process.inputs import checked_inputs
 from handfast.contracts.process.plan import Plan
 from handfast.contracts.refusal import Refusal
-from handfast.contracts.values.params import Param, as_texts
+from handfast.contracts.values.params import Param
 from handfast.contracts.values.stored_file import FILE
 from handfast.contracts.values.typed import Value
 from handfast.operations.runs.inputs import Fingerprint, fingerprint
-from handfast.operations.runs.running import check_key
+from handfast.operations.runs.run_keys import check_key
 from handfast.operations.worklist.body import body_of, in_ranges, too_many_rows
 from handfast.operations.worklist.cells import ColumnReader, DateOrder, DecimalMark, quoted, tidy
 from handfast.operations.worklist.grid import Cell, Line, cell_name
@@ -270,7 +271,7 @@ class _Reader:
         texts = {name: text for name, text in cells.items() if text}
         files = (name for name in texts if self._columns[name].reader.type == FILE)
         paths = {name: str(self._path.parent / texts[name]) for name in files}
-        inputs = self._plan.check_inputs(as_texts({**self._shared, **texts}) | paths)
+        inputs = checked_inputs(self._plan, {**self._shared, **texts, **paths})
         return inputs, fingerprint(self._plan, inputs)
 
     def _other_contents(self, line: Line, texts: Mapping[str, str]) -> Iterator[Fingerprint]:

@@ -2,7 +2,10 @@
 
 import zlib
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
 from typing import TypeAlias
 
 import httpx
@@ -41,3 +44,21 @@ async def read_reply(response: httpx.Response, limit: int) -> Reply:
     except zlib.error:
         raise httpx.DecodingError("The reply is not one whole gzip stream.") from None
     return Reply(response, bytes(body), whole=True)
+
+
+def retry_after(response: httpx.Response) -> float:
+    """The seconds that `Retry-After` asks for, or 0. A date counts from the reply's own, as clocks differ."""
+    asked = response.headers.get("Retry-After", "").strip()
+    with suppress(ValueError, TypeError, OverflowError):
+        if asked.isdigit():
+            return float(asked[:12])
+        sent = parsedate_to_datetime(response.headers["Date"]) if "Date" in response.headers else datetime.now(UTC)
+        return max((parsedate_to_datetime(asked) - sent).total_seconds(), 0)
+    return 0
+
+
+def can_pass(response: httpx.Response) -> bool:
+    """Whether asking again later could get another answer."""
+    return (
+        response.status_code in (httpx.codes.REQUEST_TIMEOUT, httpx.codes.TOO_MANY_REQUESTS) or response.is_server_error
+    )

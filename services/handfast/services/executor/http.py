@@ -13,6 +13,7 @@ from handfast.contracts.capability.actions import HttpAction
 from handfast.contracts.templates.text import Bindings
 from handfast.contracts.values.xml_replies import is_soap_fault
 from handfast.services.connectors.http import NO_REPLY, Endpoint
+from handfast.services.connectors.replies import retry_after
 from handfast.services.executor.sender import MAX_DETAIL_CHARACTERS, Report, Send, Sender
 from handfast.services.site.access import Access
 from handfast.services.site.bundles import Bundle
@@ -38,9 +39,9 @@ class HttpSender(Sender[HttpAction]):
         headers.update(action.filled_headers(bindings))
         url = self._endpoint.url(action.filled_target(bindings))
         request = await self._endpoint.request(action.method, url, headers, **arguments)
-        yield partial(self._send, request)
+        yield partial(self._send, action, request)
 
-    async def _send(self, request: httpx.Request, seconds: float) -> Report:
+    async def _send(self, action: HttpAction, request: httpx.Request, seconds: float) -> Report:
         left_machine = False
 
         async def trace(event: str, _: dict[str, Any]) -> None:
@@ -57,6 +58,9 @@ class HttpSender(Sender[HttpAction]):
                 return Report("unanswered", f"The request was sent, and no whole reply came ({problem}).")
             return Report("unreachable", f"The system could not be reached ({problem}).", str(error))
         summary = f"The system answered HTTP {reply.response.status_code}."
+        if meaning := action.meaning_of(reply.response.status_code):
+            said = "" if meaning == "accepted" else reply.body.decode(errors="replace")
+            return Report(meaning, summary, said, retry_after=retry_after(reply.response))
         if is_soap_fault(reply.body):  # Some servers send one with 200.
             return Report("failed", f"{summary} It is a SOAP fault.", reply.body.decode(errors="replace"))
         if reply.response.is_error:

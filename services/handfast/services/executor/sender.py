@@ -6,7 +6,7 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, Literal, TypeAlias, TypeVar
 
-from handfast.contracts.capability.actions import ActionSpec
+from handfast.contracts.capability.actions import ActionSpec, Meaning
 from handfast.contracts.templates.text import Bindings
 from handfast.services.site.access import Access
 from handfast.services.site.bundles import Bundle
@@ -30,11 +30,12 @@ S = TypeVar("S", bound=ActionSpec)
 class Report:
     """What the acting side saw. It is recorded, and never believed."""
 
-    status: Literal["replied", "failed", "unanswered", "unfinished", "unreachable"]
+    status: Literal["replied", "failed", "unanswered", "unfinished", "unreachable"] | Meaning
     summary: str = ""  # Goes into the log in the clear, so it must hold no value.
     detail: str = field(default="", repr=False)  # Encrypted: an error body, say.
     model_calls: int | None = None  # Ignored for a kind that cannot call a model.
     screen_rank: Literal[3, 4] | None = None
+    retry_after: float = 0  # The seconds that a `busy` reply asked for.
 
 
 Send: TypeAlias = Callable[[float], Awaitable[Report]]

@@ -78,7 +78,7 @@ class Notifier:
     def _on_applied(self, applied: Applied) -> None:
         result = applied.result
         for run in applied.runs:
-            self._pending.extend(notices.of_run(run, after=result.seq - 1))
+            self._pending.extend(notices.of_run(run, after=result.seq - 1, just_now=True))
         if isinstance(result, Event):
             self._take(result)
         if len(self._pending) > _MOST_PENDING:

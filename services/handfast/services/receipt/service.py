@@ -1,7 +1,7 @@
 import asyncio
 import logging
 from collections.abc import Iterator
-from datetime import timedelta
+from datetime import datetime, timedelta
 from functools import partial
 
 from handfast.contracts.receipts.evidence import EvidenceReceipt
@@ -13,7 +13,7 @@ from handfast.events.log.bodies import Alert, Checkpoint, Cutoff, ReceiptSigned
 from handfast.events.log.restores import RollCall
 from handfast.events.log.signing import Entry, sign
 from handfast.events.log.slots import NONE, Address, Slot
-from handfast.events.run import decisions
+from handfast.events.run import decisions, outputs, waits
 from handfast.events.run.decisions import Wait
 from handfast.events.run.evidence import project_evidence
 from handfast.events.run.state import Rejection, Run
@@ -34,30 +34,40 @@ class ReceiptService(Service):
 
     def __init__(self, node: Node, settings: Settings) -> None:
         super().__init__(node)
-        self._patience = timedelta(seconds=settings.overdue_after)
+        self._overdue_after = timedelta(seconds=settings.overdue_after)
 
     def due(self, run: Run) -> Iterator[Job | Wait]:
         if run.ended:
             return
-        if run.statement is not None:
+        if run.statement is not None and not outputs.are_due(run):  # Whoever sees the receipt can then read them.
             yield Job("receipt", partial(self._sign_receipt, run))
             return
         now, latest = self.node.now(), run.events[-1]
         # An action has its own time on top, and a person has until the question expires.
         busy_until = [
             step.report_due if step.claim else run.question_expires(step)
-            for step in run.steps.values()
+            for step in run.watched.values()
             if step.ending is None and (step.awaits_answer or (step.claim and not step.action))
         ]
-        overdue_at = max([latest.seen, *busy_until]) + self._patience
+        overdue_at = max([latest.seen, *busy_until]) + self._overdue_after
+        if now >= overdue_at:
+            overdue_at = max([overdue_at, *(until + self._overdue_after for until in self._waits_in_the_way(run))])
         if now < overdue_at:
             yield Wait(overdue_at)
             return
         for name, what in (decisions.awaited(run, self.node.ledger.scopes) or {NONE: ""}).items():
             mark = overdue_mark(latest.seq, name)
             cause = f"Step {name} is still waiting for {what}." if what else "The run has not moved."
+            cause = "The admission service has yet to seal the run's outputs." if run.statement else cause
             if run.address(Slot.ALERT, mark) not in run.taken:
                 yield Job(mark, partial(self._report_overdue, run, mark, cause))
+
+    def _waits_in_the_way(self, run: Run) -> Iterator[datetime]:
+        """The ends of its steps' own waits, and of those that they are in line behind."""
+        scopes, now = self.node.ledger.scopes, self.node.now()
+        for step in run.watched.values():
+            rivals = scopes.rivals(step) if step.ending is None and step.permit and not step.baseline else ()
+            yield from filter(None, (waits.expected_until(other, now) for other in (step, *rivals)))
 
     def log_wide_jobs(self) -> Iterator[Job]:
         ledger = self.node.ledger

@@ -14,9 +14,11 @@ from handfast.events.log.bodies import Acted, ActionStatus, Alert, Claimed
 from handfast.events.log.slots import Slot
 from handfast.events.log.store import Unavailable
 from handfast.events.run import decisions
+from handfast.events.run.attempts import Attempt
 from handfast.events.run.decisions import DeclareLost, Wait
 from handfast.events.run.sealing import Secret
-from handfast.events.run.state import RuledOut, Run, Step
+from handfast.events.run.state import Run
+from handfast.events.run.steps import RuledOut, Step
 from handfast.services.runtime.follower import REWOUND
 from handfast.services.runtime.journal import Claim, Journal
 from handfast.services.runtime.lost_claims import is_lost, lost_for
@@ -52,11 +54,14 @@ class ActingService(Service):
     async def _prepare(self, run: Run, step: Step, secret: Secret, held: AsyncExitStack) -> Act:
         """Do all that can have no effect. `Refusal` halts the step. What `held` holds is let go afterwards."""
 
+    async def _cannot_start(self, run: Run, step: Step, attempt: Attempt, refusal: Refusal) -> None:
+        await self.node.withhold(self.role, run, step, attempt, refusal.reason)
+
     def due(self, run: Run) -> Iterator[Job | Wait]:
-        for step in run.steps.values():
+        for step in run.watched.values():
             ours = decisions.claimable(run, step) and step.lifecycle.actor == self.role and self._serves(step)
             if ours and self._may_claim_on(step.interface.system):
-                yield Job(f"act {step.name}", partial(self._execute, run, step))
+                yield Job.on("act", step, partial(self._execute, run, step))
 
     def _may_claim_on(self, system: str) -> bool:
         """An executor claims nothing until the log knows its journal, and what any restore lost."""
@@ -76,6 +81,7 @@ class ActingService(Service):
         return False
 
     async def _execute(self, run: Run, step: Step) -> None:
+        attempt = step.attempt
         if await self.log_is_rewound():
             await self.node.record(self.role, run, None, Alert(reason=REWOUND), mark="rewound")
             raise Refusal.of(REWOUND)
@@ -86,11 +92,11 @@ class ActingService(Service):
             except Unavailable:
                 raise
             except Exception as error:
-                await self.node.withhold(self.role, run, step, _unprepared(error))
+                await self._cannot_start(run, step, attempt, _unprepared(error))
                 return
-            if await self._claim(run, step):
+            if await self._claim(run, step, attempt):
                 acted = _not_repeated(step) if repeats else await self._act(run, step, act)
-                await self.node.record(self.role, run, step, acted)
+                await self.node.record(self.role, run, step, acted, mark=attempt.mark)
 
     async def _would_repeat(self, run: Run, step: Step) -> bool:
         """Whether a journal holds a claim for the same work that the log has lost, and no person has ruled out."""
@@ -101,34 +107,34 @@ class ActingService(Service):
         if not all(step.ruled_out.covers(claim.generation, claim.digest) for claim in lost):
             return True
         for claim in lost:
-            if claim.subject == step.address(Slot.CLAIM).subject:
+            if claim.subject.partition("=")[0] == step.address(Slot.CLAIM).subject:
                 await self._journal.remove(claim)
         return False
 
-    async def _claim(self, run: Run, step: Step) -> bool:
-        if not decisions.claimable(run, step):
+    async def _claim(self, run: Run, step: Step, attempt: Attempt) -> bool:
+        if attempt is not step.attempt or not decisions.claimable(run, step):
             return False
         # Claim first. A crash after this costs one read of the record. Acting first would leave no
         # trace of the save, and the next executor would make it again.
         must_finish(step.interface.timeout_ms / 1000 + _REPORTING_TIME_S)
         nonce = secrets.token_hex(16)
-        while step.claim is None:
+        while attempt.claim is None:
             ledger, now = self.node.ledger, self.node.now()
             signers = ledger.trust.qualification
             reason = decisions.before_claim(run, step, signers=signers, withdrawn=ledger.withdrawn, now=now)
             if reason := reason or decisions.overtaken_by_a_doubt(step, ledger.scopes):
-                await self.node.withhold(self.role, run, step, reason)
+                await self._cannot_start(run, step, attempt, Refusal.of(reason))
                 break
             # The deadline counts from the claim's date, so one that sat out an outage would arrive expired.
             with suppress(TimeoutError):
                 async with asyncio.timeout(_REDATE_S):
-                    await self.node.record(self.role, run, step, Claimed(nonce=nonce), at=now)
+                    await self.node.record(self.role, run, step, Claimed(nonce=nonce), mark=attempt.mark, at=now)
                 break
         return decisions.won(step, nonce)
 
     async def _act(self, run: Run, step: Step, act: Act) -> Acted:
         assert step.claim is not None
-        place = (step.address(Slot.CLAIM).subject, step.claim.seq, step.claim.digest)
+        place = (step.claim.address.subject, step.claim.seq, step.claim.digest)
         scope = step.scope.model_dump_json() if step.scope else None
         claim = Claim(*place, self.node.ledger.restores.latest_time, run.origin, run.generation, scope)
         try:
@@ -158,7 +164,7 @@ async def declare_lost(node: Node, run: Run, step: Step) -> None:
     # An outage that cut us off cut the executor off too. Its report is on its way, and says more.
     await node.follower.steady_for(_AFTER_AN_OUTAGE_S)
     if isinstance(decisions.once_claimed(step, now=node.now()), DeclareLost):
-        await node.record(Role.VERIFIER, run, step, decisions.lost(step))
+        await node.record(Role.VERIFIER, run, step, decisions.lost(step), mark=step.attempt.mark)
 
 
 def reported(step: Step, status: ActionStatus, summary: str, model_calls: int | None = None) -> Acted:
@@ -177,8 +183,8 @@ def _not_repeated(step: Step) -> Acted:
     return reported(step, "unanswered", "").model_copy(update={"reason": _NOT_REPEATED})
 
 
-def _unprepared(error: Exception) -> Reason:
+def _unprepared(error: Exception) -> Refusal:
     if isinstance(error, Refusal):
-        return error.reason
+        return error
     cause = f"The action could not be prepared ({without_values(error)})."
-    return Reason(code="action.unprepared", cause=cause, remedy="Check the action and its values.")
+    return Refusal("action.unprepared", cause, "Check the action and its values.")

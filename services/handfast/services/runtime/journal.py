@@ -67,10 +67,14 @@ class Journal:
         rows = await self._query("select * from claim order by restored_at desc, seq desc limit 1")
         return Claim._make(rows[0]) if rows else None
 
-    async def among(self, origin: str, subjects: Iterable[str]) -> list[Claim]:
-        """The claims of one line of runs, and those with these subjects."""
-        query = "select * from claim where origin = ? or subject in (select value from json_each(?))"
-        return list(map(Claim._make, await self._query(query, (origin, orjson.dumps(list(subjects)).decode()))))
+    async def among(self, origin: str, step: str, subjects: Iterable[str]) -> list[Claim]:
+        """The claims for one step, at any attempt, in one line of runs; and those with these subjects."""
+        query = (
+            "select * from claim where origin = ? and subject || '=' glob ? "
+            "or subject in (select value from json_each(?))"
+        )
+        arguments = (origin, f"*.{step}=*", orjson.dumps(list(subjects)).decode())
+        return list(map(Claim._make, await self._query(query, arguments)))
 
     async def periods(self) -> list[str]:
         """The values of `restored_at`."""

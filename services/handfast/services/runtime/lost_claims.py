@@ -6,7 +6,8 @@ from itertools import accumulate
 from handfast.contracts.encoding import sha256
 from handfast.events.log.slots import Slot
 from handfast.events.log.store import Store
-from handfast.events.run.state import Run, Step, continuation_id
+from handfast.events.run.state import Run, continuation_id
+from handfast.events.run.steps import Step
 from handfast.services.runtime.journal import Claim, Journal
 
 # A journal of version 1 names only each claim's own run. This many continuations ahead are looked for in it.
@@ -35,8 +36,8 @@ async def lost_for(store: Store, journal: Journal, run: Run, step: Step) -> list
     generations = {own._replace(run=run_id).subject: number for number, run_id in enumerate(line)}
     claims = [
         claim._replace(generation=generations.get(claim.subject, claim.generation))
-        for claim in await journal.among(run.origin, generations)
+        for claim in await journal.among(run.origin, step.name, generations)
         # Work that can have no effect may be done again in a continuation.
-        if claim.subject == own.subject or (step.can_have_effect and claim.subject.endswith(f".{step.name}"))
+        if claim.subject == own.subject or step.can_have_effect
     ]
     return [claim for claim in claims if await is_lost(store, claim)]

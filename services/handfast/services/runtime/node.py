@@ -26,16 +26,22 @@ from handfast.events.log.bodies import (
 from handfast.events.log.signing import Event, sign
 from handfast.events.log.slots import NONE, Address
 from handfast.events.log.store import Unavailable
-from handfast.events.run import rules
+from handfast.events.run.attempts import Attempt
+from handfast.events.run.causes import causes
 from handfast.events.run.ledger import Applied, Ledger
 from handfast.events.run.sealing import RunKeys, Secret
-from handfast.events.run.state import Run, Step
+from handfast.events.run.state import Run
+from handfast.events.run.steps import Step
 from handfast.services.runtime.follower import REWOUND, Follower
 from handfast.services.runtime.retry import retry_forever
 from handfast.services.site.keyring import Keys
 
 _SECRETS_KEPT = 1024
 _ANNOUNCED_WITHIN_S = 4
+
+
+def new_mark() -> str:
+    return secrets.token_hex(8)
 
 
 class Node:
@@ -99,7 +105,7 @@ class Node:
                 # A last resort, since hosts that lack a new operator's key would not know to wait for it.
                 key = self._announcer(Role.OPERATOR, known=False)
             while key and (body := self.ledger.announced.lacking(self.ledger.trust, self.ledger.position + 1)):
-                await self._offer(key, Address(body.slot, mark=secrets.token_hex(8)), body)
+                await self._offer(key, Address(body.slot, mark=new_mark()), body)
         if not self._is_announced(key := self.signer(role)):
             cause = f"No running service trusts the {role} key {key.id} yet, so it may not sign."
             remedy = "Give the services this trust.json, or run `handfast keys announce`."
@@ -118,7 +124,7 @@ class Node:
 
     async def publish(self, role: Role, body: Body) -> int:
         """Append an event of the log as a whole."""
-        return await self.append(role, Address(body.slot, mark=secrets.token_hex(8)), body)
+        return await self.append(role, Address(body.slot, mark=new_mark()), body)
 
     async def _offer(self, key: PrivateKey, address: Address, body: Body, at: datetime | None = None) -> int:
         entry, ledger = sign(body, address, key, at or self.now()), self.ledger
@@ -180,27 +186,37 @@ class Node:
         mark: str = "",
         at: datetime | None = None,
     ) -> int:
-        """Append an event of a run, naming its causes. `at` is the moment at which it was decided."""
+        """Append an event of a run, naming its causes. `at` is the moment at which it was decided.
+
+        An attempt's `mark` is taken when its work begins. Work for one attempt must never pass for the next one's.
+        """
         address = (step or run).address(body.slot, mark)
-        caused = body.model_copy(update={"causes": rules.causes(run, address, body)})
+        caused = body.model_copy(update={"causes": causes(run, address, body)})
         return await self.append(role, address, caused, at)
 
-    async def withhold(self, role: Role, run: Run, step: Step, reason: Reason) -> None:
-        await self.record(role, run, step, Claimed(withheld=reason))
+    async def withhold(self, role: Role, run: Run, step: Step, attempt: Attempt, reason: Reason) -> None:
+        await self.record(role, run, step, Claimed(withheld=reason), mark=attempt.mark)
 
     async def secret(self, role: Role, run: Run, step: Step | None = None) -> Secret:
         """The run's secret or, for a site's roles, the key of one step."""
-        digest, name = run.request.body.keys_digest, (role, step.name if step else None)
+        sealed, opened = await self._keys_of(run)
+        if (name := (role, step.child if step else None)) not in opened:
+            opened[name] = sealed.open(self.keys.opening(role), name[1])
+        return opened[name]
+
+    async def outputs_key(self, run: Run) -> Secret:
+        sealed, _ = await self._keys_of(run)
+        return sealed.open_outputs(self.keys.opening(Role.SUBMITTER))
+
+    async def _keys_of(self, run: Run) -> tuple[RunKeys, dict[tuple[Role, str | None], Secret]]:
+        digest = run.request.body.keys_digest
         if run.erased or digest not in self._secrets:
             stored = None if run.erased else await retry_forever(lambda: self.store.get_keys(run.request.body.keys_at))
             if stored is None or sha256(stored) != digest:
                 remedy = "`handfast status` still shows what it did. Start a new run only for work that is left."
                 raise Refusal("values.erased", "The run's keys are erased or lost.", remedy)
             self.keep_keys(digest, RunKeys.parse(stored))
-        sealed, opened = self._secrets[digest]
-        if name not in opened:
-            opened[name] = sealed.open(self.keys.opening(role), name[1])
-        return opened[name]
+        return self._secrets[digest]
 
     def keep_keys(self, digest: str, sealed: RunKeys) -> None:
         """Spare this process a fetch of a run's keys."""

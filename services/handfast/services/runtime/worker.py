@@ -22,6 +22,7 @@ from handfast.events.log.store import Unavailable
 from handfast.events.run.decisions import Wait
 from handfast.events.run.ledger import Applied
 from handfast.events.run.state import Run
+from handfast.events.run.steps import Step
 from handfast.services.runtime.node import Node
 from handfast.services.runtime.retry import backoff
 
@@ -37,6 +38,10 @@ logger = logging.getLogger("handfast")
 class Job:
     name: str  # Unique within its run.
     work: Callable[[], Awaitable[object]]
+
+    @classmethod
+    def on(cls, verb: str, step: Step, work: Callable[[], Awaitable[object]]) -> "Job":
+        return cls(f"{verb} {step.name} {step.attempt.mark}".rstrip(), work)
 
 
 class Service(ABC):
@@ -64,13 +69,13 @@ class JobId(NamedTuple):
 
 
 @dataclass
-class _Attempt:
+class _Pursuit:
     job: JobId
     task: asyncio.Task[None] | None = None
     finish_within_s: float | None = None
 
 
-_attempt: ContextVar[_Attempt] = ContextVar("attempt")
+_attempt: ContextVar[_Pursuit] = ContextVar("attempt")
 
 
 def must_finish(within_s: float) -> None:
@@ -98,7 +103,7 @@ class Worker:
         self._around = around
         self._node = service.node
         self._own_runs = own_runs
-        self._attempts: dict[tuple[str, str], _Attempt] = {}
+        self._attempts: dict[tuple[str, str], _Pursuit] = {}
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._draining = False
 
@@ -161,7 +166,7 @@ class Worker:
         """A command that lacks a system's secret could only halt a run that another could finish."""
         if not self._unreachable or self._own_runs is None or run.id in self._own_runs:
             return False
-        return any(step.interface.system in self._unreachable for step in run.steps.values())
+        return any(step.interface.system in self._unreachable for step in run.plan.steps.values())
 
     def _consider(self, run_id: str) -> None:
         if timer := self._timers.pop(run_id, None):
@@ -180,11 +185,11 @@ class Worker:
             self._consider(run_id)
 
         job = JobId(self.service.role, None if run_id == NONE else run_id, name)
-        attempt = self._attempts[run_id, name] = _Attempt(job)
+        attempt = self._attempts[run_id, name] = _Pursuit(job)
         attempt.task = asyncio.create_task(self._run_while_due(run_id, name, attempt))
         attempt.task.add_done_callback(finished)
 
-    async def _run_while_due(self, run_id: str, name: str, attempt: _Attempt) -> None:
+    async def _run_while_due(self, run_id: str, name: str, attempt: _Pursuit) -> None:
         """Do a job until it is no longer due."""
         _attempt.set(attempt)
         if self._own_runs is not None and run_id != NONE and run_id not in self._own_runs:

@@ -25,7 +25,8 @@ from handfast.events.log.store import Unavailable
 from handfast.events.run import decisions
 from handfast.events.run.decisions import DeclareLost, Wait
 from handfast.events.run.sealing import Opened, Secret
-from handfast.events.run.state import Run, Step
+from handfast.events.run.state import Run
+from handfast.events.run.steps import Step
 from handfast.services.runtime.acting import Act, ActingService, declare_lost, reported
 from handfast.services.runtime.journal import Journal
 from handfast.services.runtime.node import Node
@@ -155,7 +156,7 @@ class Checkers(_CodeService):
 
     def due(self, run: Run) -> Iterator[Job | Wait]:
         yield from super().due(run)
-        for step in run.steps.values():
+        for step in run.watched.values():
             if step.claim is not None and self._serves(step):
                 match move := decisions.once_claimed(step, now=self.node.now()):
                     case Wait():

@@ -8,7 +8,8 @@ from handfast.contracts.flow.capability import ExecuteAction, FlowAction
 from handfast.contracts.policy import Terms, check_rank
 from handfast.contracts.process.plan import Plan, PlannedStep, bundle_changed
 from handfast.contracts.refusal import Refusal
-from handfast.events.run.state import Run, Step
+from handfast.events.run.state import Run
+from handfast.events.run.steps import Step
 from handfast.services.site.bundles import Bundle
 from handfast.services.site.config import Config, Settings
 
@@ -96,16 +97,21 @@ class Site:
         check_rank(step.interface.rank, terms.policy)
         return bundle
 
+    def patience(self, run: Run, step: Step) -> float:
+        """Seconds. A trial must show what its case does, and a run of version 1 has no way to say that it waits."""
+        may_wait = run.version > 1 and run.plan.parent.kind != "trial"
+        return self._settings.patience_for(step.interface.system) if may_wait else 0
+
     def bundle_to_check(self, run: Run, step: Step) -> Bundle:
         """The bundle that a started step ran, even if its folder has been edited since."""
-        bundle = self._seen.get(run.plan.steps[step.name].bundle_digest) or self._find(run, step)
+        bundle = self._seen.get(run.plan.steps[step.child].bundle_digest) or self._find(run, step)
         return self._placed_here(bundle, run, step)
 
     def _placed_here(self, bundle: Bundle, run: Run, step: Step) -> Bundle:
-        return _placed(self._settings, bundle, run.plan.steps[step.name], f"{run.id}/{step.name}")
+        return _placed(self._settings, bundle, run.plan.steps[step.child], f"{run.id}/{step.name}")
 
     def _find(self, run: Run, step: Step) -> Bundle:
-        planned = run.plan.steps[step.name]
+        planned = run.plan.steps[step.child]
         folders = list(self._settings.systems[step.interface.system].bundles)
         if not folders and planned.bundle_path and not self._settings.production:
             folders = [Path(planned.bundle_path)]

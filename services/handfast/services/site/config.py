@@ -16,6 +16,7 @@ from handfast.contracts.documents import Misplaced, Place, load_yaml, validate
 from handfast.contracts.encoding import Hex, Model, Name
 from handfast.contracts.policy import ApprovalMode, Policy, Terms
 from handfast.contracts.refusal import Refusal
+from handfast.events.log.bodies import Seconds
 from handfast.services.site.access import SEPARABLE, Access, Tls
 from handfast.services.site.code_settings import CodeSettings
 from handfast.services.site.files import read_bytes
@@ -80,6 +81,7 @@ class Login(Model):
 class System(Model):
     act: Access | None = None
     read: Access | None = None
+    patience: Seconds | None = None
     bundles: Annotated[tuple[LocalPath, ...], BeforeValidator(one_or_more)] = ()
 
 
@@ -102,6 +104,7 @@ class Settings(Model):
     problems_to: Annotated[tuple[Filled, ...], BeforeValidator(one_or_more)] = ()
     parents: tuple[Hex, ...] | None = None
     overdue_after: float = Field(300, gt=0, le=30 * 86_400)
+    patience: Seconds = 0
     code: CodeSettings = CodeSettings()
     expiry_warning_days: float = Field(7, ge=0, le=365)
     erase_after_days: float | None = Field(None, gt=0, le=36_500)
@@ -122,6 +125,10 @@ class Settings(Model):
     @property
     def trust_path(self) -> Path:
         return self.trust or self.data_dir / "trust.json"
+
+    def patience_for(self, system: str) -> float:
+        own = self.systems[system].patience if system in self.systems else None
+        return self.patience if own is None else own
 
     def terms(self, mode: ApprovalMode | None = None) -> Terms:
         """The terms of a run submitted here."""
@@ -179,6 +186,8 @@ class Config:
             "act": capability.action.needs if capability else (),
             "read": tuple(name for read in capability.reads.values() for name in read.needs) if capability else (),
         }
+        if capability and not capability.saves:
+            del needs["act"]
         for side, settings in needs.items():
             if (access := getattr(self.settings.systems.get(system), side, None)) is None:
                 raise Refusal("site.not_configured", f"{self.path} has no systems.{system}.{side}.", "Add it there.")

@@ -13,10 +13,19 @@ from handfast.contracts.capability.http_reads import HttpRead
 from handfast.contracts.capability.http_request import Body
 from handfast.contracts.refusal import Refusal
 from handfast.contracts.templates.text import Bindings
-from handfast.contracts.values.records import MAX_READ_BYTES, Cell, Table, load_exact, read_too_large, unreadable
+from handfast.contracts.values.records import (
+    MAX_READ_BYTES,
+    Cell,
+    Table,
+    load_exact,
+    read_too_large,
+    unavailable,
+    unreadable,
+)
 from handfast.contracts.values.typed import number
 from handfast.contracts.values.xml_replies import is_soap_fault
 from handfast.services.connectors.http import NO_REPLY, Endpoint, Reply
+from handfast.services.connectors.replies import can_pass, retry_after
 from handfast.services.site.access import Access
 from handfast.services.verifier.reader import Reader
 
@@ -113,10 +122,12 @@ class PagedReader(Reader[S]):
         try:
             reply = await self.endpoint.fetch(ask.method, ask.url, headers, limit, **arguments)
         except NO_REPLY as error:
-            raise unreadable("read.failed", f"the system gave no whole reply ({type(error).__name__})") from None
+            raise unavailable("read.failed", f"the system gave no whole reply ({type(error).__name__})") from None
         status = reply.response.status_code
         if reply.body.lstrip()[:1] not in b"[{" and is_soap_fault(reply.body):
             raise unreadable("read.failed", f"the system answered HTTP {status}, with a SOAP fault")
+        if can_pass(reply.response):
+            raise unavailable("read.failed", f"the system answered HTTP {status}", retry_after(reply.response))
         if status not in (httpx.codes.OK, *without_records):
             aside = ", and a redirect is never followed" if reply.response.is_redirect else ""
             raise unreadable("read.failed", f"the system answered HTTP {status}{aside}")

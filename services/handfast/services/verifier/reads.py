@@ -8,7 +8,7 @@ from handfast.contracts.capability.definition import Capability
 from handfast.contracts.capability.http_reads import HttpRead
 from handfast.contracts.refusal import Refusal
 from handfast.contracts.templates.text import Bindings
-from handfast.contracts.values.records import Snapshot, Table, unreadable
+from handfast.contracts.values.records import Snapshot, Table, unavailable, unreadable
 from handfast.services.runtime.worker import without_values
 from handfast.services.site.access import Access
 from handfast.services.verifier.reader import Reader, reader_for
@@ -61,7 +61,7 @@ class Reads:
         except Refusal as refusal:
             failure = refusal
         except TimeoutError:
-            failure = unreadable("read.timeout", f"it took longer than {access.timeout:g} seconds")
+            failure = unavailable("read.timeout", f"it took longer than {access.timeout:g} seconds")
         except Exception as error:
             failure = unreadable("read.failed", without_values(error))
         else:

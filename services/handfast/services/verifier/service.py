@@ -1,43 +1,33 @@
 import asyncio
-from collections.abc import Callable, Iterator
-from contextlib import suppress
-from datetime import timedelta
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, suppress
 from functools import partial
-from typing import Any, TypeVar
 
-import orjson
-
-from handfast.contracts.capability.definition import Capability
-from handfast.contracts.capability.judge import (
-    CHECK_THE_RECORD,
-    Judgement,
-    check_baseline,
-    identify,
-    is_unchanged,
-    judge,
-)
-from handfast.contracts.encoding import b64, sha256
-from handfast.contracts.refusal import Reason, Refusal
-from handfast.contracts.templates.text import Bindings
+from handfast.contracts.capability.baseline import check_baseline, find, identify
+from handfast.contracts.capability.judge import CHECK_THE_RECORD, Judgement, is_unchanged, judge
+from handfast.contracts.refusal import Reason, Refusal, Transient
 from handfast.contracts.trust import Role
-from handfast.contracts.values.records import Snapshot, dump_exact, load_exact
-from handfast.events.log.bodies import BaselineTaken, Checked, Claimed, Rechecked
-from handfast.events.run import decisions
+from handfast.contracts.values.records import Snapshot
+from handfast.events.log.bodies import BaselineTaken, Checked, Claimed, Found, Rechecked
+from handfast.events.run import decisions, waits
+from handfast.events.run.attempts import Attempt
 from handfast.events.run.decisions import Check, DeclareLost, Recheck, TakeBaseline, Wait, Withhold
-from handfast.events.run.sealing import Opened, Secret
-from handfast.events.run.state import Run, Step
+from handfast.events.run.endings import not_taken
+from handfast.events.run.rules import may_try_again
+from handfast.events.run.state import Run
+from handfast.events.run.steps import Step
 from handfast.services.runtime.acting import declare_lost
+from handfast.services.runtime.gate import Gate
 from handfast.services.runtime.node import Node
+from handfast.services.runtime.patience import Patience
 from handfast.services.runtime.retry import backoff
 from handfast.services.runtime.worker import Job, Service
 from handfast.services.site.acceptance import Site
-from handfast.services.verifier import snapshots
+from handfast.services.verifier.case import Case, computed, sealed_facts
 from handfast.services.verifier.reads import Reads
 
-_MAX_INLINE_BYTES = 64 << 10
-_MANY_RECORDS = 200
-
-T = TypeVar("T")
+_STEPS_AT_ONCE = 16  # That read one system, where they have patience, unless its `read` sets its own.
+_LONGEST_BETWEEN_LOOKS_S = 60
 
 
 class Verifier(Service):
@@ -47,114 +37,145 @@ class Verifier(Service):
         super().__init__(node)
         self._site = site
         self._reads = reads
+        self._patience = Patience(node, self.role, site)
+        self._gates: dict[str, Gate] = {}
 
     def due(self, run: Run) -> Iterator[Job | Wait]:
         node = self.node
-        for step in run.steps.values():
+        for step in run.watched.values():
             if step.interface.system not in self._reads.systems:
                 continue
             match move := decisions.for_verifier(run, step, scopes=node.ledger.scopes, now=node.now()):
                 case Wait():
                     yield move
                 case Withhold(reason):
-                    yield Job(f"withhold {step.name}", partial(node.withhold, self.role, run, step, reason))
+                    work = partial(self._patience.put_off_or_stop, run, step, step.attempt, reason)
+                    yield Job.on("withhold", step, work)
                 case TakeBaseline():
-                    yield Job(f"baseline {step.name}", partial(self._take_baseline, run, step))
+                    yield Job.on("baseline", step, partial(self._read_before, run, step, step.attempt))
                 case DeclareLost():
-                    yield Job(f"lost {step.name}", partial(declare_lost, node, run, step))
+                    yield Job.on("lost", step, partial(declare_lost, node, run, step))
                 case Check():
-                    yield Job(f"check {step.name}", partial(self._check, run, step))
+                    yield Job.on("check", step, partial(self._check, run, step, step.attempt))
                 case Recheck(mark):
-                    yield Job(f"recheck {step.name} {mark}", partial(self._check, run, step, mark))
+                    yield Job(f"recheck {step.name} {mark}", partial(self._recheck, run, step, mark))
 
-    async def _take_baseline(self, run: Run, step: Step) -> None:
-        assert step.permit is not None
-        before: Snapshot = {}
+    async def _read_before(self, run: Run, step: Step, attempt: Attempt) -> None:
+        case = None
         try:
             capability = self._site.bundle_to_start(run, step).capability
-            secret = await self.node.secret(self.role, run, step)
-            bindings = capability.bindings(secret.texts(step.permit.body.inputs), run.step_key(step))
-            for name, match in capability.identity.items():
-                before |= await self._reads.take(capability, [name], bindings)
-                bindings = await _computed(before, partial(identify, name, match, before[name], bindings))
-            rest = [name for name in capability.reads if name not in before]
-            before |= await self._reads.take(capability, rest, bindings)
-            await _computed(before, partial(check_baseline, capability, bindings, before))
-            await self.node.record(self.role, run, step, await self._sealed(before, bindings, secret))
+            case = Case.of(capability, await self.node.secret(self.role, run, step), run, step, attempt)
+            if first := step.sent_before(attempt):
+                body = await self._look_for_a_trace(run, step, attempt, first, case)
+            else:
+                async with self._turn_at_system(run, step, attempt):
+                    await self._take_baseline(case)
+                body = await self._what_it_shows(run, step, attempt, case)
+            await self.node.record(self.role, run, step, body, mark=attempt.mark)
         except Refusal as refusal:
             unchanged = None
-            if run.plan.parent.kind == "trial" and before:  # A fault case must show that nothing landed.
+            if run.plan.parent.kind == "trial" and case and case.before:  # A fault case must show that nothing landed.
                 with suppress(Refusal):
-                    unchanged = is_unchanged(before, await self._reads.take(capability, before, bindings))
-            await self.node.record(self.role, run, step, Claimed(withheld=refusal.reason, unchanged=unchanged))
+                    again = await self._reads.take(case.capability, case.before, case.bindings)
+                    unchanged = is_unchanged(case.before, again)
+            await self._patience.wait_or_stop(run, step, attempt, refusal, unchanged)
 
-    async def _sealed(self, before: Snapshot, bindings: Bindings, secret: Secret) -> BaselineTaken:
-        identified = secret.box(dump_exact(bindings.found))
-        snapshot = secret.encrypt(await _computed(before, partial(snapshots.pack, before)))
-        if len(snapshot) <= _MAX_INLINE_BYTES:
-            return BaselineTaken(identified=identified, snapshot=b64(snapshot))
-        await self.node.store.put_blob(digest := sha256(snapshot), snapshot)
-        return BaselineTaken(identified=identified, snapshot_digest=digest)
+    async def _take_baseline(self, case: Case) -> None:
+        capability, before = case.capability, case.before
+        for name, match in capability.identity.items():
+            before |= await self._reads.take(capability, [name], case.bindings)
+            case.bindings = await computed(before, partial(identify, name, match, before[name], case.bindings))
+        before |= await self._reads.take(capability, [n for n in capability.reads if n not in before], case.bindings)
 
-    async def _check(self, run: Run, step: Step, mark: str = "") -> None:
-        """Read the record back, whatever the action reported. With a mark, at a person's request."""
-        assert step.permit is not None and step.baseline is not None
-        body = Rechecked if mark else Checked
+    async def _what_it_shows(self, run: Run, step: Step, attempt: Attempt, case: Case) -> BaselineTaken | Claimed:
+        arguments = case.capability, case.bindings, case.before
+        if (facts := await computed(case.before, partial(find, *arguments))) is not None:
+            return Claimed(found=Found(rank=step.interface.rank, facts=sealed_facts(case.secret, facts)))
+        await computed(case.before, partial(check_baseline, *arguments))
+        return Claimed(absent=True) if run.only_looks(step, attempt) else await case.baseline(self.node.store)
+
+    async def _look_for_a_trace(
+        self, run: Run, step: Step, attempt: Attempt, first: Attempt, case: Case
+    ) -> BaselineTaken | Claimed:
+        """The system said `busy`. If it saved all the same, a fresh baseline would hide that."""
+        assert first.baseline is not None
+        await case.load_baseline(self.node.store, first)
+        async with self._turn_at_system(run, step, attempt):
+            after = await self._take_after(case)
+        return first.baseline.body if is_unchanged(case.before, after) else Claimed(traced=True)
+
+    async def _check(self, run: Run, step: Step, attempt: Attempt) -> None:
+        """Read the record back, whatever the action reported."""
         try:
-            capability = self._site.bundle_to_check(run, step).capability
-            secret = await self.node.secret(self.role, run, step)
-            inputs = capability.bindings(secret.texts(step.permit.body.inputs), run.step_key(step)).inputs
-            identified: Any = load_exact(secret.unbox(step.baseline.body.identified))
-            before = await self._baseline(step.baseline.body, capability, secret)
+            case = await self._case_to_check(run, step)
         except Refusal as refusal:
-            checked = body(verdict="indeterminate", rank=None, reason=_in_doubt(refusal))
+            checked = Checked(verdict="indeterminate", rank=None, reason=_in_doubt(refusal))
         else:
-            never_sent = step.action is not None and step.action.body.status == "unreachable"
-            settle = timedelta(milliseconds=0 if mark else step.interface.settle_ms)
-            found = await self._read_back(capability, Bindings(inputs, identified), before, settle, never_sent)
-            differences = [difference.model_dump() for difference in found.differences]
-            checked = body(
-                verdict=found.verdict,
-                rank=step.interface.rank,
-                unchanged=found.unchanged,
-                traces=found.traces,
-                facts={
-                    name: secret.seal(Opened.new(name, value.type, value.text)) for name, value in found.facts.items()
-                },
-                reason=found.reason,
-                differences=secret.box(orjson.dumps(differences)) if differences else None,
-            )
+            checked = case.report(Checked, await self._read_until_settled(run, step, attempt, case))
+        if checked.unchanged and may_try_again(run, step, attempt):
+            assert attempt.action is not None
+            reason = (attempt.status == "unreachable" and attempt.action.body.reason) or not_taken(attempt)
+            pause = self._patience.before_next_attempt(run, step, attempt, reason)
+            checked = checked.model_copy(update={"pause": pause})
+        await self.node.record(self.role, run, step, checked, mark=attempt.mark)
+
+    async def _recheck(self, run: Run, step: Step, mark: str) -> None:
+        """One read, for a person who is waiting."""
+        try:
+            case = await self._case_to_check(run, step)
+            checked = case.report(Rechecked, await self._judge(case, await self._take_after(case)))
+        except Refusal as refusal:
+            checked = Rechecked(verdict="indeterminate", rank=None, reason=_in_doubt(refusal))
         await self.node.record(self.role, run, step, checked, mark=mark)
 
-    async def _read_back(
-        self,
-        capability: Capability,
-        bindings: Bindings,
-        before: Snapshot,
-        settle: timedelta,
-        never_sent: bool,
-    ) -> Judgement:
-        give_up_at = self.node.now() + settle
-        pauses = backoff(longest_s=1)
+    async def _read_until_settled(self, run: Run, step: Step, attempt: Attempt, case: Case) -> Judgement:
+        def seconds_left() -> float:
+            now = self.node.now()
+            return (waits.settles_at(step, attempt, now) - now).total_seconds()
+
+        began, pauses = self.node.now(), backoff(longest_s=1)
+        while step.was_not_taken(attempt) and not attempt.outages and (left_s := seconds_left()) > 0:
+            await asyncio.sleep(left_s + 0.001)  # One look will do, and the system may be asking for fewer requests.
         while True:
-            last_look = self.node.now() >= give_up_at
+            is_last, may_wait = seconds_left() <= 0 or attempt.check is not None, False
             try:
-                after = await self._reads.take_after(capability, bindings, before)
-                found = await _computed(after, partial(judge, capability, bindings, before, after))
+                async with self._turn_at_system(run, step, attempt):
+                    after = await self._take_after(case)
+                found = await self._judge(case, after)
                 del after  # Or two large reads would be in memory at once.
             except Refusal as refusal:
                 found = Judgement("indeterminate", _in_doubt(refusal))
-            if found.verdict == "confirmed" or last_look or (never_sent and found.unchanged):
+                may_wait = isinstance(refusal, Transient) and await self._patience.wait(run, step, attempt, refusal) > 0
+            never_sent = attempt.status == "unreachable" and found.unchanged
+            if found.verdict == "confirmed" or never_sent or (is_last and not may_wait):
                 return found
-            await asyncio.sleep(min(next(pauses), (give_up_at - self.node.now()).total_seconds()))
+            if not may_wait:
+                await self._patience.recovered(run, step, attempt)
+            pause_s = max(next(pauses), min((self.node.now() - began).total_seconds() / 10, _LONGEST_BETWEEN_LOOKS_S))
+            await asyncio.sleep(pause_s if may_wait else min(pause_s, seconds_left() + 0.001))
 
-    async def _baseline(self, taken: BaselineTaken, capability: Capability, secret: Secret) -> Snapshot:
-        if taken.snapshot is not None:
-            return snapshots.unpack(secret.unbox(taken.snapshot), capability)
-        stored = await self.node.store.get_blob(str(taken.snapshot_digest))
-        if stored is None or sha256(stored) != taken.snapshot_digest:
-            raise Refusal("baseline.lost", "The baseline is missing from the object store, or altered.", "")
-        return await asyncio.to_thread(snapshots.unpack, secret.decrypt(stored), capability)
+    async def _case_to_check(self, run: Run, step: Step) -> Case:
+        first, capability = step.judged_from, self._site.bundle_to_check(run, step).capability
+        case = Case.of(capability, await self.node.secret(self.role, run, step), run, step, first)
+        await case.load_baseline(self.node.store, first)
+        return case
+
+    async def _take_after(self, case: Case) -> Snapshot:
+        return await self._reads.take_after(case.capability, case.bindings, case.before)
+
+    @staticmethod
+    async def _judge(case: Case, after: Snapshot) -> Judgement:
+        return await computed(after, partial(judge, case.capability, case.bindings, case.before, after))
+
+    @asynccontextmanager
+    async def _turn_at_system(self, run: Run, step: Step, attempt: Attempt) -> AsyncIterator[None]:
+        if not self._patience.applies(run, step):
+            yield
+            return
+        if (system := step.interface.system) not in self._gates:
+            self._gates[system] = Gate(self._reads.systems[system].concurrency or _STEPS_AT_ONCE)
+        async with self._gates[system].trying(partial(self._patience.wait, run, step, attempt)):
+            yield
 
     async def aclose(self) -> None:
         await self._reads.aclose()
@@ -162,8 +183,3 @@ class Verifier(Service):
 
 def _in_doubt(refusal: Refusal) -> Reason:
     return Reason(code=refusal.code, cause=refusal.cause, remedy=CHECK_THE_RECORD)
-
-
-async def _computed(snapshot: Snapshot, work: Callable[[], T]) -> T:
-    """Work over many records goes to a thread, so that other runs and the connection stay alive."""
-    return await asyncio.to_thread(work) if sum(map(len, snapshot.values())) > _MANY_RECORDS else work()

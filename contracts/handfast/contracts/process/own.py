@@ -1,0 +1,147 @@
+"""`handfast.process-contract/v1`: OpenAdapt's version 1, with facts, conditions, lists and outputs."""
+
+import difflib
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, TypeAdapter
+
+from handfast.contracts.documents import Misplaced
+from handfast.contracts.encoding import NAME, Name, ParamName, added
+from handfast.contracts.outcomes import NEVER_ALLOWED
+from handfast.contracts.process.conditions import Condition
+from handfast.contracts.process.graph import Graph, Handoff, spelt_handoff
+from handfast.contracts.process.v0 import HaltClass
+from handfast.contracts.process.v1 import LOCAL, ProcessContractV1
+from handfast.contracts.values.params import DeclaredParam, Param
+
+_PARAM = r"[A-Za-z_][A-Za-z0-9_]{0,127}"
+# The stops that an author is likeliest to allow are listed whole, so that a slip in one is caught.
+_KNOWN_STOPS = (
+    *(f"baseline.{name}" for name in ("already_there", "partly_there", "several", "no_target", "unclear", "stale")),
+    *("identity.not_found", "identity.several", "handoff.missing"),
+    *(f"action.{name}" for name in ("refused", "busy", "unreachable", "unprepared", "too_late", "failed")),
+)
+_OTHER_FAMILIES = ("artifact", "auth", "config", "param", "read", "scope", "template")
+
+_INPUT_TYPES = TypeAdapter(dict[ParamName, DeclaredParam])
+_INPUT_NAMES = TypeAdapter(tuple[ParamName, ...])
+
+
+def _inputs(given: Any) -> Any:
+    """Types are kept as they were written, and parsed again for use."""
+    if isinstance(given, dict):
+        _INPUT_TYPES.validate_python(given)
+        return given
+    return _INPUT_NAMES.validate_python(given)
+
+
+def _allowable(stop: str) -> str:
+    family, _, name = stop.partition(".")
+    whole_family = name == "*" and any(known.startswith(f"{family}.") for known in _KNOWN_STOPS)
+    if stop in (*get_args(HaltClass), *_KNOWN_STOPS) or whole_family:
+        return stop
+    if family in _OTHER_FAMILIES and re.fullmatch(r"[a-z_]+|\*", name):
+        return stop
+    if stop.startswith((*NEVER_ALLOWED, "check.")):
+        raise ValueError(f"a stop under `{family}.` says that the run may not go on, so it can never be allowed")
+    near = difflib.get_close_matches(stop, _KNOWN_STOPS, n=1) or _KNOWN_STOPS
+    raise ValueError(f"it should be HALTED, or a stop's code such as {near[0]}")
+
+
+def _fact(name: str) -> str:
+    if not re.fullmatch(rf"{NAME}\.{_PARAM}", name):
+        raise ValueError("name a step and one of its facts, as in invoice.invoice_no")
+    return name
+
+
+Tested = Annotated[str, StringConstraints(pattern=rf"^({NAME}\.)?{_PARAM}$")]  # An input, or `step.fact`.
+Conditions = Annotated[dict[Tested, Condition], Field(min_length=1)]
+
+
+class HandfastProcess(ProcessContractV1):
+    schema_version: Literal["handfast.process-contract/v1"] = "handfast.process-contract/v1"  # type: ignore[assignment]
+    handoffs: tuple[Annotated[Handoff, BeforeValidator(spelt_handoff)], ...] = ()
+    allow_halt: dict[Name, tuple[Annotated[str, AfterValidator(_allowable)], ...]] = {}  # type: ignore[assignment]
+    inputs: Annotated[tuple[str, ...] | dict[str, Any], BeforeValidator(_inputs)] = ()  # type: ignore[assignment]
+    systems: dict[Name, Name] = {}
+    when: dict[Name, Conditions] = added({})
+    for_each: dict[Name, ParamName] = added({})
+    outputs: Annotated[tuple[Annotated[str, AfterValidator(_fact)], ...], Field(max_length=100)] = added(())
+
+    @cached_property
+    def input_types(self) -> dict[str, Param]:
+        return _INPUT_TYPES.validate_python(self.inputs) if isinstance(self.inputs, dict) else {}
+
+    @cached_property
+    def graph(self) -> Graph:
+        graph = super().graph
+        listed = {name: frozenset(stop for stop in stops if "." in stop) for name, stops in self.allow_halt.items()}
+        codes = {name: stops for name, stops in listed.items() if stops and name not in graph.may_halt}
+        return replace(
+            graph,
+            tolerated=graph.tolerated | {(stopped, successor) for stopped in codes for successor in self.names},
+            may_halt=graph.may_halt | codes.keys(),
+            halt_codes=codes,
+            when=self.when,
+            for_each=self.for_each,
+            outputs=self.outputs,
+        )
+
+    def system_of(self, name: str) -> str:
+        return self.systems.get(name, LOCAL)
+
+    def _tested_steps(self) -> dict[str, list[str]]:
+        return {child: [name.partition(".")[0] for name in names if "." in name] for child, names in self.when.items()}
+
+    def _format_problems(self) -> Iterator[str]:
+        for name in self.systems.keys() - {child.name for child in self.code_children + self.human_children}:
+            yield f"`systems` places code and human children, and {name} is neither"
+        for mistake in self._mistakes():
+            raise mistake
+
+    def _mistakes(self) -> Iterator[Misplaced]:
+        """Those that have a place, and need none of the children's files to be seen."""
+        unknown = f"there is no child of this name; the children are {', '.join(self.names)}"
+        for child in self.for_each:
+            if child not in [capability.name for capability in self.children]:
+                problem = "only a capability can be repeated; code and people are given the whole list"
+                yield Misplaced(("for_each", child), problem if child in self.names else unknown)
+        for index, handoff in enumerate(self.handoffs):
+            if handoff.from_child in self.for_each:
+                yield Misplaced(("handoffs", index), _one_for_each_item(handoff.from_child))
+        for index, output in enumerate(self.outputs):
+            if output.partition(".")[0] not in self.names:
+                yield Misplaced(("outputs", index), unknown)
+            if output in self.outputs[:index]:
+                yield Misplaced(("outputs", index), "it is listed twice")
+        for child, conditions in self.when.items():
+            if child not in self.names:
+                yield Misplaced(("when", child), unknown)
+            if child in self._with_role("verifier"):
+                yield Misplaced(("when", child), "a checker runs whenever what it checks did; put the `when` there")
+            for name in conditions:
+                source, place = name.partition(".")[0], ("when", child, name)
+                if "." in name and source not in self.names:
+                    yield Misplaced(place, unknown)
+                if "." in name and source in self.for_each:
+                    yield Misplaced(place, _one_for_each_item(source))
+                if "." in name and self._waits_for(source, child):
+                    problem = f"this makes a cycle: {child} must wait for {source} to test it, and {source} follows it"
+                    yield Misplaced(place, f"{problem}; test an earlier step, or change the order")
+
+    def _waits_for(self, later: str, earlier: str) -> bool:
+        declared, tested = Graph(self.names, self.after, self.handoffs).predecessors, self._tested_steps()
+        seen, pending = set(), [later]
+        while pending:
+            if (name := pending.pop()) not in seen:
+                seen.add(name)
+                pending += [*declared.get(name, ()), *tested.get(name, ())]
+        return earlier in seen
+
+
+def _one_for_each_item(child: str) -> str:
+    return f"{child} runs once for each item, so its facts are lists: name them under `outputs`, or add a look-up"
