@@ -139,4 +139,6 @@ def _summary(done: api.Worklist, pace: api.Pace, dry_run: bool) -> Iterator[str]
         yield f"Paused after {pace.pause_after} stops in a row. Check the systems, then run the same command again."
     elif counts["Waiting for a person"]:
         yield "Answer in `handfast console`, or see `handfast inbox`. Then run the same command again, or add --wait."
+    if done.batch:
+        yield f"Batch: {done.batch}"
     yield f"Each row's outcome, and what to do next: {done.results}"

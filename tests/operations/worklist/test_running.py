@@ -143,7 +143,9 @@ async def test_half_done_rows_are_finished_with_a_corrected_bundle(clinic):
     async with clinic.connect() as session:
         assert [row.code for row in (await work(session, clinic, lines)).rows] == ["read.failed"] * 2
         clinic.edit("posting", "from charge", "from charges")
-        assert (await work(session, clinic, lines, retry_halted=True)).verified
+        done = await work(session, clinic, lines, retry_halted=True)
+        assert done.verified and done.batch
+        assert [status.batch for status in await api.statuses(session)] == [done.batch] * 4
     assert len(clinic.emr.saves_received) == 2
     assert stored(clinic) == (numbers(lines),) * 2
 

@@ -22,6 +22,7 @@ MAX_NOTE_CHARACTERS = 2000
 MAX_PATIENCE_S = 7 * 86_400
 
 RunId = Annotated[str, StringConstraints(pattern=f"^{RUN_ID.pattern}$")]
+BatchId: TypeAlias = RunId
 Sequence = Annotated[int, Field(ge=1, lt=2**53)]
 Systems: TypeAlias = tuple[Name, ...] | None  # None: every system.
 JournalId = Annotated[str, StringConstraints(pattern=r"^[\w-]{1,64}$")]
@@ -119,6 +120,7 @@ class Requested(Body):
     continues: RunId | None = None
     inherited: dict[StepName, dict[ValueName, Sealed]] = {}  # The facts of steps that are not run again.
     corrected: tuple[ValueName, ...] = added(())  # The inputs that differ from those of the run that it continues.
+    batch: BatchId | None = added(None)  # The worklist that it is a row of. A continuation has its first run's.
 
     @property
     def allowed_roles(self) -> tuple[Role, ...]:

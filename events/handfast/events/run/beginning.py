@@ -26,7 +26,7 @@ def begin(request: Event[Requested], plan: Plan, earlier: Run | None) -> Run:
     steps = {name: Step(run_id, name, plan.steps[child_of(name)]) for name in plan.step_names(body.inputs)}
     origin, submitter = (earlier.origin, earlier.submitter) if earlier else (run_id, request.signer.holder)
     run = Run(request, plan, steps, origin, submitter, events=[request], taken={request.address})
-    run.changed_at = request.seq
+    run.changed_at, run.batch = request.seq, earlier.batch if earlier else body.batch
     if earlier:
         _carry_over(run, earlier)
     _link(run)

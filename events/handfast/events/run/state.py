@@ -57,6 +57,7 @@ class Run:
     steps: dict[str, Step]
     origin: str  # The first run of a line of continuations.
     submitter: str  # Who submitted that first run, and so chose the inputs.
+    batch: str | None = None  # The worklist that started that first run.
     correctors: frozenset[str] = frozenset()  # Who has changed some of them since.
     corrected: frozenset[str] = frozenset()
     pasts: dict[str, Past] = field(default_factory=dict)

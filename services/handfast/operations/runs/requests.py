@@ -47,6 +47,7 @@ async def request(
     texts: Mapping[str, str],
     inputs_tag: str,
     files: Mapping[str, str] | None = None,
+    batch: str | None = None,
 ) -> None:
     """Offer the request for its slot. If the run exists by then, the earlier request stands.
 
@@ -54,7 +55,7 @@ async def request(
     """
     _check_may_request(node, Role.SUBMITTER, plan)
     inputs, pieces = await to_seal(node.store, plan, texts, files or {})
-    await _append(node, Role.SUBMITTER, run_id, plan, terms, Inputs(inputs, inputs_tag, pieces))
+    await _append(node, Role.SUBMITTER, run_id, plan, terms, Inputs(inputs, inputs_tag, pieces), batch=batch)
 
 
 async def inputs_of(node: Node, run: Run) -> Inputs:
@@ -93,6 +94,7 @@ async def _append(
     inputs: Inputs,
     earlier: Run | None = None,
     facts: Mapping[str, Mapping[str, Opened]] | None = None,
+    batch: str | None = None,
 ) -> None:
     plan_at, plan_digest = await _logged(node, role, plan)
     secret, trusted = Secret.generate(), node.keys.trust().keys
@@ -117,6 +119,7 @@ async def _append(
             for step, confirmed in (facts or {}).items()
         },
         corrected=changed_inputs(earlier, values) if earlier else (),
+        batch=batch,
     )
     node.keep_keys(body.keys_digest, sealed)
     await node.append(role, Address(Slot.REQUEST, run_id), body)

@@ -65,6 +65,7 @@ class RunStatus(Model):
     alerts: tuple[Reason, ...]
     steps: tuple[StepStatus, ...]
     revision: str | None = None  # Give it with a decision, which is then refused if the run has moved.
+    batch: str | None = added(None)  # The worklist that started it, or the run that it continues.
     outputs: Outputs | None = added(None, repr=False)  # The only values here. `run`, `wait` and `resume` give them.
 
 
@@ -173,6 +174,7 @@ def _status(run: Run, scopes: Scopes, now: datetime) -> RunStatus:
         alerts=(*rejected, *current),
         steps=tuple(_step_status(run, step, awaited.get(step.name), now) for step in run.steps.values()),
         revision=revision_of(run),
+        batch=run.batch,
     )
 
 

@@ -33,7 +33,10 @@ class RowState(NamedTuple):
 
 
 class History:
-    def __init__(self, client: Client, node: Node, parent: StrPath, plan: Plan, terms: Terms, person: Person) -> None:
+    def __init__(
+        self, client: Client, node: Node, parent: StrPath, plan: Plan, terms: Terms, person: Person, batch: str | None
+    ) -> None:
+        self._batch = batch
         self._client, self._node, self._parent = client, node, parent
         self._plan, self._terms, self._person = plan, terms, person
 
@@ -96,7 +99,9 @@ class History:
         run_id = self._id(row, corrections)
         tag = self._tag(row, run_id)
         self._client.own_runs.add(run_id)
-        await requests.request(self._node, run_id, self._plan, self._terms, row.texts, tag, row.content.files)
+        await requests.request(
+            self._node, run_id, self._plan, self._terms, row.texts, tag, row.content.files, self._batch
+        )
         run = await self._run(run_id)
         if run is None or run.request.body.inputs_tag != tag:
             cause = f"Something else has just taken this row's key, as run {run_id}."

@@ -44,6 +44,7 @@ class Worklist(Model):
     paused: bool  # It started no more rows, because too many stopped one after another.
     ignored_columns: tuple[str, ...]
     results: Path | None
+    batch: str | None = None  # By which the log knows this file. None in a dry run, and on a log of version 1.
     hidden_rows: tuple[int, ...] = ()  # Those that were left out.
     values: dict[int, dict[str, str]] = Field({}, repr=False)  # Only of a dry run: each row's, as they would be sent.
 

@@ -18,6 +18,7 @@ from handfast.operations.runs.reports import RECEIPT_FILE, write_run_folder
 from handfast.operations.runs.requests import Person, acting_as
 from handfast.operations.runs.statuses import RunStatus, may_wait_for_a_person, status_of
 from handfast.operations.session import Client, Session, StrPath
+from handfast.operations.worklist.batches import batch_id
 from handfast.operations.worklist.history import History, RowState
 from handfast.operations.worklist.rekeying import run_under_other_keys
 from handfast.operations.worklist.results import (
@@ -96,7 +97,8 @@ async def run_worklist(
         await running.dry_run(client, parent, table.rows[0].texts, approval_mode=approval_mode)
     async with client.open_log() as host:
         terms = with_recipients(terms, client.settings, host.node.ledger, plan)
-        history = History(client, host.node, parent, plan, terms, person)
+        batch = batch_id(client, plan, table) if host.store.version > 1 and not dry_run else None
+        history = History(client, host.node, parent, plan, terms, person, batch)
         folder = None if run_dir is None or dry_run else Path(run_dir)
         asks = terms.gated or any(step.task for step in plan.steps.values())
         day = _Day(client, host, history, pace or Pace(), asks, folder, on_row, on_question)
@@ -121,6 +123,7 @@ async def run_worklist(
                 save()
     return Worklist(
         rows=tuple(day.results.values()),
+        batch=batch,
         started=day.started,
         paused=day.paused,
         ignored_columns=tuple(table.ignored),
