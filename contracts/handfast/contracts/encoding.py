@@ -3,10 +3,28 @@
 import base64
 import hashlib
 import json
+import re
 from typing import Annotated, Any
 
 import rfc8785
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints
+
+# The letters and marks of scripts that use joiners: Arabic, Devanagari to Sinhala, and their neighbours.
+_JOINING = r"(?:(?!\d)[\u0620-\u07ff\u0860-\u0dff\u1000-\u109f\u1780-\u17b3\u17b6-\u17d3\u1820-\u18aa\ufb50-\ufdff])"
+_EMOJI = r"[\xa9\xae\u203c\u2049\u2122\u2139\u2194-\u27bf\u2934\u2935\u2b05-\u2b55\u3030\u303d\U0001f000-\U0001faff]"
+_HAN_OR_KANA = r"[\u3005\u3041-\u30ff\u3297\u3299\u3400-\u9fff\uf900-\ufaff\U00020000-\U000323af]"
+_FLAGS = ("".join(chr(0xE0000 + ord(letter)) for letter in f"gb{part}\x7f") for part in ("eng", "sct", "wls"))
+_NEEDED = re.compile(
+    rf"(?<={_JOINING})[\u200c\u200d](?![\u200c\u200d\da-zA-Z])"
+    rf"|(?<={_EMOJI})(?:[\ufe0e\ufe0f]?\u200d(?={_EMOJI})|[\ufe0e\ufe0f])|(?<=[0-9#*])\ufe0f(?=\u20e3)"
+    rf"|(?<=\U0001f3f4)(?:{'|'.join(_FLAGS)})|[\U0001f300-\U0001faff]"  # Some are newer than Python's tables.
+    rf"|(?<={_HAN_OR_KANA})(?:[\ufe00-\ufe0f\U000e0100-\U000e01ef]|\u3000(?={_HAN_OR_KANA}))"
+    r"|(?<=[\u1820-\u18aa])[\u180b-\u180f]"
+)
+# Python calls these printable, and they show nothing.
+_BLANK = re.compile(
+    r"[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]"
+)
 
 
 class Model(BaseModel):
@@ -35,8 +53,20 @@ def openadapt_json(document: Any, *, ascii_only: bool) -> bytes:
 
 
 def as_text(text: object, keep: str = "") -> str:
-    """Text in which a control character is shown, not obeyed, unless it is one to `keep`."""
-    return "".join(char if char.isprintable() or char in keep else ascii(char)[1:-1] for char in str(text))
+    """Text in which a character that could disguise it is spelled out, unless it is one to `keep`.
+
+    Joiners and the like stay where a script or an emoji needs them, so that a name reads as it was typed.
+    """
+    text = str(text)
+    if text.isascii() and text.isprintable():
+        return text
+    needed = {index for match in _NEEDED.finditer(text) for index in range(*match.span())}
+    return "".join(
+        char
+        if index in needed or char in keep or (char.isprintable() and not _BLANK.match(char))
+        else ascii(char)[1:-1]
+        for index, char in enumerate(text)
+    )
 
 
 def b64(data: bytes) -> str:
@@ -70,5 +100,6 @@ ParamName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]{0,
 StepName = Annotated[str, StringConstraints(pattern=f"^{NAME}(:{POSITION})?$")]  # A child, or one item of its list.
 # A parameter's, a fact's, a file's or an item's name. A checker's input is `verify_<child>_<output>`.
 ValueName = Annotated[str, StringConstraints(pattern=f"^[A-Za-z_][A-Za-z0-9_-]{{0,271}}(:{POSITION})?$")]
+Label = Annotated[str, StringConstraints(min_length=1, max_length=80)]  # What people call a step or a value.
 PublicKey = Annotated[str, _holding(32)]
 Signature = Annotated[str, _holding(64)]
