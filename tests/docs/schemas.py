@@ -13,7 +13,7 @@ from handfast.contracts.process.composition import Composition
 from handfast.contracts.process.own import HandfastProcess
 from handfast.contracts.process.v0 import ProcessContract
 from handfast.contracts.process.v1 import ProcessContractV1
-from handfast.contracts.qualification.campaign import Cases
+from handfast.contracts.qualification.cases import Cases
 from handfast.contracts.qualification.code_campaign import CodeCases
 from handfast.contracts.receipts.parent import Statement
 from handfast.contracts.trust import Trust

@@ -256,4 +256,5 @@ def _show_trial(trial: "api.TrialResult") -> None:
     which = f"injected {trial.injected}" if trial.injected else f"trial {trial.trial}"
     result = "which fails" if trial.failure else "as expected"
     ended = IN_WORDS[trial.outcome] if trial.run_id else "Stopped" if trial.code else "Finished"  # Code has no run.
+    ended = "Found" if trial.found else ended
     say(f"{trial.case}, {which}: {ended}, {result}" + (f" [{trial.code}]" if trial.code else ""))

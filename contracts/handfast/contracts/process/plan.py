@@ -10,7 +10,7 @@ from pydantic import Field, model_validator
 from handfast.contracts.admission import Admission, LiveAdmission, Signers
 from handfast.contracts.capability.definition import Interface
 from handfast.contracts.code.manifest import CodeAdmission, Dig, Manifest
-from handfast.contracts.encoding import Hex, Model, Name, PublicKey, digest_of, openadapt_json, sha256
+from handfast.contracts.encoding import Hex, Model, Name, PublicKey, added, digest_of, openadapt_json, sha256
 from handfast.contracts.process.composition import Composition
 from handfast.contracts.process.conditions import all_hold
 from handfast.contracts.process.graph import Graph
@@ -32,6 +32,12 @@ class Trial(Model):
     schema_version: Literal["handfast.trial/v1"] = "handfast.trial/v1"
     name: Name
     injection: Injection | None = None
+    appears_within_ms: int | None = added(None, ge=0, le=3_600_000)  # In place of the capability's own.
+
+    def window_ms(self, reply: str | None) -> int | None:
+        """How long its save has to appear, where that is not as the capability says."""
+        hidden = self.injection is not None and self.injection.fault == "reply_lost" and reply == "unanswered"
+        return self.appears_within_ms if reply == "accepted" or hidden else None
 
     @cached_property
     def graph(self) -> Graph:

@@ -1,12 +1,10 @@
-"""`cases.yaml`, the evidence of running it, and the admission that this evidence earns."""
+"""The evidence of running a capability's cases, and the admission that this evidence earns."""
 
 import uuid
 from collections import Counter
 from collections.abc import Mapping
 from datetime import datetime, timedelta
-from typing import Annotated, Any, Literal, Self
-
-from pydantic import AfterValidator, Field, model_validator
+from typing import Any, Literal
 
 from handfast.contracts.admission import (
     CLOCK_SKEW,
@@ -16,15 +14,15 @@ from handfast.contracts.admission import (
     Campaign,
     Issuer,
     Task,
-    Trials,
     signer_id,
     timestamp,
 )
 from handfast.contracts.capability.reads import ReadSpec
-from handfast.contracts.encoding import Hex, Model, Name, ParamName, Uuid, digest_of, sha256
+from handfast.contracts.encoding import Hex, Model, Name, Uuid, added, digest_of, sha256
 from handfast.contracts.flow.capability import FlowCapability
 from handfast.contracts.keys import PrivateKey
 from handfast.contracts.outcomes import StepOutcome
+from handfast.contracts.qualification.cases import Expectation
 from handfast.contracts.receipts.parent import Receipt
 from handfast.contracts.templates.text import root
 from handfast.contracts.trust import QUALIFY_REF_PREFIX
@@ -41,64 +39,18 @@ _LATER_FIELDS = {"body", "empty", "envelope", "form", "format", "headers", "meth
 _LATER_FIELDS |= {"only", "stored_as"}
 
 
-class Case(Model):
-    name: Name
-    expect: Literal["verified", "halted"]
-    params: dict[ParamName, Any] = {}
-
-    def params_for(self, trial: str) -> dict[str, Any]:
-        def fill(given: Any) -> Any:
-            if isinstance(given, dict):
-                return {name: fill(item) for name, item in given.items()}
-            return [fill(item) for item in given] if isinstance(given, list) else given.replace("{trial}", trial)
-
-        return {name: fill(given) for name, given in self.params.items()}
-
-
-def _waivable(fault: str) -> str:
-    if fault not in ("doubled", "stray", "misplaced") and not fault.startswith("altered."):
-        raise ValueError("it should be doubled, stray, misplaced, or altered.NAME for a value's name")
-    return fault
-
-
-class Cases(Model):
-    schema_version: Literal["handfast.cases/v1"] = "handfast.cases/v1"
-    trials: Trials = 3
-    cases: Annotated[tuple[Case, ...], Field(max_length=1000)]
-    harmless: tuple[Annotated[str, AfterValidator(_waivable)], ...] = ()  # Faults that `--inject` leaves out.
-
-    @model_validator(mode="after")
-    def _both_kinds(self) -> Self:
-        if len({case.name for case in self.cases}) < len(self.cases):
-            raise ValueError("two cases have the same name")
-        if {case.expect for case in self.cases} != {"verified", "halted"}:
-            raise ValueError("it needs a case with `expect: verified`, and a fault case with `expect: halted`")
-        return self
-
-
 class TrialResult(Model):
     case: str
     trial: int
-    expect: Literal["verified", "halted"]  # Of the case, had no fault been injected.
+    expect: Expectation  # Of the case, had no fault been injected.
     injected: str | None = None
     run_id: str
     outcome: StepOutcome
+    found: bool = added(False)  # It ended on a record that was there already.
     code: str | None
     rank: int | None
     failure: str | None  # None if the trial ended as its case expects.
     receipt: Receipt | None
-
-
-def why_it_fails(expect: str, outcome: StepOutcome, code: str | None, *, unchanged: bool | None) -> str | None:
-    """None if a trial that ended like this counts for its case."""
-    if expect == "verified":
-        if outcome != StepOutcome.VERIFIED:
-            return "It should have been confirmed."
-    elif outcome != StepOutcome.HALTED_BEFORE_EFFECT:
-        return "It should have stopped before saving."
-    elif not (code or "").startswith(("identity.", "baseline.")) or not unchanged:
-        return "It stopped, but not on reads that show the fault and that nothing changed."
-    return None
 
 
 class CampaignEvidence(Model):
@@ -131,17 +83,17 @@ def contracts_of(capability: Mapping[str, Any], environment: Mapping[str, Any]) 
     return {
         "governed_authorization_template": written("name", "system", "params", "scope"),
         "application_contract": written("system"),
-        "substrate_contract": {"action": capability["action"]["kind"], "reads": kinds},
+        "substrate_contract": {"action": capability.get("action", {"kind": "none"})["kind"], "reads": kinds},
         "environment_contract": environment["endpoints"],
         "runtime_environment": environment["runtime"],
-        "runtime_contract": written("schema_version", "timeout", "settle"),
+        "runtime_contract": written("schema_version", "timeout", "settle", "appears_within"),
         "input_policy": written("params", "codes"),
         "action_policy": written("action"),
         "network_policy": {"only": sorted(set(environment["endpoints"].values()))},
         "identity_contract": {"identity": capability.get("identity", {})},
-        "effect_contract": written("effects"),
+        "effect_contract": written("effects", "facts"),
         "operator_contract": environment["terms"],
-        "oracle_contract": written("reads", "identity", "effects", "scope"),
+        "oracle_contract": written("reads", "identity", "effects", "facts", "scope"),
     }
 
 

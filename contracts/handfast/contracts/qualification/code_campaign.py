@@ -12,7 +12,7 @@ from handfast.contracts.admission import CLOCK_SKEW, Trials, signer_id, timestam
 from handfast.contracts.code.manifest import CodeAdmission, CodeAdmissionPayload, Dig, Manifest, Verification, dig
 from handfast.contracts.encoding import Model, Name, ValueName
 from handfast.contracts.keys import PrivateKey
-from handfast.contracts.qualification.campaign import Case
+from handfast.contracts.qualification.cases import Case
 
 _TO_CHECK = "verify_"
 _PIN = re.compile(r"^([A-Za-z0-9][\w.-]*)(?:\[[^]\n]*\])?[ \t]*==[ \t]*([\w.!+-]+)\s*?(?:$|[#\\]|--hash)", re.MULTILINE)

@@ -1,59 +1,81 @@
 """What a capability's check covers: which bad saves to try on it, and what each result shows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from handfast.contracts.capability.definition import Capability
 from handfast.contracts.flow.capability import FlowCapability
 from handfast.contracts.outcomes import StepOutcome
-from handfast.contracts.qualification.campaign import Case
+from handfast.contracts.qualification.cases import BROKEN_WORD, Case, Observed
 from handfast.contracts.qualification.injection import Injection, identifying
 from handfast.contracts.templates.text import STEP_KEY, Bindings, references, root
 from handfast.contracts.values.typed import Value
+
+NOTHING_TO_INJECT_INTO = (
+    "No bad save could be made, because every case now finds its record. "
+    "Put `{trial}` in a value under `match`, in a case with `expect: verified`."
+)
 
 
 class NormalSave(NamedTuple):
     """A trial that was confirmed."""
 
     case: Case
+    texts: dict[str, str]
     bindings: Bindings
     run_id: str
 
 
-def injections(capability: Capability, normal: Sequence[NormalSave]) -> Iterator[tuple[Case, Injection]]:
-    """Every fault that can be made of this capability's save, each with a case to make it in."""
-    first, whose = normal[0], identifying(capability)
-    yield first.case, Injection(fault="skipped")
-    yield first.case, Injection(fault="reply_lost")
+def injections(capability: Capability, normal: Sequence[NormalSave]) -> Iterator[tuple[NormalSave, Injection]]:
+    """Every fault that can be made of this capability, each with a trial to make it in."""
+    if not capability.saves:
+        yield from _each_altered(normal, partial(_values_only_asked_for, capability))
+    elif normal:
+        yield from _bad_saves(capability, normal)
+
+
+def _each_altered(
+    normal: Sequence[NormalSave], values: Callable[[Bindings], Iterable[str]]
+) -> Iterator[tuple[NormalSave, Injection]]:
     altered: set[str] = set()
     for save in normal:  # An optional value may be given in only one of the cases.
-        for name in _values_sent(capability, save.bindings):
+        for name in values(save.bindings):
             if name not in altered:
                 altered.add(name)
-                yield save.case, Injection(fault="altered", names=(name,))
+                yield save, Injection(fault="altered", names=(name,))
+
+
+def _bad_saves(capability: Capability, normal: Sequence[NormalSave]) -> Iterator[tuple[NormalSave, Injection]]:
+    first, whose = normal[0], identifying(capability)
+    yield first, Injection(fault="skipped")
+    yield first, Injection(fault="reply_lost")
+    yield from _each_altered(normal, partial(_values_sent, capability))
     if any(root(name) in (*whose, *capability.identity) for name in capability.action.references()):
         for other in normal:
             if any(other.case.params.get(name) != first.case.params.get(name) for name in whose):
-                yield first.case, Injection(fault="misplaced", other_run=other.run_id)
+                yield first, Injection(fault="misplaced", other_run=other.run_id)
                 break
     naming = _naming_new_records(capability)
     if naming is not None or any(effect.add or effect.subtract for effect in capability.effects.values()):
-        yield first.case, Injection(fault="doubled")  # Setting a field twice leaves nothing wrong to find.
+        yield first, Injection(fault="doubled")  # Setting a field twice leaves nothing wrong to find.
     if names := [
         name for name in _values_sent(capability, first.bindings) if name in (naming or ()) and name not in whose
     ]:
-        yield first.case, Injection(fault="stray", names=tuple(names))
+        yield first, Injection(fault="stray", names=tuple(names))
 
 
-def gap_shown(
-    injection: Injection, capability: Capability, outcome: StepOutcome, *, system_refused: bool
-) -> str | None:
+def gap_shown(injection: Injection, capability: Capability, seen: Observed) -> str | None:
     """What a trial with this fault shows to be wrong with the check. None if nothing."""
-    passed, fault = outcome == StepOutcome.VERIFIED, injection.fault
+    passed, fault = seen.outcome == StepOutcome.VERIFIED, injection.fault
+    system_refused, sent_twice = seen.reply in ("failed", "refused"), fault in ("doubled", "stray")
     reads = f"The read {' and '.join(f'`{name}`' for name in _effect_reads(capability))}"
-    waiver = f"If that does no harm here, list `{injection}` under `harmless` in the cases."
-    if outcome == StepOutcome.HALTED_BEFORE_EFFECT:
-        return f"The fault `{injection}` could not be made, because the step stopped before saving."
+    waiver = _waiver(injection)
+    # Of two saves, the first changed the records. The second is at fault only if the check then saw more.
+    if seen.breaks_authors_word and not (sent_twice and passed):
+        return BROKEN_WORD
+    if obstacle := _obstacle(injection, seen):
+        return f"The fault `{injection}` could not be made, because {obstacle}."
     if fault == "reply_lost":
         return None if passed else "A right save was not confirmed once its reply was lost."
     if fault == "altered":
@@ -63,7 +85,7 @@ def gap_shown(
             return f"{cause} Expect it in an effect. {waiver}"
         if system_refused and name in unchecked_values(capability):
             return f"The system refused an altered `{name}`, and no effect would have checked it. {waiver}"
-    if not passed or (system_refused and fault in ("doubled", "stray")):
+    if not passed or (system_refused and sent_twice):
         return None
     return {
         "skipped": f"{reads} passed a save that was never sent.",
@@ -71,6 +93,31 @@ def gap_shown(
         "stray": f"{reads} is too narrow: it missed a second record saved in the same scope. {waiver}",
         "misplaced": f"{reads} passed a save made to another record. Match on the identified one. {waiver}",
     }[fault]
+
+
+def gap_in_look_up(injection: Injection, seen: Observed, *, same_answer: bool) -> str | None:
+    if same_answer:
+        cause = f"The look-up does not cover `{injection.names[0]}`: it gave the same answer with that value altered."
+        return f"{cause} Match it under `identity`. {_waiver(injection)}"
+    if not seen.found and not (seen.code or "").startswith("identity."):
+        return f"The fault `{injection}` could not be made, because the read failed. {_waiver(injection)}"
+    return None
+
+
+def _obstacle(injection: Injection, seen: Observed) -> str | None:
+    if seen.found:
+        return "the step found its record there already"
+    if seen.reply == "busy":
+        return "the system was busy, and a trial does not wait"
+    # A system that refuses the wrong save was sent it. One that refuses the right save was not.
+    wrong_save_refused = seen.reply == "refused" and injection.fault in ("altered", "misplaced")
+    if seen.outcome == StepOutcome.HALTED_BEFORE_EFFECT and not wrong_save_refused:
+        return "the step stopped before saving"
+    return None
+
+
+def _waiver(injection: Injection) -> str:
+    return f"If that does no harm here, list `{injection}` under `harmless` in the cases."
 
 
 def unchecked_values(capability: Capability) -> list[str]:
@@ -93,6 +140,14 @@ def _values_sent(capability: Capability, bindings: Bindings) -> Iterator[str]:
             yield from (f"{name}.{field}" for field, value in bound[0].items() if value)
         elif name != STEP_KEY and (bound or (name not in bindings.inputs and root(name) in capability.identity)):
             yield name
+
+
+def _values_only_asked_for(capability: Capability, bindings: Bindings) -> list[str]:
+    """The parameters in a look-up's reads that `identity` does not match. Many APIs ignore an unknown filter."""
+    matched = set(map(root, references(capability.identity)))
+    asked = (root(name) for read in capability.reads.values() for name in read.references())
+    scalars = {name for name, param in capability.params.items() if param.is_scalar and bindings.inputs.get(name)}
+    return [name for name in asked if name in scalars - matched]
 
 
 def _naming_new_records(capability: Capability) -> set[str] | None:

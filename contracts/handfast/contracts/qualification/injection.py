@@ -57,6 +57,11 @@ def identifying(capability: Capability) -> list[str]:
     return list(dict.fromkeys(references([capability.identity, capability.scope])))
 
 
+def neighbour(capability: Capability, bindings: Bindings, name: str) -> str:
+    """Another value for a parameter that has one."""
+    return _altered(capability, bindings, [name]).text(f"{{{name}}}")
+
+
 def _altered(capability: Capability, bindings: Bindings, names: Sequence[str]) -> Bindings:
     # An input shadows a record's field of the same name, so those are altered here too.
     inputs: dict[str, Bound] = dict(bindings.inputs)

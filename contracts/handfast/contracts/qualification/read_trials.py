@@ -27,12 +27,13 @@ def may_be_empty(capability: Capability) -> set[str]:
     return {name for name, read in capability.reads.items() if isinstance(read, HttpRead) and read.empty}
 
 
-def shown_by_effects(capability: Capability, confirmed: Bindings) -> set[str]:
-    """The reads that must have returned a record, for this save to be confirmed."""
+def shown_by_success(capability: Capability, confirmed: Bindings) -> set[str]:
+    """The reads that must have returned a record, for this step to be VERIFIED."""
     if isinstance(capability, FlowCapability):
         return set(capability.reads if any(effect.expected_count for effect in capability.workflow.effects) else ())
     effects = capability.effects.values()
-    return {effect.read for effect in effects if effect.count.least and confirmed.each(effect.for_each)}
+    saved = {effect.read for effect in effects if effect.count.least and confirmed.each(effect.for_each)}
+    return saved | capability.identity.keys()
 
 
 def never_returned_a_record(names: Collection[str]) -> list[str]:

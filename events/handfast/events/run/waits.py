@@ -47,11 +47,12 @@ def downtime(attempt: Attempt, now: datetime) -> timedelta:
     return max(min(total, patience_after_action(attempt) or timedelta(0)), timedelta(0))
 
 
-def settles_at(step: Step, attempt: Attempt, now: datetime) -> datetime:
-    """When a read that does not confirm the save is the last."""
+def settles_at(step: Step, attempt: Attempt, now: datetime, window_ms: int | None = None) -> datetime:
+    """When a read that does not confirm the save is the last. A trial gives a window of its own."""
     assert attempt.to_check is not None
-    appears_within_ms = step.interface.appears_within_ms if attempt.status == "accepted" else None
-    window_ms = step.interface.settle_ms if appears_within_ms is None else appears_within_ms
+    if window_ms is None:
+        appears_within_ms = step.interface.appears_within_ms if attempt.status == "accepted" else None
+        window_ms = step.interface.settle_ms if appears_within_ms is None else appears_within_ms
     return attempt.to_check.seen + timedelta(milliseconds=window_ms) + downtime(attempt, now)
 
 

@@ -38,7 +38,7 @@ async def injected(
                 report = await each(deadline - time.monotonic())
                 if number and report.status == "unreachable":  # The first did leave the machine.
                     report = replace(report, status="unanswered")
-            if injection.fault == "reply_lost" and report.status == "replied":
+            if injection.fault == "reply_lost" and report.status in ("replied", "accepted"):
                 return replace(report, status="unanswered", summary="The trial dropped the reply.")
             return report
 

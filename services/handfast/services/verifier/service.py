@@ -5,6 +5,7 @@ from functools import partial
 
 from handfast.contracts.capability.baseline import check_baseline, find, identify
 from handfast.contracts.capability.judge import CHECK_THE_RECORD, Judgement, is_unchanged, judge
+from handfast.contracts.process.plan import Trial
 from handfast.contracts.refusal import Reason, Refusal, Transient
 from handfast.contracts.trust import Role
 from handfast.contracts.values.records import Snapshot
@@ -73,12 +74,14 @@ class Verifier(Service):
                 body = await self._what_it_shows(run, step, attempt, case)
             await self.node.record(self.role, run, step, body, mark=attempt.mark)
         except Refusal as refusal:
-            unchanged = None
-            if run.plan.parent.kind == "trial" and case and case.before:  # A fault case must show that nothing landed.
-                with suppress(Refusal):
-                    again = await self._reads.take(case.capability, case.before, case.bindings)
-                    unchanged = is_unchanged(case.before, again)
-            await self._patience.wait_or_stop(run, step, attempt, refusal, unchanged)
+            await self._patience.wait_or_stop(run, step, attempt, refusal, await self._second_look(run, case))
+
+    async def _second_look(self, run: Run, case: Case | None) -> bool | None:
+        """Whether the reads are as they were. A trial that sends nothing must show that nothing landed."""
+        if run.plan.parent.kind == "trial" and case and case.before:
+            with suppress(Refusal):
+                return is_unchanged(case.before, await self._reads.take(case.capability, case.before, case.bindings))
+        return None
 
     async def _take_baseline(self, case: Case) -> None:
         capability, before = case.capability, case.before
@@ -90,7 +93,8 @@ class Verifier(Service):
     async def _what_it_shows(self, run: Run, step: Step, attempt: Attempt, case: Case) -> BaselineTaken | Claimed:
         arguments = case.capability, case.bindings, case.before
         if (facts := await computed(case.before, partial(find, *arguments))) is not None:
-            return Claimed(found=Found(rank=step.interface.rank, facts=sealed_facts(case.secret, facts)))
+            found = Found(rank=step.interface.rank, facts=sealed_facts(case.secret, facts))
+            return Claimed(found=found, unchanged=await self._second_look(run, case))
         await computed(case.before, partial(check_baseline, *arguments))
         return Claimed(absent=True) if run.only_looks(step, attempt) else await case.baseline(self.node.store)
 
@@ -131,11 +135,15 @@ class Verifier(Service):
     async def _read_until_settled(self, run: Run, step: Step, attempt: Attempt, case: Case) -> Judgement:
         def seconds_left() -> float:
             now = self.node.now()
-            return (waits.settles_at(step, attempt, now) - now).total_seconds()
+            return (waits.settles_at(step, attempt, now, window_ms) - now).total_seconds()
 
+        trial = run.plan.parent if isinstance(run.plan.parent, Trial) else None
+        window_ms = trial.window_ms(attempt.status) if trial else None
+        # A busy system is asking for fewer requests. A doubled save that appears in turn looks right at first.
+        looks_once = step.was_not_taken(attempt) or bool(trial and trial.injection and attempt.status == "accepted")
         began, pauses = self.node.now(), backoff(longest_s=1)
-        while step.was_not_taken(attempt) and not attempt.outages and (left_s := seconds_left()) > 0:
-            await asyncio.sleep(left_s + 0.001)  # One look will do, and the system may be asking for fewer requests.
+        while looks_once and not attempt.outages and (left_s := seconds_left()) > 0:
+            await asyncio.sleep(left_s + 0.001)
         while True:
             is_last, may_wait = seconds_left() <= 0 or attempt.check is not None, False
             try:
