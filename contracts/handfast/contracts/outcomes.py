@@ -36,6 +36,10 @@ IN_WORDS: dict[str, str] = {
 }
 
 
+def step_outcome(outcome: StepOutcome, found: bool) -> str:
+    return "Found, nothing saved" if found else IN_WORDS[outcome]
+
+
 def parent_outcome(steps: Collection[StepOutcome], model_calls: int | None) -> Outcome:
     if StepOutcome.RECONCILIATION_REQUIRED in steps:
         return Outcome.RECONCILIATION_REQUIRED

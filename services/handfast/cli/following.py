@@ -17,6 +17,7 @@ _QUIET_S = 5
 RunDirOption = Annotated[
     Path | None, typer.Option(metavar="DIR", help="Where the receipt and report go. [default: runs/RUN]")
 ]
+ValuesOption = Annotated[bool, typer.Option("--show-values", help="Also print the outputs, in the clear.")]
 CodeTrustOption = Annotated[Path | None, typer.Option(metavar="FILE", help="Who may admit sealed code.")]
 RuntimeOption = Annotated[str | None, typer.Option(metavar="DIGEST", help="Of the runtime that runs sealed code.")]
 TrustedCodeOption = Annotated[bool, typer.Option("--allow-trusted-code", help="Let code run outside a sandbox.")]
@@ -46,6 +47,7 @@ async def follow(
     run_dir: Path | None,
     as_json: bool,
     person: Path | None,
+    show_values: bool,
 ) -> Exit:
     from handfast.services.site.files import check_writable
 
@@ -59,6 +61,8 @@ async def follow(
         if narrator.run_id:
             say(f"Interrupted; nothing is lost. Go on with: handfast resume {narrator.run_id}", err=True)
         raise
+    if result.outcome is not None:  # Again, so that it holds outputs only if they were asked for.
+        result = await api.status(session, result.run_id, outputs=show_values, person=person)
     show(as_json, result, views.run_lines(result))
     if result.outcome is not None:
         folder = run_dir or Path("runs") / result.run_id

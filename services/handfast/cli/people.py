@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 
 commands = typer.Typer()
 
+_NOT_BORNE_OUT = ("reconcile.not_confirmed", "reconcile.changes_differ", "reconcile.possible_duplicate")
+
 NoteOption = Annotated[str | None, typer.Option(metavar="TEXT", help="Kept, encrypted, with your decision.")]
 RevisionOption = Annotated[
     str | None, typer.Option(metavar="REV", help="From the status that you read. Refuse if the run has moved since.")
@@ -101,6 +103,12 @@ async def reconcile(
     not_saved: Annotated[bool, typer.Option("--not-saved", help="Nothing was saved, nor will be.")] = False,
     handled_outside: Annotated[bool, typer.Option("--handled-outside", help="Close the run as dealt with.")] = False,
     executor_stopped: Annotated[bool, typer.Option("--executor-stopped", help="A lost executor is gone.")] = False,
+    accept: Annotated[
+        bool, typer.Option("--accept-other-changes", help="With --saved: what else changed, as shown, is right too.")
+    ] = False,
+    not_duplicate: Annotated[
+        list[str] | None, typer.Option(metavar="READ:RECORD", help="An added record that is no duplicate. Repeatable.")
+    ] = None,
     note: NoteOption = None,
     revision: RevisionOption = None,
     person: PersonOption = None,
@@ -116,6 +124,7 @@ async def reconcile(
     if len(findings) != 1:
         raise Refusal("usage", "Say what you found.", "Give one of --saved, --not-saved and --handled-outside.")
     async with api.connect(config) as session:
+        before = await api.evidence(session, run_id, step, person=person) if accept else None
         try:
             await api.reconcile(
                 session,
@@ -124,17 +133,30 @@ async def reconcile(
                 findings[0],
                 note=note,
                 executor_stopped=executor_stopped,
+                accept_other_changes=accept,
+                not_duplicates=not_duplicate or (),
                 revision=revision,
                 person=person,
             )
         except Refusal as refusal:
-            if refusal.code != "reconcile.not_confirmed":
+            if refusal.code not in _NOT_BORNE_OUT:
                 raise
             complain(refusal)
+            with suppress(Refusal):  # Settling a step needs no key to its values.
+                _show_other_changes(await api.evidence(session, run_id, step, person=person), before)
             return Exit.NOT_VERIFIED
     onward = "The run is closed for good." if handled_outside else f"Carry the run on with: handfast resume {run_id}"
     say(f"Settled {step}. {onward}")
     return Exit.OK
+
+
+def _show_other_changes(now: "api.Evidence", before: "api.Evidence | None") -> None:
+    """The read just made is the one that the next command would sign for, so its person must see it."""
+    if now.may_accept_changes:
+        for item in now.differences:
+            is_new = before is not None and item not in before.differences
+            say(f"  {'New: ' * is_new}{views.difference_line(item)}", err=True)
+        say(f"If all of that is right, answer with: {views.accepting_flags(now)}", err=True)
 
 
 @command(commands)

@@ -9,7 +9,15 @@ from typing import Annotated
 import typer
 
 from handfast.cli.common import DEPLOY, ConfigOption, Exit, JsonOption, command, say, show
-from handfast.cli.following import CodeTrustOption, RunDirOption, RuntimeOption, TrustedCodeOption, code_options, follow
+from handfast.cli.following import (
+    CodeTrustOption,
+    RunDirOption,
+    RuntimeOption,
+    TrustedCodeOption,
+    ValuesOption,
+    code_options,
+    follow,
+)
 from handfast.cli.lazy import api
 from handfast.cli.people import PersonOption, RevisionOption
 from handfast.contracts.outcomes import IN_WORDS
@@ -28,6 +36,7 @@ async def resume(
     yes: Annotated[bool, typer.Option("--yes", help="With --all: do not ask first.")] = False,
     parent: Annotated[Path | None, typer.Option(metavar="DIR", help="Go on with this parent's bundles.")] = None,
     run_dir: RunDirOption = None,
+    show_values: ValuesOption = False,
     code_trust: CodeTrustOption = None,
     code_runtime_environment_digest: RuntimeOption = None,
     allow_trusted_code: TrustedCodeOption = False,
@@ -46,7 +55,7 @@ async def resume(
     async with api.connect(config, code=code) as session:
         if run_id is None:
             chosen = await api.resumable(session, code=stop_code, system=system, process=process)
-            return await _resume_all(session, chosen, yes, as_json, person)
+            return await _resume_all(session, chosen, yes, as_json, person, show_values)
         return await follow(
             session,
             lambda heard: api.resume(
@@ -55,13 +64,18 @@ async def resume(
             run_dir,
             as_json,
             person,
+            show_values,
         )
 
 
 async def _resume_all(
-    session: "api.Session", runs: list["api.RunStatus"], yes: bool, as_json: bool, person: Path | None
+    session: "api.Session",
+    runs: list["api.RunStatus"],
+    yes: bool,
+    as_json: bool,
+    person: Path | None,
+    show_values: bool,
 ) -> Exit:
-
     listed = [f"{run.run_id}  {run.name}  {' '.join(step.code for step in run.steps if step.code)}" for run in runs]
     say(*listed, f"Runs to resume: {len(runs)}.", err=as_json)
     if runs and not yes and not (sys.stdin.isatty() and await asyncio.to_thread(typer.confirm, "Go on?", err=True)):
@@ -76,7 +90,13 @@ async def _resume_all(
             totals[IN_WORDS[result.outcome] if result.outcome else "Waiting for a person"] += 1
 
     results = await api.resume_all(session, [run.run_id for run in runs], on_result=report, person=person)
+    if not show_values:
+        results = {run_id: _without_values(result) for run_id, result in results.items()}
     if as_json or totals:
         show(as_json, results, (f"{state}: {count}" for state, count in totals.most_common()))
     outcomes = {"refused" if isinstance(result, Reason) else result.outcome for result in results.values()}
     return Exit.NOT_VERIFIED if outcomes - {"VERIFIED", None} else Exit.WAITING if None in outcomes else Exit.OK
+
+
+def _without_values(result: "api.RunStatus | Reason") -> "api.RunStatus | Reason":
+    return result if isinstance(result, Reason) else result.model_copy(update={"outputs": None})

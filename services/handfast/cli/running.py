@@ -12,6 +12,7 @@ from handfast.cli.following import (
     RunDirOption,
     RuntimeOption,
     TrustedCodeOption,
+    ValuesOption,
     code_options,
     follow,
     given,
@@ -38,6 +39,7 @@ async def run(
     run_dir: RunDirOption = None,
     approval_mode: Annotated[ApprovalMode | None, typer.Option(help="When a person is asked.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check everything; send and log nothing.")] = False,
+    show_values: ValuesOption = False,
     code_trust: CodeTrustOption = None,
     code_runtime_environment_digest: RuntimeOption = None,
     allow_trusted_code: TrustedCodeOption = False,
@@ -109,6 +111,7 @@ async def run(
                 run_dir,
                 as_json,
                 person,
+                show_values,
             )
         plan = await api.dry_run(session, parent, params, key=key, approval_mode=approval_mode)
     steps = f"{plan.name} would run {', then '.join(plan.steps)}. Nothing was sent or logged."
@@ -129,23 +132,22 @@ async def status(
     config: ConfigOption = DEPLOY,
 ) -> None:
     """Show one run, or all."""
-    if (show_values or run_dir or files) and (run_id is None or (show_values and as_json)):
-        raise Refusal("usage", "These options are for one run, and values are not JSON.", "Name the run.")
+    if (show_values or run_dir or files) and run_id is None:
+        raise Refusal("usage", "These options are for one run.", "Name the run.")
     async with api.connect(config) as session:
         if run_id is None:
             runs = await api.statuses(session, last=last)
             show(as_json, runs, map(views.list_line, runs) if runs else ["There are no runs yet."])
             return
-        found = await api.status(session, run_id, run_dir=run_dir)
-        names = [step.name for step in found.steps] if show_values else []
-        values = {name: await api.evidence(session, run_id, name, person=person) for name in names}
+        found = await api.status(session, run_id, run_dir=run_dir, outputs=show_values, person=person)
         for step in found.steps if files else ():
-            for path in await api.files(session, run_id, step.name, Path(files or "") / step.name, person=person):
+            folder = Path(files or "") / step.name
+            for path in await api.files(session, found.run_id, step.name, folder, person=person):
                 say(f"Wrote {path}", err=True)
-    show(as_json, found, views.run_lines(found))
-    for name, evidence in values.items():
-        if lines := list(views.evidence_lines(evidence)):
-            say(f"  Values of {name}:", *lines)
+        show(as_json, found, views.run_lines(found))
+        for step in found.steps if show_values and not as_json else ():
+            if lines := list(views.evidence_lines(await api.evidence(session, found.run_id, step.name, person=person))):
+                say(f"  Values of {step.name}:", *lines)
 
 
 def read_params(path: Path) -> dict[str, Any]:

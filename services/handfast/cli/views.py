@@ -1,13 +1,15 @@
 """Runs and steps in plain words."""
 
+import shlex
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from handfast.cli.common import Exit
 from handfast.cli.lazy import api
-from handfast.contracts.outcomes import IN_WORDS, Outcome
+from handfast.contracts.outcomes import IN_WORDS, Outcome, step_outcome
 
 if TYPE_CHECKING:
+    from handfast.contracts.capability.judge import Difference
     from handfast.events.views.timeline import StepState
 
 _RESOLUTIONS = {
@@ -43,6 +45,9 @@ def run_lines(status: "api.RunStatus") -> Iterator[str]:
         yield from _step_lines(status, step)
     if status.stopped_because and not any(step.code for step in status.steps):
         yield f"  {status.stopped_because}"
+    for name, value in (status.outputs or {}).items():
+        values = value if isinstance(value, list) else [value]
+        yield f"  Output {name} = {', '.join('(none)' if text is None else text for text in values) or '(none)'}"
     yield from (f"  Alert: {alert}" for alert in status.alerts)
     if status.continues:
         yield f"  It continues run {status.continues}."
@@ -59,7 +64,9 @@ def run_lines(status: "api.RunStatus") -> Iterator[str]:
 
 
 def step_state(step: "api.StepStatus | StepState") -> str:
-    return IN_WORDS[step.outcome] if step.outcome else f"Waiting for {step.waiting_for or 'an earlier step'}"
+    if step.outcome:
+        return step_outcome(step.outcome, step.result == "found")
+    return f"Waiting for {step.waiting_for or 'an earlier step'}"
 
 
 def _step_lines(status: "api.RunStatus", step: "api.StepStatus") -> Iterator[str]:
@@ -94,8 +101,19 @@ def evidence_lines(evidence: "api.Evidence") -> Iterator[str]:
         found = evidence.read_problem.cause if evidence.read_problem else "The record is as it was to be saved."
         yield f"    The read of {evidence.read_at:%Y-%m-%d %H:%M:%S}Z: {found}"
     yield from (f"    Confirmed: {name} = {value}" for name, value in evidence.facts.items())
-    for item in evidence.differences:
-        place = ", ".join(filter(None, [item.record and f"record {item.record}", item.field and f"field {item.field}"]))
-        values = f"expected {item.expected or 'nothing'}, found {item.found or 'nothing'}"
-        yield f"    {item.problem.capitalize()} in {item.read}{f', {place}' if place else ''}: {values}"
+    yield from (f"    {difference_line(item)}" for item in evidence.differences)
+    if evidence.may_accept_changes:
+        yield f"    The save itself is right. If these changes are too, reconcile with: {accepting_flags(evidence)}"
     yield from (f"    Note: {note}" for note in evidence.notes)
+
+
+def difference_line(item: "Difference") -> str:
+    place = ", ".join(filter(None, [item.record and f"record {item.record}", item.field and f"field {item.field}"]))
+    values = f"expected {item.expected or 'nothing'}, found {item.found or 'nothing'}"
+    warning = " (could be a garbled duplicate)" if item.could_be_duplicate else ""
+    return f"{item.problem.capitalize()} in {item.read}{f', {place}' if place else ''}: {values}{warning}"
+
+
+def accepting_flags(evidence: "api.Evidence") -> str:
+    named = [word for record in evidence.possible_duplicates for word in ("--not-duplicate", record)]
+    return shlex.join(["--saved", "--accept-other-changes", *named, "--revision", str(evidence.revision)])

@@ -6,8 +6,9 @@ from datetime import datetime
 from typing import Any
 
 from handfast.contracts.process.items import child_of
-from handfast.events.log.bodies import Answered, Claimed, Erased, Found, ReceiptSigned, Resolved
+from handfast.events.log.bodies import Answered, Claimed, Erased, Found, ReceiptSigned, Requested, Resolved
 from handfast.events.log.signing import Event
+from handfast.events.log.slots import NONE
 from handfast.events.run.state import Run
 
 DECISIONS_LISTED = 500
@@ -22,7 +23,8 @@ class AdmissionUse:
     system: str
     first: datetime
     last: datetime
-    starts: int = 0
+    starts: int = 0  # Each attempt is one.
+    finds: int = 0
 
 
 @dataclass
@@ -48,6 +50,7 @@ class Tally:
         self.admissions: dict[str, AdmissionUse] = {}
         self.people: Counter[tuple[str, str]] = Counter()  # By who decided, and what.
         self.decisions: deque[Decision] = deque(maxlen=DECISIONS_LISTED)
+        self.skips: Counter[tuple[str, str]] = Counter()  # By process and step.
         self.erasures = 0
 
     def count(self, event: Event[Any], run: Run) -> None:
@@ -56,8 +59,13 @@ class Tally:
                 self._started(event, run)
             case Answered(approved=approved):
                 self._decided(event, "approved" if approved else "declined")
-            case Resolved(finding=finding):
-                self._decided(event, f"settled as {finding.replace('_', ' ')}")
+            case Resolved(finding=finding, accepts=accepts):
+                accepting = ", accepting other changes" if accepts else ""
+                self._decided(event, f"settled as {finding.replace('_', ' ')}{accepting}")
+            case Requested(corrected=corrected) if corrected:
+                self._decided(event, "corrected the inputs")
+            case Claimed(skipped=dict()):
+                self.skips[run.plan.parent.name, child_of(event.address.step)] += 1
             case ReceiptSigned() if run.statement:
                 self.outcomes[run.plan.parent.name, run.statement.predicate.outcome] += 1
                 reasons = [step.ending.reason for step in run.steps.values() if step.ending and step.ending.reason]
@@ -77,8 +85,10 @@ class Tally:
             )
             use = self.admissions.setdefault(held.admission_id, first)
             use.last = event.time
-            use.starts += 1
+            use.starts += event.body.found is None
+            use.finds += event.body.found is not None
 
     def _decided(self, event: Event[Any], what: str) -> None:
         self.people[event.signer.holder, what] += 1
-        self.decisions.append(Decision(event.time, event.signer.holder, what, event.address.run, event.address.step))
+        step = "" if event.address.step == NONE else event.address.step
+        self.decisions.append(Decision(event.time, event.signer.holder, what, event.address.run, step))

@@ -65,7 +65,10 @@ def not_taken(attempt: Attempt) -> Reason:
         return Reason(
             code="action.busy", cause=f"{said} It is busy, and saved nothing.", remedy="Resume the run later."
         )
-    remedy = "See its reason with `handfast status RUN --show-values`, then `handfast resume RUN --param NAME=VALUE`."
+    assert attempt.action is not None
+    run_id = attempt.action.address.run
+    remedy = f"See its reason with `handfast status {run_id} --show-values`, "
+    remedy += f"then `handfast resume {run_id} --param NAME=VALUE`."
     return Reason(code="action.refused", cause=f"{said} It refused the save, and saved nothing.", remedy=remedy)
 
 

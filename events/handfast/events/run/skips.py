@@ -28,8 +28,12 @@ def has_nothing_to_do(run: Run, step: Step) -> bool:
     """Whether its list is empty, or it needs a step that was skipped."""
     if step.child in run.plan.graph.for_each and step.position is None:
         return True
+    return bool(skipped_needs(run, step))
+
+
+def skipped_needs(run: Run, step: Step) -> list[str]:
     skipped = {name for name in step.follows if run.steps[name].outcome == StepOutcome.SKIPPED}
-    return bool(skipped) and not skipped.isdisjoint(run.plan.required_steps(step.child))
+    return sorted(skipped.intersection(run.plan.required_steps(step.child))) if skipped else []
 
 
 def should_run(run: Run, step: Step, opened: Mapping[str, Value] | None = None) -> bool | None:

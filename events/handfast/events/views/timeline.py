@@ -4,11 +4,13 @@ from collections.abc import Iterable
 from datetime import datetime
 
 from handfast.contracts.encoding import Model
-from handfast.contracts.outcomes import IN_WORDS, Outcome, StepOutcome
+from handfast.contracts.outcomes import Outcome, StepOutcome, step_outcome
+from handfast.contracts.receipts.parent import Result
 from handfast.events.log import bodies
 from handfast.events.log.bodies import Body
 from handfast.events.log.signing import Event
 from handfast.events.run import decisions
+from handfast.events.run.projection import result_of
 from handfast.events.run.scopes import Scopes
 from handfast.events.run.state import Run
 from handfast.events.views.wording import describe
@@ -27,6 +29,7 @@ class StepState(Model):
     code: str | None
     waiting_for: str | None
     unresolved: bool
+    result: Result | None = None
 
 
 class RunState(Model):
@@ -44,9 +47,10 @@ def timeline(run: Run, revocations: Iterable[Event[Body]] = (), continuation: Ru
         Moment(seq=seq, time=None, step=None, words=f"An entry was rejected. {reason.cause} [{reason.code}]")
         for seq, _, reason in run.rejections
     ]
+    endings = _endings(run)
     for event in (*run.events, *run.alerts, *ours):
         step = run.steps.get(event.address.step)
-        words = [describe(run, event).full, *_endings(run, event)]
+        words = [describe(run, event).full, *endings.get(event.digest, {}).values()]
         moments.append(Moment(seq=event.seq, time=event.time, step=step.name if step else None, words=" ".join(words)))
     if continuation:
         asked = continuation.request
@@ -68,14 +72,20 @@ def state_of(run: Run, scopes: Scopes) -> RunState:
                 code=step.reason.code if step.reason else None,
                 waiting_for=waits.get(step.name),
                 unresolved=step.unresolved,
+                result=result_of(step),
             )
             for step in run.steps.values()
         ),
     )
 
 
-def _endings(run: Run, event: Event[Body]) -> Iterable[str]:
+def _endings(run: Run) -> dict[str | None, dict[str, str]]:
+    """By the digest of the event that decided them. A list is skipped as a whole, and that is said once."""
+    sentences: dict[str | None, dict[str, str]] = {}
     for step in run.steps.values():
-        if step.ending and step.ending.digest == event.digest:
-            why = f" {step.ending.reason.cause} [{step.ending.reason.code}]" if step.ending.reason else ""
-            yield f"Step {step.name}: {IN_WORDS[step.ending.outcome]}.{why}"
+        if step.ending:
+            outcome, reason, digest = step.ending
+            name = step.child if outcome == StepOutcome.SKIPPED else step.name
+            why = f" {reason.cause} [{reason.code}]" if reason else ""
+            sentences.setdefault(digest, {})[name] = f"Step {name}: {step_outcome(outcome, step.found)}.{why}"
+    return sentences

@@ -6,6 +6,7 @@ may come between that check and `record`. The log's order settles what races wit
 
 import asyncio
 import secrets
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -21,11 +22,19 @@ from handfast.events.run.state import Run, continuation_id
 from handfast.events.run.steps import Step
 from handfast.events.run.transitions import STOPPED_BY_RESTORE
 from handfast.operations.people.evidence import Evidence, evidence_of, file_name, files_of
+from handfast.operations.people.other_changes import accepted_changes
 from handfast.operations.runs.continuing import continue_run, let_close
 from handfast.operations.runs.persons import may_answer, name_of
 from handfast.operations.runs.requests import Person, acting_as
 from handfast.operations.runs.restores import hear_executors
-from handfast.operations.runs.revisions import carried_on, check_unmoved, describe_moves, interruptions, revision_of
+from handfast.operations.runs.revisions import (
+    carried_on,
+    check_unmoved,
+    describe_moves,
+    interruptions,
+    read_shown,
+    revision_of,
+)
 from handfast.operations.runs.statuses import RunStatus, status_of
 from handfast.operations.session import Client, Session, StrPath, find_run, find_step
 from handfast.services.runtime.node import Node
@@ -125,6 +134,8 @@ async def reconcile(
     *,
     note: str | None = None,
     executor_stopped: bool = False,
+    accept_other_changes: bool = False,
+    not_duplicates: Collection[str] = (),
     revision: str | None = None,
     person: Person = None,
 ) -> RunStatus:
@@ -133,7 +144,13 @@ async def reconcile(
     For `saved` and `not_saved` the verifier reads again, and the answer stands only if it agrees.
     `handled_outside` closes the run for good, and also serves for a step that stopped before saving.
     To close a run that someone else has settled, give a `revision` which shows that you have seen that.
+
+    With `accept_other_changes`, `saved` stands although something beside the declared effects has changed, if that
+    is exactly what `evidence` showed. `not_duplicates` must then name its `possible_duplicates`.
     """
+    if (accept_other_changes and finding != "saved") or (not_duplicates and not accept_other_changes):
+        cause = "`--accept-other-changes` goes only with `--saved`, and `--not-duplicate` only with both."
+        raise Refusal("usage", cause, "Leave out what does not apply.")
     client = Client.of(session)
     async with client.open_log() as host:
         node = acting_as(host.node, person)
@@ -150,9 +167,15 @@ async def reconcile(
         _check_unresolved(run, found)
         check_unmoved(run, revision, step=found, whole_run=closing)
         if not closing and found.lifecycle.is_reconciled_by_a_read:
+            secret = await node.secret(Role.PERSON, run) if accept_other_changes else None
+            shown = read_shown(run, found, revision)
             await _read_again(client, node, run, found, mark)
             _check_unresolved(run, found)
             check_unmoved(run, revision, step=found)
+            if secret is not None:
+                fresh = found.rechecks[mark].body
+                tag = accepted_changes(secret.for_step(step), shown.body if shown else None, fresh, not_duplicates)
+                resolution = resolution.model_copy(update={"accepts": tag})
         check_resolution(found, resolution, mark)
         await node.record(Role.PERSON, run, found, resolution, mark=mark)
         run, found = await find_step(host.node, run_id, step)

@@ -2,22 +2,22 @@
 
 import mimetypes
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
 
 import orjson
 
 from handfast.contracts.capability.judge import Difference
-from handfast.contracts.encoding import Model
+from handfast.contracts.encoding import Model, as_text
 from handfast.contracts.refusal import Reason
 from handfast.contracts.trust import Role
 from handfast.contracts.values.stored_file import FILE, StoredFile
-from handfast.events.log.bodies import Answered, Resolved, Sealed
+from handfast.events.log.bodies import Answered, Checked, Resolved, Sealed
 from handfast.events.run.sealing import Opened, Secret, open_inputs, texts_of
 from handfast.events.run.state import Run, Source
 from handfast.events.run.steps import Step
 from handfast.operations.runs.persons import may_answer
-from handfast.operations.runs.revisions import revision_of
+from handfast.operations.runs.revisions import latest_read, revision_of
 from handfast.services.runtime.node import Node
 
 
@@ -42,6 +42,8 @@ class Evidence(Model):
     facts: dict[str, str]
     notes: tuple[str, ...]
     revision: str | None = None  # Of the run as this shows it, for a decision to name.
+    may_accept_changes: bool = False  # The save is in doubt only for `differences` beside it, and that list is whole.
+    possible_duplicates: tuple[str, ...] = ()  # As READ:RECORD. Whoever accepts the changes must name each.
 
 
 async def evidence_of(person: Node, run: Run, step: Step) -> Evidence:
@@ -50,7 +52,8 @@ async def evidence_of(person: Node, run: Run, step: Step) -> Evidence:
     # An inherited step's action and check are sealed under the earlier run's keys.
     actions = (attempt.action for attempt in reversed(step.attempts) if not step.inherited)
     action = next(filter(None, actions), None)
-    read = None if step.inherited else step.confirmation or next(reversed(step.rechecks.values()), step.check)
+    read = None if step.inherited else step.confirmation or latest_read(step)
+    differences = differences_of(own, read.body) if read else ()
     decisions = [event.body for event in run.events if event.address.step == step.name]
     notes = [secret.unbox_text(body.note) for body in decisions if isinstance(body, Answered | Resolved)]
     return Evidence(
@@ -61,11 +64,22 @@ async def evidence_of(person: Node, run: Run, step: Step) -> Evidence:
         reply=own.unbox_text(action.body.detail) if action else None,
         read_at=read.time if read else None,
         read_problem=read.body.reason if read else None,
-        differences=tuple(orjson.loads(own.unbox(read.body.differences)) if read and read.body.differences else ()),
+        differences=differences,
         facts=shown(own, step.confirmed_facts),
         notes=tuple(filter(None, notes)),
         revision=revision_of(run),
+        may_accept_changes=bool(step.unresolved and read and read.body.other_changes),
+        possible_duplicates=possible_duplicates(differences),
     )
+
+
+def differences_of(secret: Secret, read: Checked) -> tuple[Difference, ...]:
+    listed = orjson.loads(secret.unbox(read.differences)) if read.differences else ()
+    return tuple(map(Difference.model_validate, listed))
+
+
+def possible_duplicates(differences: Iterable[Difference]) -> tuple[str, ...]:
+    return tuple(as_text(f"{item.read}:{item.record}") for item in differences if item.could_be_duplicate)
 
 
 def _inputs(values: Mapping[str, Opened], sources: Mapping[str, Source]) -> Iterator[Input]:

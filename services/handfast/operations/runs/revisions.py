@@ -36,16 +36,23 @@ def revision_of(run: Run) -> str:
 
 def moves_since(run: Run, revision: str, *, step: Step | None = None, whole_run: bool = False) -> list[Event[Body]]:
     """The later moves that bear on a decision about one `step`, about the `whole_run`, or both."""
-    moves = _moves(run)
-    names = [_name(run, move) for move in moves]
-    if revision not in names:
-        cause = f"Run {run.id} has no such revision. It is mistyped, another run's, or was lost in a restore."
-        raise Refusal("run.unknown_revision", cause, _look_again(run))
     return [
         move
-        for move in moves[names.index(revision) + 1 :]
+        for move in _after(run, revision)
         if (step and _bears_on(run, step, move)) or (whole_run and isinstance(move.body, _BY_A_PERSON))
     ]
+
+
+def latest_read(step: Step) -> Event[Checked] | None:
+    return next(reversed(step.rechecks.values()), step.check)
+
+
+def read_shown(run: Run, step: Step, revision: str | None) -> Event[Checked] | None:
+    """The read that a person has seen: the latest, or the one that stood at their `revision`."""
+    if revision is None:
+        return latest_read(step)
+    unseen = _after(run, revision)
+    return next((read for read in reversed([step.check, *changed_reads(step)]) if read not in unseen), None)
 
 
 def check_unmoved(run: Run, revision: str | None, *, step: Step | None = None, whole_run: bool = False) -> None:
@@ -65,7 +72,7 @@ def changed_reads(step: Step) -> list[Event[Checked]]:
     """The reads that people asked for, and that found something other than the read before."""
 
     def finding(read: Event[Checked] | None) -> object:
-        return read and (read.body.verdict, read.body.reason)
+        return read and (read.body.verdict, read.body.reason, read.body.other_changes)
 
     reads = pairwise([step.check, *step.rechecks.values()])
     return [read for before, read in reads if read and finding(read) != finding(before)]
@@ -89,6 +96,15 @@ def _moves(run: Run) -> list[Event[Body]]:
     }
     always = (Requested, Asked, Answered, Stopped, Restored, Doubted)
     return [event for event in run.events if isinstance(event.body, always) or event.digest in decisive]
+
+
+def _after(run: Run, revision: str) -> list[Event[Body]]:
+    moves = _moves(run)
+    names = [_name(run, move) for move in moves]
+    if revision not in names:
+        cause = f"Run {run.id} has no such revision. It is mistyped, another run's, or was lost in a restore."
+        raise Refusal("run.unknown_revision", cause, _look_again(run))
+    return moves[names.index(revision) + 1 :]
 
 
 def _bears_on(run: Run, step: Step, move: Event[Body]) -> bool:

@@ -69,13 +69,21 @@ class RunStatus(Model):
     outputs: Outputs | None = added(None, repr=False)  # The only values here. `run`, `wait` and `resume` give them.
 
 
-async def status(session: Session, run_id: str, *, run_dir: StrPath | None = None) -> RunStatus:
-    """One run. With `run_dir`, an ended run's receipt and report are written there again."""
+async def status(
+    session: Session, run_id: str, *, run_dir: StrPath | None = None, outputs: bool = False, person: Person = None
+) -> RunStatus:
+    """One run. With `run_dir`, an ended run's receipt and report are written there again.
+
+    With `outputs`, those are opened with the submitter's key, or else a person's.
+    """
     async with Client.of(session).open_log() as host:
         run = await find_run(host.node, run_id)
         if run_dir is not None:
             write_run_folder(run, Path(run_dir))
-        return await with_continuation(host.node, run)
+        found = await with_continuation(host.node, run)
+        return (
+            await with_outputs(acting_as(host.node, person) if person else host.node, run, found) if outputs else found
+        )
 
 
 async def statuses(session: Session, *, last: int | None = None) -> list[RunStatus]:
