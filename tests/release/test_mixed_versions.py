@@ -54,6 +54,17 @@ async def test_a_command_leaves_the_log_as_it_is_while_a_released_serve_runs(cli
     assert (await clinic.run()).outcome == "VERIFIED"
 
 
+async def test_on_a_log_of_version_1_a_bundle_runs_alone_with_no_outputs(clinic, released):
+    released.on(clinic).serve()
+    params, admission = (
+        {"mrn": "00123", "referral_no": "R-1", "reason": "knee"},
+        clinic.folder / "admissions/intake.json",
+    )
+    async with clinic.connect() as session:
+        status = await api.run(session, clinic.folder / "intake", params, admission=admission)
+    assert (status.outcome, bool(status.outputs), len(clinic.emr.records())) == ("VERIFIED", False, 1)
+
+
 async def test_hosts_are_upgraded_one_by_one_and_one_that_is_left_behind_writes_nothing(clinic, released, hub):
     old = released.on(clinic)
     left_behind = old.serve()

@@ -35,6 +35,7 @@ async def resume(
     process: Annotated[str | None, typer.Option(metavar="NAME", help="With --all: only this process.")] = None,
     yes: Annotated[bool, typer.Option("--yes", help="With --all: do not ask first.")] = False,
     parent: Annotated[Path | None, typer.Option(metavar="DIR", help="Go on with this parent's bundles.")] = None,
+    admission: Annotated[Path | None, typer.Option(metavar="FILE", help="Another, for a bundle run alone.")] = None,
     run_dir: RunDirOption = None,
     show_values: ValuesOption = False,
     code_trust: CodeTrustOption = None,
@@ -48,8 +49,8 @@ async def resume(
     """Go on with an open run, or carry a stopped one on without repeating its saves."""
     if every == (run_id is not None):
         raise Refusal("usage", "`resume` takes one run, or --all.", "Give one or the other.")
-    if (parent or run_dir or revision) if every else (stop_code or system or process):
-        cause = "--parent, --run-dir and --revision are for one run. --code, --system and --process are for --all."
+    if (parent or admission or run_dir or revision) if every else (stop_code or system or process):
+        cause = "--parent, --admission, --run-dir and --revision are for one run, and the filters are for --all."
         raise Refusal("usage", cause, "Leave out those that do not apply.")
     code = code_options(code_trust, code_runtime_environment_digest, allow_trusted_code)
     async with api.connect(config, code=code) as session:
@@ -59,7 +60,7 @@ async def resume(
         return await follow(
             session,
             lambda heard: api.resume(
-                session, run_id, parent=parent, on_progress=heard, revision=revision, person=person
+                session, run_id, parent=parent, admission=admission, on_progress=heard, revision=revision, person=person
             ),
             run_dir,
             as_json,

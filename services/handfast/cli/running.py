@@ -1,5 +1,6 @@
 """`run` and `status`."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -32,7 +33,8 @@ def _for_rows(help: str, metavar: str | None = None, *names: str) -> Any:
 
 @command(commands)
 async def run(
-    parent: Annotated[Path, typer.Argument(metavar="DIR", help="The parent's folder.")],
+    parent: Annotated[Path, typer.Argument(metavar="DIR", help="The parent's folder, or a bundle's.")],
+    admission: Annotated[Path | None, typer.Option(metavar="FILE", help="Run a bundle alone, under this.")] = None,
     param: Annotated[list[str] | None, typer.Option(metavar="K=V", help="A parameter. Repeatable.")] = None,
     params_file: Annotated[Path | None, typer.Option(metavar="FILE", help="Parameters, as JSON or YAML.")] = None,
     key: Annotated[str | None, typer.Option(metavar="K", help="The same key joins the same run.")] = None,
@@ -83,7 +85,7 @@ async def run(
         raise Refusal("usage", "Each row of a worklist has a key of its own.", "Use --key-column, not --key.")
     code = code_options(code_trust, code_runtime_environment_digest, allow_trusted_code)
     async with api.connect(config, code=code) as session:
-        check_filled(session, parent, params)
+        check_filled(session, parent, params, admission)
         if worklist is not None:
             from handfast.cli.worklist import run_rows
 
@@ -91,6 +93,7 @@ async def run(
                 session,
                 parent,
                 worklist,
+                admission=admission,
                 params=params,
                 reading=api.Reading(**reading, columns=named("--column", column, "NAME=HEADING")),
                 pace=api.Pace(**pace),
@@ -107,16 +110,22 @@ async def run(
         if not dry_run:
             return await follow(
                 session,
-                lambda heard: api.run(session, parent, params, key=key, approval_mode=approval_mode, on_progress=heard),
+                lambda heard: api.run(
+                    session,
+                    parent,
+                    params,
+                    admission=admission,
+                    key=key,
+                    approval_mode=approval_mode,
+                    on_progress=heard,
+                ),
                 run_dir,
                 as_json,
                 person,
                 show_values,
             )
-        plan = await api.dry_run(session, parent, params, key=key, approval_mode=approval_mode)
-    steps = f"{plan.name} would run {', then '.join(plan.steps)}. Nothing was sent or logged."
-    terms = f"Policy {plan.terms.policy}; approvals {plan.terms.approval_mode}; parent digest {plan.parent_digest}."
-    show(as_json, plan, [steps, terms])
+        plan = await api.dry_run(session, parent, params, admission=admission, key=key, approval_mode=approval_mode)
+    show(as_json, plan, _dry_run_lines(plan))
     return Exit.OK
 
 
@@ -148,6 +157,21 @@ async def status(
         for step in found.steps if show_values and not as_json else ():
             if lines := list(views.evidence_lines(await api.evidence(session, found.run_id, step.name, person=person))):
                 say(f"  Values of {step.name}:", *lines)
+
+
+def _dry_run_lines(plan: "api.DryRun") -> Iterator[str]:
+    running = ", then ".join(step for step in plan.steps if step not in plan.skipped) or "no step"
+    yield f"{plan.name} would run {running}. Nothing was sent or logged."
+    for step in plan.steps:
+        if step in plan.skipped:
+            yield f"  {step} would be skipped."
+        if count := plan.repeated.get(step):
+            yield f"  {step} would run {'once' if count == 1 else f'{count} times'}, for each item of its list."
+        if step in plan.conditional:
+            yield f"  {step} would be skipped unless {plan.conditional[step]}."
+    if plan.outputs:
+        yield f"Outputs: {', '.join(plan.outputs)}."
+    yield f"Policy {plan.terms.policy}; approvals {plan.terms.approval_mode}; parent digest {plan.parent_digest}."
 
 
 def read_params(path: Path) -> dict[str, Any]:

@@ -64,14 +64,22 @@ def sure_to_be_skipped(plan: Plan, params: Mapping[str, object]) -> set[str]:
     """The children that the inputs alone rule out. What only they take need not be given."""
     skipped: set[str] = set()
     for child in plan.graph.order:
-        names = [name for name in plan.graph.when.get(child, ()) if "." not in name]
-        texts = as_texts({name: params.get(name) for name in names}, names)
-        for name in filter(texts.get, names):
-            (plan.type_of(name) or Param(type="text")).bind(name, texts[name])
-        known = {name: Value("text", texts[name]) if name in texts else None for name in names}
+        known = tested_inputs(plan, child, params)
         if plan.holds(child, known) is False or not skipped.isdisjoint(plan.required_steps(child)):
             skipped.add(child)
     return skipped
+
+
+def tested_inputs(plan: Plan, child: str, params: Mapping[str, object]) -> dict[str, Value | None]:
+    """The inputs that a child's `when` tests. One that it could not judge is refused now, and not after a save."""
+    names = [name for name in plan.graph.when.get(child, ()) if "." not in name]
+    texts = as_texts({name: params.get(name) for name in names}, names)
+    for name in filter(texts.get, names):
+        (plan.type_of(name) or Param(type="text")).bind(name, texts[name])
+        if plan.meets(child, name, Value("text", texts[name])) is None:
+            cause = f"The parameter {name} is not like what it is compared with, in the `when` of {child}."
+            raise Refusal("param.mistyped", cause, "Correct it, or declare its type under the parent's `inputs`.")
+    return {name: Value("text", texts[name]) if name in texts else None for name in names}
 
 
 def _required(plan: Plan, skipped: set[str]) -> Iterator[str]:

@@ -24,6 +24,8 @@ from handfast.services.site.files import explained, read_bytes, read_json, write
 
 Lists = Mapping[str, Sequence[str]]
 
+_TOO_FEW = "a parent needs at least two children; for one, use `handfast run BUNDLE --admission FILE`, or a --spec"
+
 
 def compose(
     out: StrPath,
@@ -155,7 +157,7 @@ class _Draft:
         with explained(self.folder, "write"):
             if self.folder.exists() and any(self.folder.iterdir()):
                 raise Refusal("parent.exists", f"{out} is not empty.", "Name a new folder, or remove that one.")
-        self.problems = [] if len(children) >= 2 else ["a parent needs at least two children"]
+        self.problems = [] if len(children) >= 2 else [_TOO_FEW]
         self.bundles: dict[str, Bundle] = {}
         for child, path in children.items():
             if not re.fullmatch(NAME, child):

@@ -30,11 +30,15 @@ class Spec(NamedTuple):
 def plan_for(settings: Settings, folder: Path) -> Plan:
     """The plan that this deployment would run."""
     plan = load_plan(folder, with_paths=not settings.production, settings=settings)
+    check_not_revoked(plan)
+    return plan
+
+
+def check_not_revoked(plan: Plan) -> None:
     for name, step in plan.steps.items():
         if step.admission_id and step.admission_id.lower() in revoked_by_variable():
             cause = f"The admission of {name} is listed in {REVOKED_VARIABLE}."
             raise Refusal("admission.revoked", cause, "Withdraw it everywhere with `handfast revoke`, and renew it.")
-    return plan
 
 
 def revoked_by_variable() -> set[str]:
@@ -55,7 +59,8 @@ def read_parent(
         if not folder.exists():
             raise Refusal("parent.not_found", f"There is no folder {folder}.", "Name the parent's folder.")
         cause = f"{folder} is not a parent: it has neither {PROCESS_FILE} nor {COMPOSITION_FILE}."
-        raise Refusal("parent.not_found", cause, "Join bundles with `handfast process` or `handfast compose`.")
+        remedy = "Join bundles with `handfast process` or `handfast compose`, or run one alone with `--admission FILE`."
+        raise Refusal("parent.not_found", cause, remedy)
     folder = path.parent
     parent = v1.read_contract(path) if path.name == PROCESS_FILE else read_json(Composition, path)
     bundles, steps, pinned = {}, {}, {}
@@ -71,7 +76,8 @@ def read_parent(
         added = v1.added_steps(parent, folder, settings, with_paths=with_paths)
         steps |= added
         pinned |= {name: step.interface for name, step in added.items()}
-        problems, package = list(v1.problems(parent, steps)), v1.package_digest(parent, folder, steps)
+        problems = list(v1.problems(parent, steps))
+        package = v1.package_digest(parent, steps, lambda pointer: read_bytes(folder / pointer))
     plan = Plan(parent=parent, steps=steps, parent_path=str(folder) if with_paths else None, package_digest=package)
     lines = spec.lines if spec else {}
     for index, handoff in enumerate(parent.graph.handoffs):

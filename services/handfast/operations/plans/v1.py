@@ -1,6 +1,6 @@
 """What a version 1 parent adds to a plan: its code and human steps, and the digest of the whole package."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
 from pathlib import Path
 
@@ -79,7 +79,7 @@ def problems(parent: ProcessContractV1, steps: Mapping[str, PlannedStep]) -> Ite
             yield f"nothing could confirm what a person does in {name}; put a checker directly after it"
 
 
-def package_digest(parent: ProcessContractV1, folder: Path, steps: Mapping[str, PlannedStep]) -> str:
+def package_digest(parent: ProcessContractV1, steps: Mapping[str, PlannedStep], read: Callable[[str], bytes]) -> str:
     """OpenAdapt's `process_digest`: the contract, and the bytes of every file that it points at."""
     items = [("flow_bundle", c.name, c.bundle, f"sha256:{steps[c.name].bundle_digest}") for c in parent.children]
     items += [
@@ -93,7 +93,7 @@ def package_digest(parent: ProcessContractV1, folder: Path, steps: Mapping[str, 
         for task in parent.human_children
         if task.authentication_template
     ]
-    items += [(*file, dig(read_bytes(folder / file[2]))) for file in files]
+    items += [(*file, dig(read(file[2]))) for file in files]
     inventory = [dict(zip(("kind", "child", "pointer", "digest"), item, strict=True)) for item in sorted(items)]
     contract = parent.model_dump(mode="json")
     return dig({"schema_version": "openadapt.process-package/v1", "contract": contract, "inventory": inventory})

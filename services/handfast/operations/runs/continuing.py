@@ -12,7 +12,8 @@ from handfast.events.log.restores import Restores
 from handfast.events.run.continuations import check_inheritable, check_resumable
 from handfast.events.run.inheritance import inheritable_steps
 from handfast.events.run.state import Run, continuation_id
-from handfast.operations.plans.loading import plan_for
+from handfast.operations.plans.alone import is_alone, plan_again
+from handfast.operations.plans.loading import parent_file, plan_for
 from handfast.operations.runs import requests
 from handfast.operations.runs.corrections import check_made, corrected_inputs
 from handfast.operations.runs.persons import with_recipients
@@ -32,6 +33,7 @@ async def resume(
     run_id: str,
     *,
     parent: StrPath | None = None,
+    admission: StrPath | None = None,
     params: Mapping[str, object] | None = None,
     run_dir: StrPath | None = None,
     on_progress: Progress | None = None,
@@ -43,12 +45,15 @@ async def resume(
     The steps that are left run with the admissions and bundles of `parent`. Without it, only renewed admissions
     are taken, from the folder that the run was started from. With a `revision`, it is refused if a person has
     decided anything in the run since. `params` corrects inputs that no inherited step or skip has used.
+    For a bundle that ran alone, `parent` is the bundle, and `admission` a file other than the one it ran under.
     """
     client = Client.of(session)
     if run_dir is not None:
         check_writable(Path(run_dir))
     async with client.open_log():
-        run_id = await continue_run(client, run_id, parent=parent, params=params, revision=revision, person=person)
+        run_id = await continue_run(
+            client, run_id, parent=parent, admission=admission, params=params, revision=revision, person=person
+        )
         return await wait(client, run_id, run_dir=run_dir, on_progress=on_progress)
 
 
@@ -57,6 +62,7 @@ async def continue_run(
     run_id: str,
     *,
     parent: StrPath | None = None,
+    admission: StrPath | None = None,
     params: Mapping[str, object] | None = None,
     revision: str | None = None,
     person: Person = None,
@@ -75,7 +81,7 @@ async def continue_run(
         later_id = continuation_id(run_id)
         if await host.node.follower.run(later_id) is None:
             _check_resumable(earlier, host.node.ledger.restores)
-            plan = _renewed(client, earlier, parent)
+            plan = _renewed(client, earlier, parent, admission)
             terms = earlier.request.body.terms.raised_to(client.settings.least_terms)
             terms = with_recipients(terms, client.settings, host.node.ledger, plan)
             check_inheritable(earlier, terms)
@@ -113,19 +119,20 @@ def _check_resumable(run: Run, restores: Restores) -> None:
         raise Refusal("resume.trial", "The run is a trial of a qualification.", "Run `handfast qualify` again.")
 
 
-def _renewed(client: Client, earlier: Run, parent: StrPath | None) -> Plan:
-    if parent is not None:
-        return _successor(client, earlier, Path(parent))
+def _renewed(client: Client, earlier: Run, parent: StrPath | None, admission: StrPath | None) -> Plan:
+    if parent is not None or admission is not None:
+        return _successor(client, earlier, Path(parent) if parent else None, Path(admission) if admission else None)
     if (folder := earlier.plan.parent_path) is None:
         return earlier.plan
     try:
-        plan = _successor(client, earlier, Path(folder))
+        plan = _successor(client, earlier, None, None)
     except Refusal:
         return earlier.plan  # The folder has moved on; the logged plan is still the one that was asked for.
     changed = set(plan.changed_from(earlier.plan)) - _wholly_inherited(earlier)
     for name in sorted(changed):
         if plan.steps[name].bundle_path == earlier.plan.steps[name].bundle_path:  # So the logged bundle is gone.
             cause = f"The bundle of step {name} has changed since run {earlier.id}."
+            folder = plan.steps[name].bundle_path if is_alone(plan) else folder
             remedy = f"Put it back or, once it is qualified, go on with it by adding `--parent {folder}`."
             raise Refusal("resume.bundle_changed", cause, remedy)
     return earlier.plan if changed else plan
@@ -136,10 +143,17 @@ def _wholly_inherited(run: Run) -> set[str]:
     return {child for child in run.plan.steps if inherited.issuperset(run.steps_of(child))}
 
 
-def _successor(client: Client, earlier: Run, folder: Path) -> Plan:
-    plan = plan_for(client.settings, folder)
+def _successor(client: Client, earlier: Run, folder: Path | None, admission: Path | None) -> Plan:
+    """A path that is not given is the one that the run was started from."""
+    if is_alone(earlier.plan) and not (folder and parent_file(folder)):
+        plan = plan_again(client.settings, earlier.plan, folder, admission)
+    elif admission is not None:
+        cause = f"Run {earlier.id} is of a parent, which names its own admissions."
+        raise Refusal("usage", cause, "Leave out --admission, and renew with `handfast qualify --update PARENT`.")
+    else:
+        plan = plan_for(client.settings, folder or Path(earlier.plan.parent_path or ""))
     if not plan.can_continue(earlier.plan):
-        cause = f"{folder} has other steps, handoffs, parameters or code than run {earlier.id}."
+        cause = f"{folder or 'The parent'} has other steps, handoffs, parameters or code than run {earlier.id}."
         remedy = "Use the parent as it was, or finish the work by hand and close the run with `--handled-outside`."
         raise Refusal("resume.other_parent", cause, remedy)
     return plan

@@ -16,6 +16,7 @@ from handfast.contracts.values.stored_file import FILE, MAX_FILE_BYTES, StoredFi
 from handfast.contracts.values.typed import Value
 from handfast.events.log.store import Store
 from handfast.events.run.sealing import Opened
+from handfast.operations.plans.alone import plan_alone
 from handfast.operations.plans.loading import plan_for
 from handfast.operations.session import Client, Session
 from handfast.services.sandbox.artifacts import put_file
@@ -56,10 +57,13 @@ def _canonical(param: Param, name: str, text: str) -> str:
     return bound.canonical if isinstance(bound := param.bind(name, text), Value) else text
 
 
-def check_filled(session: Session, plan_or_folder: Plan | Path, typed: Mapping[str, object]) -> None:
+def check_filled(
+    session: Session, plan_or_folder: Plan | Path, typed: Mapping[str, object], admission: Path | None = None
+) -> None:
     """Refuse a required text that a person left blank, as in a worklist. A program that passes "" means it."""
     settings = Client.of(session).settings
-    plan = plan_or_folder if isinstance(plan_or_folder, Plan) else plan_for(settings, plan_or_folder)
+    if isinstance(plan := plan_or_folder, Path):
+        plan = plan_alone(settings, plan, admission) if admission else plan_for(settings, plan)
     texts, skipped = as_texts(typed, plan.graph.for_each.values()), sure_to_be_skipped(plan, typed)
     running = {child: step for child, step in plan.steps.items() if step.is_capability and child not in skipped}
     params = [(name, step.interface.params[name]) for child, step in running.items() for name in plan.supplied(child)]

@@ -11,13 +11,16 @@ from typing import TypeAlias
 
 from handfast.contracts.encoding import Model
 from handfast.contracts.policy import APPROVAL_STRENGTH, ApprovalMode, Terms, check_rank
+from handfast.contracts.process.describing import skipped_by, undecided_by
 from handfast.contracts.process.graph import MAX_STEPS
 from handfast.contracts.process.inputs import checked_inputs
+from handfast.contracts.process.items import count_items
 from handfast.contracts.process.plan import Plan
 from handfast.contracts.refusal import Refusal
 from handfast.contracts.values.stored_file import FILE
 from handfast.events.log.slots import Address, Slot
 from handfast.events.run.state import Run
+from handfast.operations.plans.alone import plan_alone
 from handfast.operations.plans.loading import plan_for
 from handfast.operations.plans.v1 import check_code_runnable
 from handfast.operations.runs import requests
@@ -49,6 +52,10 @@ class DryRun(Model):
     terms: Terms
     steps: tuple[str, ...]
     handoffs: tuple[str, ...]
+    skipped: tuple[str, ...] = ()  # Those of the steps that the inputs rule out.
+    conditional: dict[str, str] = {}  # Those that the run's facts will rule in or out, with what must hold.
+    repeated: dict[str, int] = {}  # Those that run once for each item of a list, with how many there are.
+    outputs: tuple[str, ...] = ()
 
 
 async def run(
@@ -56,14 +63,18 @@ async def run(
     parent: StrPath,
     params: Mapping[str, object],
     *,
+    admission: StrPath | None = None,
     key: str | None = None,
     approval_mode: ApprovalMode | None = None,
     run_dir: StrPath | None = None,
     on_progress: Progress | None = None,
 ) -> RunStatus:
-    """Run a parent until it ends or waits for a person. The same `key` joins the same run."""
+    """Run a parent until it ends or waits for a person. The same `key` joins the same run.
+
+    With an `admission`, `parent` is a bundle, which runs alone. Its facts are then the outputs.
+    """
     client = Client.of(session)
-    plan, texts, terms = _prepare(client, parent, params, approval_mode)
+    plan, texts, terms = await _prepare(client, parent, admission, params, approval_mode)
     if run_dir is not None:
         check_writable(Path(run_dir))
     async with client.open_log(*SERVICES, fresh=False):
@@ -76,12 +87,13 @@ async def submit(
     parent: StrPath,
     params: Mapping[str, object],
     *,
+    admission: StrPath | None = None,
     key: str | None = None,
     approval_mode: ApprovalMode | None = None,
 ) -> str:
     """Put a run in the log and return its id, without waiting and without starting any service."""
     client = Client.of(session)
-    return await submit_plan(client, *_prepare(client, parent, params, approval_mode), key)
+    return await submit_plan(client, *await _prepare(client, parent, admission, params, approval_mode), key)
 
 
 async def wait(
@@ -120,12 +132,13 @@ async def dry_run(
     parent: StrPath,
     params: Mapping[str, object],
     *,
+    admission: StrPath | None = None,
     key: str | None = None,
     approval_mode: ApprovalMode | None = None,
 ) -> DryRun:
     """Refuse whatever would stop a run that can be known now. It sends nothing and logs nothing."""
     client = Client.of(session)
-    plan, texts, terms = _prepare(client, parent, params, approval_mode)
+    plan, texts, terms = await _prepare(client, parent, admission, params, approval_mode)
     content = await _fingerprint(plan, texts)
     async with client.open_log() as host:
         if key is not None and (joined := await host.node.follower.run(keyed_id(client, plan, key))):
@@ -150,6 +163,10 @@ async def dry_run(
         terms=terms,
         steps=tuple(plan.graph.order),
         handoffs=tuple(map(str, plan.graph.handoffs)),
+        skipped=tuple(skipped := skipped_by(plan, texts)),
+        conditional=undecided_by(plan, texts),
+        repeated={child: count for child, count in count_items(texts).items() if child not in skipped},
+        outputs=tuple(plan.graph.outputs),
     )
 
 
@@ -195,10 +212,19 @@ def check_runnable(client: Client, plan: Plan, terms: Terms) -> None:
         check_code_runnable(client.settings, plan)
 
 
-def _prepare(
-    client: Client, parent: StrPath, params: Mapping[str, object], mode: ApprovalMode | None
+async def plan_to_run(client: Client, parent: StrPath, admission: StrPath | None) -> Plan:
+    if admission is None:
+        return plan_for(client.settings, Path(parent))
+    plan = plan_alone(client.settings, Path(parent), Path(admission))
+    async with client.open_log(fresh=False) as host:
+        has_outputs = host.store.version > 1
+    return plan if has_outputs else plan_alone(client.settings, Path(parent), Path(admission), outputs=())
+
+
+async def _prepare(
+    client: Client, parent: StrPath, admission: StrPath | None, params: Mapping[str, object], mode: ApprovalMode | None
 ) -> tuple[Plan, dict[str, str], Terms]:
-    plan = plan_for(client.settings, Path(parent))
+    plan = await plan_to_run(client, parent, admission)
     texts = checked_inputs(plan, params)
     return plan, texts, terms_for(client, plan, mode)
 

@@ -34,10 +34,18 @@ class RowState(NamedTuple):
 
 class History:
     def __init__(
-        self, client: Client, node: Node, parent: StrPath, plan: Plan, terms: Terms, person: Person, batch: str | None
+        self,
+        client: Client,
+        node: Node,
+        parent: StrPath,
+        plan: Plan,
+        terms: Terms,
+        person: Person,
+        batch: str | None,
+        admission: StrPath | None,
     ) -> None:
         self._batch = batch
-        self._client, self._node, self._parent = client, node, parent
+        self._client, self._node, self._source = client, node, (parent, admission)
         self._plan, self._terms, self._person = plan, terms, person
 
     async def state_of(self, row: Row, *, retry: bool) -> tuple[RowState, Run | None]:
@@ -61,8 +69,8 @@ class History:
         run = await self._run(run_id)
         assert run is not None
         if move == "retry":
-            parent = self._parent if self._plan.can_continue(run.plan) else None
-            return await continue_run(self._client, run_id, parent=parent, person=self._person)
+            parent, admission = self._source if self._plan.can_continue(run.plan) else (None, None)
+            return await continue_run(self._client, run_id, parent=parent, admission=admission, person=self._person)
         await hear_executors(self._client)
         run = await self._run(run_id) or run
         check_attested(run, self._node.ledger.restores)

@@ -11,7 +11,6 @@ from handfast.contracts.refusal import Refusal
 from handfast.contracts.values.params import as_texts
 from handfast.events.run.state import Run
 from handfast.events.views import attention
-from handfast.operations.plans.loading import plan_for
 from handfast.operations.runs import running
 from handfast.operations.runs.persons import with_recipients
 from handfast.operations.runs.reports import RECEIPT_FILE, write_run_folder
@@ -64,6 +63,7 @@ async def run_worklist(
     parent: StrPath,
     worklist: StrPath,
     *,
+    admission: StrPath | None = None,
     params: Mapping[str, object] | None = None,
     reading: Reading | None = None,
     pace: Pace | None = None,
@@ -85,7 +85,7 @@ async def run_worklist(
     `as_new_work` runs rows although they were run before under another kind of key.
     """
     client = Client.of(session)
-    path, plan = Path(worklist), plan_for(client.settings, Path(parent))
+    path, plan = Path(worklist), await running.plan_to_run(client, parent, admission)
     out = None if results is None or dry_run else Path(results)
     if out is not None and out.exists() and path.exists() and out.samefile(path):
         raise Refusal("usage", "The results would replace the worklist.", "Give `--results` another name.")
@@ -94,11 +94,11 @@ async def run_worklist(
     table = read_table(path, plan, as_texts(params or {}), reading or Reading(), skip_bad_rows=skip_bad_rows)
     terms = running.terms_for(client, plan, approval_mode)
     if dry_run and table.rows:
-        await running.dry_run(client, parent, table.rows[0].texts, approval_mode=approval_mode)
+        await running.dry_run(client, parent, table.rows[0].texts, admission=admission, approval_mode=approval_mode)
     async with client.open_log() as host:
         terms = with_recipients(terms, client.settings, host.node.ledger, plan)
         batch = batch_id(client, plan, table) if host.store.version > 1 and not dry_run else None
-        history = History(client, host.node, parent, plan, terms, person, batch)
+        history = History(client, host.node, parent, plan, terms, person, batch, admission)
         folder = None if run_dir is None or dry_run else Path(run_dir)
         asks = terms.gated or any(step.task for step in plan.steps.values())
         day = _Day(client, host, history, pace or Pace(), asks, folder, on_row, on_question)
