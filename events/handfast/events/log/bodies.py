@@ -14,7 +14,7 @@ from handfast.contracts.process.plan import Plan
 from handfast.contracts.receipts.evidence import EvidenceReceipt
 from handfast.contracts.receipts.parent import Receipt
 from handfast.contracts.refusal import Reason
-from handfast.contracts.trust import Role
+from handfast.contracts.trust import Holder, Role
 from handfast.events.log import lifecycles
 from handfast.events.log.slots import MAX_ATTEMPTS, RUN_ID, Slot
 
@@ -121,10 +121,43 @@ class Requested(Body):
     inherited: dict[StepName, dict[ValueName, Sealed]] = {}  # The facts of steps that are not run again.
     corrected: tuple[ValueName, ...] = added(())  # The inputs that differ from those of the run that it continues.
     batch: BatchId | None = added(None)  # The worklist that it is a row of. A continuation has its first run's.
+    given_by: Holder | None = added(None)  # The person who gave that worklist, and so chose the inputs.
 
     @property
     def allowed_roles(self) -> tuple[Role, ...]:
         return (Role.PERSON,) if self.continues else self.roles
+
+
+class Batched(SinceVersion2):
+    """A worklist is given to be run. It permits nothing: each row still needs a request of its own."""
+
+    slot = Slot.BATCH
+    roles = (Role.SUBMITTER, Role.PERSON)
+
+    batch: BatchId
+    process: str = Field(max_length=256)
+    work: Hex  # What its rows' keys belong to.
+    plan_at: Sequence
+    terms: Terms
+    rows: Annotated[int, Field(ge=1, lt=2**31)]  # Of the file, bad ones included.
+    manifest: Hex  # In the object store: which rows belong to which run.
+    contents: Hex  # In the object store, encrypted: the file's name and cells.
+    keys_at: Sequence
+    keys_digest: Hex
+    keyed_by_content: bool
+    retry_halted: bool  # Rows that had stopped before this event are tried once more, or corrected.
+    unattended: bool  # No command waits for it, so a console carries it on.
+    replaces: tuple[BatchId, ...] = ()  # It is a later copy of these, which start no more rows.
+    corrects: dict[RunId, RunId] = {}  # The id that an edited row would have as new work, and the run that it is of.
+
+
+class Discarded(SinceVersion2):
+    """A batch's encrypted copy of its file is destroyed."""
+
+    slot = Slot.DISCARD
+    roles = (Role.OPERATOR, Role.RECEIPT)
+
+    batch: BatchId
 
 
 class Asked(Body):

@@ -24,6 +24,8 @@ class Slot(StrEnum):
     ENROLMENT = "enrolment"
     ATTESTATION = "attestation"
     CUTOFF = "cutoff"
+    BATCH = "batch"
+    DISCARD = "discard"
     # Of a run.
     REQUEST = "request"
     STOP = "stop"
@@ -52,7 +54,7 @@ class Slot(StrEnum):
 RESTORING = frozenset({Slot.RESTORE, Slot.ENROLMENT, Slot.ATTESTATION, Slot.CUTOFF})
 # These bear on every later entry, so a process that starts from a checkpoint reads them all.
 LASTING = RESTORING | {Slot.REVOCATION, Slot.RETIREMENT, Slot.ANNOUNCEMENT, Slot.ACKNOWLEDGEMENT}
-LOG_SLOTS = LASTING | {Slot.PLAN, Slot.CHECKPOINT}
+LOG_SLOTS = LASTING | {Slot.PLAN, Slot.CHECKPOINT, Slot.BATCH, Slot.DISCARD}
 BEFORE_CLAIM = frozenset({Slot.ASK, Slot.ANSWER, Slot.PERMIT, Slot.BASELINE})
 FROM_CLAIM = frozenset({Slot.CLAIM, Slot.ACTION, Slot.CHECK})
 OF_ATTEMPT = FROM_CLAIM | {Slot.PERMIT, Slot.BASELINE}  # From the second attempt on, its number is their mark.

@@ -58,6 +58,7 @@ class Run:
     origin: str  # The first run of a line of continuations.
     submitter: str  # Who submitted that first run, and so chose the inputs.
     batch: str | None = None  # The worklist that started that first run.
+    given_by: str | None = None  # The person who gave that worklist.
     correctors: frozenset[str] = frozenset()  # Who has changed some of them since.
     corrected: frozenset[str] = frozenset()
     pasts: dict[str, Past] = field(default_factory=dict)
@@ -108,7 +109,7 @@ class Run:
         return sha256(f"step-key\0{self.origin}\0{step.name}{refusals}".encode())[:32]
 
     def chose_inputs(self, holder: str) -> bool:
-        return holder == self.submitter or holder in self.correctors
+        return holder in (self.submitter, self.given_by) or holder in self.correctors
 
     def steps_of(self, child: str) -> list[Step]:
         return [self.steps[child]] if child in self.steps else [s for s in self.steps.values() if s.child == child]

@@ -82,6 +82,9 @@ def _of_run(run: Run, event: Event[bodies.Body], cause: Callable[[Reason], str])
             what = f"to continue run {earlier}" if earlier else f"for a run of {run.plan.parent.name}"
             given = input_names(run, inputs) or "no inputs"
             full = f"{who} asked {what}, with {given}, under policy {terms.policy} and approvals {terms.approval_mode}."
+            if batch := event.body.batch:
+                giver = event.body.given_by or who
+                return Wording(f"{full} It is of batch {batch}, from {giver}.", f"{giver} started it from a worklist.")
             if corrected:
                 names = input_names(run, corrected)
                 return Wording(f"{full} They corrected {names}.", f"{who} corrected {names}, and carried the run on.")

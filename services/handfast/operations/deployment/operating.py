@@ -14,7 +14,8 @@ from handfast.contracts.refusal import Refusal
 from handfast.contracts.trust import Role
 from handfast.events.log.bodies import MAX_NOTE_CHARACTERS, Acknowledged, Revoked
 from handfast.operations.session import DEFAULT_CONFIG, Client, Session, StrPath, find_run
-from handfast.services.receipt.erasure import erase_run
+from handfast.services.receipt.erasure import erase_batch, erase_copies_of, erase_run
+from handfast.services.runtime.batches import batch_events
 from handfast.services.runtime.retry import retry_until_timeout
 from handfast.services.site import locks
 from handfast.services.site.config import SERVICES, Config
@@ -120,7 +121,13 @@ async def erase(session: Session, run_id: str) -> list[str]:
     """Destroy a closed run's keys, and with them its values. Its events and receipt still verify.
 
     Returns the runs before and after it in a line of continuations that still hold copies of its inputs.
+    The log's copy of each worklist that it was a row of goes too. Given a batch's id, it destroys only that copy.
     """
     async with Client.of(session).open_log() as host:
+        if events := [event for event in await batch_events(host.node, host.store) if event.body.batch == run_id]:
+            await erase_batch(host.node, host.store, Role.OPERATOR, events)
+            return []
         run = await find_run(host.node, run_id)
-        return [other.id for other in await erase_run(host.node, host.store, Role.OPERATOR, run)]
+        kept = await erase_run(host.node, host.store, Role.OPERATOR, run)
+        await erase_copies_of(host.node, host.store, Role.OPERATOR, run)
+        return [other.id for other in kept]

@@ -48,6 +48,7 @@ async def request(
     inputs_tag: str,
     files: Mapping[str, str] | None = None,
     batch: str | None = None,
+    given_by: str | None = None,
 ) -> None:
     """Offer the request for its slot. If the run exists by then, the earlier request stands.
 
@@ -55,7 +56,9 @@ async def request(
     """
     _check_may_request(node, Role.SUBMITTER, plan)
     inputs, pieces = await to_seal(node.store, plan, texts, files or {})
-    await _append(node, Role.SUBMITTER, run_id, plan, terms, Inputs(inputs, inputs_tag, pieces), batch=batch)
+    await _append(
+        node, Role.SUBMITTER, run_id, plan, terms, Inputs(inputs, inputs_tag, pieces), batch=batch, given_by=given_by
+    )
 
 
 async def inputs_of(node: Node, run: Run) -> Inputs:
@@ -95,8 +98,9 @@ async def _append(
     earlier: Run | None = None,
     facts: Mapping[str, Mapping[str, Opened]] | None = None,
     batch: str | None = None,
+    given_by: str | None = None,
 ) -> None:
-    plan_at, plan_digest = await _logged(node, role, plan)
+    plan_at, plan_digest = await log_plan(node, role, plan)
     secret, trusted = Secret.generate(), node.keys.trust().keys
     holders = {name: key for name, key in trusted.items() if name not in node.ledger.withdrawn}
     submitter = earlier.submitter if earlier else node.ledger.trust.keys[node.signer(role).id].holder
@@ -120,12 +124,13 @@ async def _append(
         },
         corrected=changed_inputs(earlier, values) if earlier else (),
         batch=batch,
+        given_by=given_by,
     )
     node.keep_keys(body.keys_digest, sealed)
     await node.append(role, Address(Slot.REQUEST, run_id), body)
 
 
-async def _logged(node: Node, role: Role, plan: Plan) -> tuple[int, str]:
+async def log_plan(node: Node, role: Role, plan: Plan) -> tuple[int, str]:
     """Where the plan is in the log, and its event's digest. If junk holds its slot, the next one serves."""
     for attempt in range(100):
         if event := node.ledger.logged(plan):

@@ -1,13 +1,16 @@
 """Destroying a closed run's keys, and with them its values."""
 
 import secrets
+from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
 from handfast.contracts.refusal import Refusal
 from handfast.contracts.trust import Role
-from handfast.events.log.bodies import Acted, BaselineTaken, Erased, Requested
+from handfast.events.log.bodies import Acted, BaselineTaken, Batched, Discarded, Erased, Requested
+from handfast.events.log.signing import Event
 from handfast.events.run.state import Run, continuation_id
+from handfast.services.runtime.batches import batch_events, manifest_of
 from handfast.services.runtime.node import Node
 from handfast.services.runtime.retry import retry_until_timeout
 
@@ -37,6 +40,30 @@ async def erase_run(node: Node, store: "JetStreamStore", role: Role, run: Run) -
     for digest in filter(None, dict.fromkeys(unneeded)):
         await retry_until_timeout(partial(store.delete_blob, digest))
     return kept
+
+
+async def erase_batch(node: Node, store: "JetStreamStore", role: Role, events: Sequence[Event[Batched]]) -> None:
+    """Destroy every copy of one batch's file. Its runs keep their own values, and its totals stay."""
+    batch = events[0].body.batch
+    await node.publish(role, Discarded(batch=batch))
+    await retry_until_timeout(partial(store.erase_keys, batch))
+    for event in events:
+        await retry_until_timeout(partial(store.delete_blob, event.body.contents))
+
+
+async def erase_copies_of(node: Node, store: "JetStreamStore", role: Role, run: Run) -> None:
+    """Destroy the copy of each file that the run was a row of."""
+    events = [event for event in await batch_events(node, store) if event.body.work == run.plan.work_digest]
+    for event in events:
+        if await retry_until_timeout(partial(store.get_keys, event.body.keys_at)) is None:
+            continue
+        try:
+            holds_it = run.origin in (await manifest_of(node, event)).runs
+        except Refusal as refusal:
+            if not (holds_it := refusal.code == "batch.unreadable"):
+                raise
+        if holds_it:
+            await erase_batch(node, store, role, [other for other in events if other.body.batch == event.body.batch])
 
 
 async def _line(node: Node, run: Run) -> list[Run]:

@@ -1,4 +1,4 @@
-"""Erases each closed run once its retention period has passed."""
+"""Erases each closed run, and each batch's copy of its file, once its retention period has passed."""
 
 import asyncio
 import logging
@@ -13,7 +13,8 @@ from handfast.contracts.trust import Role
 from handfast.events.log.slots import RUN_ID
 from handfast.events.log.store import Unavailable
 from handfast.services.nats.jetstream import KEYS_STREAM, JetStreamStore, outages
-from handfast.services.receipt.erasure import erase_run
+from handfast.services.receipt.erasure import erase_batch, erase_run
+from handfast.services.runtime.batches import batch_events
 from handfast.services.runtime.node import Node
 
 _LONGEST_PAUSE_S = 3600
@@ -37,7 +38,9 @@ async def sweep(node: Node, store: JetStreamStore, period: timedelta) -> None:
     async for run_id, stored_at in _keys_stored(store.connection, before=now - period):
         run = await node.follower.run(run_id)
         if run is None:
-            if stored_at <= now - _ORPHANED_AFTER:
+            if events := [event for event in await batch_events(node, store) if event.body.batch == run_id]:
+                await erase_batch(node, store, Role.RECEIPT, events)
+            elif stored_at <= now - _ORPHANED_AFTER:
                 await store.erase_keys(run_id)
         elif not run.live and (run.erased or run.events[-1].time <= now - period):
             await erase_run(node, store, Role.RECEIPT, run)
@@ -45,7 +48,7 @@ async def sweep(node: Node, store: JetStreamStore, period: timedelta) -> None:
 
 
 async def _keys_stored(connection: Client, before: datetime) -> AsyncIterator[tuple[str, datetime]]:
-    """The runs that still have keys, oldest first. So a sweep never looks at one that is already erased."""
+    """The runs and batches that still have keys, oldest first. So a sweep never looks at one that is already erased."""
     js, seq = connection.jetstream(timeout=3), 1
     while True:
         with outages():

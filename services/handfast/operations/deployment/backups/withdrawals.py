@@ -16,7 +16,7 @@ _NO_END = 2**53
 class Withdrawals(Model):
     admissions: frozenset[str] = frozenset()
     keys: frozenset[str] = frozenset()
-    runs: frozenset[str] = frozenset()
+    runs: frozenset[str] = frozenset()  # And batches, which `erase` takes too.
 
     def __or__(self, other: Self) -> Self:
         return type(self)(
@@ -36,10 +36,12 @@ async def withdrawals_in(store: JetStreamStore, trust: Trust, after: int = 0) ->
             retired.setdefault(event.body.key_id, event.seq)
     revocations = await signed_events(store, trust, Slot.REVOCATION, after)
     erasures = await signed_events(store, trust, Slot.ERASURE, after)
+    discards = await signed_events(store, trust, Slot.DISCARD, after)
     return Withdrawals(
         admissions=frozenset(event.body.admission_id for event in revocations if counts(event)),
         keys=frozenset(key_id for key_id, seq in retired.items() if seq > after),
-        runs=frozenset(event.address.run for event in erasures if counts(event)),
+        runs=frozenset(event.address.run for event in erasures if counts(event))
+        | {event.body.batch for event in discards if counts(event)},
     )
 
 
