@@ -13,7 +13,7 @@ from handfast.contracts.capability.http_reads import FhirRead, GraphqlRead, Rest
 from handfast.contracts.capability.read_rules import check_read_rules, has_loose_scope
 from handfast.contracts.capability.reads import FieldPath, FileRead, MailRead, ReadSpec, SqlRead, UiRead
 from handfast.contracts.documents import Misplaced, Place
-from handfast.contracts.encoding import Model, Name, ParamName, added
+from handfast.contracts.encoding import Label, Model, Name, ParamName, added
 from handfast.contracts.templates.text import (
     EACH,
     ITEM,
@@ -22,6 +22,7 @@ from handfast.contracts.templates.text import (
     Bindings,
     ScalarTemplate,
     Template,
+    Title,
     references,
     root,
     sole_reference,
@@ -84,6 +85,14 @@ class Interface(Model):
     finds: bool = added(False)  # Whether the verifier's first read can end it.
     meanings: tuple[Meaning, ...] = added(())
     appears_within_ms: int | None = added(None, ge=0, le=_LONGEST_TO_APPEAR_S * 1000)
+    title: Title | None = added(None)
+    label: Label | None = added(None)
+    labels: dict[ParamName, Label] = added({})
+
+    @property
+    def value_names(self) -> set[str]:
+        fields = (name for param in self.params.values() if param.item for name in param.item.fields)
+        return {*self.params, *fields, *self.facts}
 
     def bind(self, texts: Mapping[str, str]) -> dict[str, Bound]:
         return {name: param.bind(name, texts.get(name)) for name, param in self.params.items()}
@@ -104,6 +113,9 @@ class Capability(Model):
     action: Annotated[SerializeAsAny[ActionSpec], _by_kind(lambda kinds: kinds.actions)] = NoAction()
     effects: dict[ParamName, Effect] = {}
     facts: dict[ParamName, FieldPath] = {}  # A look-up's, each as `record.field`.
+    title: Title | None = added(None)  # Of a run of this capability alone.
+    label: Label | None = added(None)
+    labels: dict[ParamName, Label] = added({})  # Of parameters, their items' fields, and facts.
 
     @property
     def saves(self) -> bool:
@@ -134,6 +146,9 @@ class Capability(Model):
             finds=not self.saves or (bool(exact) and all(effect.if_present == "use" for effect in exact)),
             meanings=self.action.meanings,
             appears_within_ms=None if self.appears_within is None else round(self.appears_within * 1000),
+            title=self.title,
+            label=self.label,
+            labels=self.labels,
         )
 
     def echoed(self, effect: Effect) -> list[str]:
@@ -168,9 +183,10 @@ class Capability(Model):
         for name in self.codes:
             if name not in self.params or not self.params[name].is_scalar:
                 raise Misplaced(("codes", name), "codes belong to a declared parameter that is not a list or a file")
-        for name in references(self.scope):
-            if name not in self.params or not self.params[name].is_scalar:
-                raise Misplaced(("scope",), f"{{{name}}} is not a parameter with one value")
+        for field, template in (("scope", self.scope), ("title", self.title)):
+            for name in references(template):
+                if name not in self.params or not self.params[name].is_scalar:
+                    raise Misplaced((field,), f"{{{name}}} is not a parameter with one value")
 
         identified: list[str] = []
         for name, match in self.identity.items():
@@ -199,6 +215,9 @@ class Capability(Model):
             self._check_look_up()
         self._check_effects(identified)
         check_read_rules(self)
+        for name in self.labels:
+            if name not in self.interface.value_names:
+                raise Misplaced(("labels", name), "there is no parameter, field of an item, or fact of this name")
         return self
 
     @model_validator(mode="after")

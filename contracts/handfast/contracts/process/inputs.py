@@ -23,8 +23,7 @@ def checked_inputs(plan: Plan, params: Mapping[str, object], kept: Mapping[str, 
     lists, kept = plan.graph.for_each, kept or {}
     texts = {name: text for name, text in kept.items() if not position_of(name) and name not in params}
     texts |= as_texts(params, lists.values())
-    tested = [name for conditions in plan.graph.when.values() for name in conditions if "." not in name]
-    wanted = dict.fromkeys([*(param for child in plan.steps for param in plan.supplied(child)), *tested])
+    wanted = plan.plain_inputs
     _check_known(plan, params, [*wanted, *lists.values()])
     skipped = sure_to_be_skipped(plan, texts)
     absent = [name for name in _required(plan, skipped) if name not in texts]

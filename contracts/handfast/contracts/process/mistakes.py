@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from handfast.contracts.documents import Misplaced
 from handfast.contracts.process.own import HandfastProcess
 from handfast.contracts.process.plan import Plan
+from handfast.contracts.templates.text import references
 from handfast.contracts.values.params import Param
 
 
 def mistakes(plan: Plan) -> Iterator[Misplaced]:
-    for find in (_in_inputs, _in_lists, _in_conditions, _in_outputs, _in_checkers):
+    for find in (_in_inputs, _in_lists, _in_conditions, _in_outputs, _in_checkers, _in_labels):
         yield from find(plan)
 
 
@@ -68,6 +69,20 @@ def _in_checkers(plan: Plan) -> Iterator[Misplaced]:
         if step.kind == "checker" and needed and any([child] != needed for child in checked):
             problem = f"{checker} needs {needed[0]}, which can be skipped, and also checks other work"
             yield Misplaced(("when",), f"{problem}; give that work a checker of its own")
+
+
+def _in_labels(plan: Plan) -> Iterator[Misplaced]:
+    if not isinstance(parent := plan.parent, HandfastProcess):
+        return
+    inputs = plan.plain_inputs
+    usable = [name for name in inputs if (declared := plan.type_of(name)) is None or declared.is_scalar]
+    for name in references(parent.title):
+        if name not in usable:
+            yield Misplaced(("title",), f"{{{name}}} is not an input with one value; use {', '.join(usable) or 'none'}")
+    known = {*inputs, *plan.input_types}.union(*(step.interface.value_names for step in plan.steps.values()))
+    for name in parent.labels:
+        if name not in known:
+            yield Misplaced(("labels", name), "there is no input, parameter, field of an item, or fact of this name")
 
 
 def _unconfirmed(plan: Plan, name: str) -> str | None:

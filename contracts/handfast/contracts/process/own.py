@@ -10,12 +10,13 @@ from typing import Annotated, Any, Literal, get_args
 from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, TypeAdapter
 
 from handfast.contracts.documents import Misplaced
-from handfast.contracts.encoding import NAME, Name, ParamName, added
+from handfast.contracts.encoding import NAME, Label, Name, ParamName, added
 from handfast.contracts.outcomes import NEVER_ALLOWED
 from handfast.contracts.process.conditions import Condition
 from handfast.contracts.process.graph import Graph, Handoff, spelt_handoff
 from handfast.contracts.process.v0 import HaltClass
 from handfast.contracts.process.v1 import LOCAL, ProcessContractV1
+from handfast.contracts.templates.text import Title
 from handfast.contracts.values.params import DeclaredParam, Param
 
 _PARAM = r"[A-Za-z_][A-Za-z0-9_]{0,127}"
@@ -71,6 +72,9 @@ class HandfastProcess(ProcessContractV1):
     when: dict[Name, Conditions] = added({})
     for_each: dict[Name, ParamName] = added({})
     outputs: Annotated[tuple[Annotated[str, AfterValidator(_fact)], ...], Field(max_length=100)] = added(())
+    title: Title | None = added(None)
+    step_labels: dict[Name, Label] = added({})
+    labels: dict[ParamName, Label] = added({})
 
     @cached_property
     def input_types(self) -> dict[str, Param]:
@@ -106,6 +110,7 @@ class HandfastProcess(ProcessContractV1):
     def _mistakes(self) -> Iterator[Misplaced]:
         """Those that have a place, and need none of the children's files to be seen."""
         unknown = f"there is no child of this name; the children are {', '.join(self.names)}"
+        yield from (Misplaced(("step_labels", name), unknown) for name in self.step_labels if name not in self.names)
         for child in self.for_each:
             if child not in [capability.name for capability in self.children]:
                 problem = "only a capability can be repeated; code and people are given the whole list"

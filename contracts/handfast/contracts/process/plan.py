@@ -204,6 +204,12 @@ class Plan(Model):
         taken = (*self.handed(name), *self.item_params(name))
         return [param for param in self.steps[name].interface.params if param not in taken]
 
+    @cached_property
+    def plain_inputs(self) -> tuple[str, ...]:
+        """The inputs that some step takes or tests, in order. A list that is only repeated over is not among them."""
+        tested = [name for conditions in self.graph.when.values() for name in conditions if "." not in name]
+        return tuple(dict.fromkeys([*(name for child in self.steps for name in self.supplied(child)), *tested]))
+
     def item_params(self, name: str) -> list[str]:
         """The parameters that a step takes from each item of its list."""
         if name not in self.graph.for_each or (item := self.input_types[self.graph.for_each[name]].item) is None:
@@ -262,9 +268,10 @@ class Plan(Model):
     def log_version(self) -> int:
         """The first version of the log's rules that can run it."""
         graph, interfaces = self.graph, [step.interface for step in self.steps.values()]
-        typed = isinstance(self.parent, HandfastProcess) and isinstance(self.parent.inputs, dict)
-        of_steps = any(interface.finds or interface.meanings for interface in interfaces)
-        return 2 if typed or of_steps or graph.when or graph.for_each or graph.outputs or graph.halt_codes else 1
+        own = self.parent if isinstance(self.parent, HandfastProcess) else None
+        of_parent = own and (isinstance(own.inputs, dict) or own.title or own.step_labels or own.labels)
+        of_steps = any(step.finds or step.meanings or step.title or step.label or step.labels for step in interfaces)
+        return 2 if of_parent or of_steps or graph.when or graph.for_each or graph.outputs or graph.halt_codes else 1
 
 
 def _is_optional(param: Param | None) -> bool:

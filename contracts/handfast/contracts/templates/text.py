@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Annotated, Any, NamedTuple, TypeAlias
 from urllib.parse import quote
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, Field
 
 from handfast.contracts.documents import Plain
 from handfast.contracts.refusal import Refusal
@@ -90,6 +90,7 @@ def _scalar(tree: Any) -> Any:
 
 
 Template = Annotated[str, AfterValidator(_well_formed)]
+Title: TypeAlias = Annotated[Template, Field(min_length=1, max_length=200)]
 JsonTemplate = Annotated[Any, AfterValidator(_well_formed)]
 ScalarTemplate = Annotated[Any, AfterValidator(_scalar)]  # Not `str`, which would forget `Plain`.
 

@@ -85,7 +85,7 @@ def _check_may_request(node: Node, role: Role, plan: Plan) -> None:
     for step in plan.steps.values():
         node.signer(role, step.interface.system)
     if plan.log_version > node.store.version:
-        raise not_upgraded("A process with look-ups, conditions, lists, outputs or replies that have a meaning")
+        raise not_upgraded("A process with look-ups, conditions, lists, outputs, labels or replies that have a meaning")
 
 
 async def _append(
