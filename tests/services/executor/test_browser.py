@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 from handfast import api
+from handfast.contracts.refusal import Transient
 from handfast.operations.session import find_run
 from handfast.services.executor.browser import BrowserSender
 from tests.support import referrals
@@ -193,3 +194,25 @@ async def test_a_screen_is_not_enough_under_regulated(deployment, hospital):
     async with deployment.connect() as session:
         step = (await api.run(session, process, referrals.params())).steps[0]
     assert (step.outcome, step.code, hospital.requests) == ("HALTED_BEFORE_EFFECT", "policy.read_too_weak", [])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("page", "can_pass"), [(Reply("", 503), True), (HANG_UP, True), (Reply("", 403), False)])
+async def test_a_page_that_is_down_can_pass_for_a_read_and_before_the_claim(web, page, can_pass):
+    web.replies(page)
+    sender = BrowserSender(access(url=web.url, timeout=3))
+    with refused("browser.step_failed") as before_claim:
+        await send(sender, form(), PARAMS)
+    await sender.aclose()
+    with refused("read.failed") as reading:
+        await read(LIST, url=web.url)
+    assert [isinstance(caught.value, Transient) for caught in (before_claim, reading)] == [can_pass] * 2
+
+
+@pytest.mark.slow
+async def test_a_wrong_password_is_not_taken_for_a_slow_read(hospital):
+    browser = referrals.signed_in("clerk")
+    browser["sign_in"]["fill"]["#password"] = "wrong"
+    with refused("auth.sign_in") as caught:
+        await read(LIST, url=hospital.url, browser=browser, timeout=10)
+    assert not isinstance(caught.value, Transient)

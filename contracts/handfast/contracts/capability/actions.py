@@ -1,12 +1,13 @@
 """The kinds of action that a capability can declare. The executor holds the code that sends them."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterable, Iterator
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from handfast.contracts.capability.http_request import HttpRequest
 from handfast.contracts.capability.reads import PagePath, Selector, one_or_more
+from handfast.contracts.capability.sql_errors import ErrorName, SqlError
 from handfast.contracts.documents import Misplaced
 from handfast.contracts.encoding import Model, ParamName
 from handfast.contracts.templates.sql import Sql, compile_sql
@@ -14,6 +15,7 @@ from handfast.contracts.templates.text import JsonTemplate, Template, references
 
 # What an author says that a reply means: not taken and never would be; not taken for now; taken, and will appear.
 Meaning: TypeAlias = Literal["refused", "busy", "accepted"]
+_NOT_TAKEN: tuple[Meaning, ...] = ("refused", "busy")
 
 
 class ActionSpec(Model):
@@ -34,6 +36,31 @@ class ActionSpec(Model):
     def meanings(self) -> tuple[Meaning, ...]:
         """Those that it gives to some reply."""
         return ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _no_word_on_several_requests(cls, given: Any) -> Any:
+        for meaning in _NOT_TAKEN:
+            if isinstance(given, dict) and meaning in given and not (cls.one_request or meaning in cls.model_fields):
+                raise _needs_one_request(meaning)
+        return given
+
+    @model_validator(mode="after")
+    def _no_meaning_for_several_requests(self) -> Self:
+        for meaning in _NOT_TAKEN:
+            if meaning in self.meanings and not self.one_request:
+                raise _needs_one_request(meaning)
+        return self
+
+
+def _needs_one_request(meaning: str) -> Misplaced:
+    problem = "it is only for an action of one request, such as `http` or `sql`: of several, another may have saved"
+    return Misplaced((meaning,), f"{problem}; remove it")
+
+
+def _check_one_meaning(refused: Iterable[object], busy: Container[object]) -> None:
+    if both := [each for each in refused if each in busy]:
+        raise Misplaced(("busy",), f"{both[0]} is also under `refused`; keep it in one")
 
 
 class NoAction(ActionSpec):
@@ -71,8 +98,7 @@ class HttpAction(HttpRequest, ActionSpec):
     def _one_body_and_one_meaning(self) -> Self:
         if self.file and self.has_body:
             raise ValueError("give only one of `json`, `form`, `xml` and `file`")
-        if both := set(self.refused) & set(self.busy):
-            raise Misplaced(("busy",), f"{min(both)} is also under `refused`; keep it in one")
+        _check_one_meaning(self.refused, self.busy)
         return self
 
     @property
@@ -103,6 +129,22 @@ class SqlAction(ActionSpec):
     needs = ("database",)
 
     query: Annotated[tuple[Statement, ...], BeforeValidator(_statements), Field(min_length=1)]
+    refused: Annotated[tuple[ErrorName, ...], BeforeValidator(one_or_more)] = ()
+    busy: Annotated[tuple[ErrorName, ...], BeforeValidator(one_or_more)] = ()
+
+    @model_validator(mode="after")
+    def _one_meaning(self) -> Self:
+        _check_one_meaning(self.refused, self.busy)
+        return self
+
+    @property
+    def meanings(self) -> tuple[Meaning, ...]:
+        return tuple(meaning for meaning in _NOT_TAKEN if getattr(self, meaning))
+
+    def meaning_of(self, error: SqlError) -> Meaning | None:
+        """The most exact name that is listed decides."""
+        listed = (meaning for name in error.names for meaning in self.meanings if name in getattr(self, meaning))
+        return next(listed, None)
 
     def references(self) -> Iterator[str]:
         for statement in self.query:

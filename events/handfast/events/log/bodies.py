@@ -221,6 +221,7 @@ class Acted(Body):
     outputs: dict[ValueName, Sealed] = {}  # A transform's files.
     pieces: tuple[Hex, ...] = ()  # What they occupy in the object store.
     retry_after: Seconds = added(0)  # What a `busy` reply asked for.
+    lasting: bool = added(False)  # What made it `unreachable` cannot pass, so no other attempt is made.
 
     @property
     def allowed_roles(self) -> tuple[Role, ...]:

@@ -16,20 +16,24 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import httpx
 from playwright.async_api import Browser, CDPSession, Dialog, Error, Page, Playwright, async_playwright
 
-from handfast.contracts.refusal import Refusal
+from handfast.contracts.refusal import Refusal, Transient
 from handfast.contracts.values.records import MAX_READ_BYTES
+from handfast.services.connectors.failures import error_can_pass, passing, status_can_pass
 from handfast.services.connectors.http import NO_REPLY, Endpoint
 from handfast.services.connectors.page_writes import PageWrites, Write
 from handfast.services.connectors.programs import environment
+from handfast.services.connectors.replies import retry_after
 from handfast.services.site.access import Access, SignIn
 
 _PROGRAMS = ("chromium", "chromium-browser", "google-chrome")
 _NO_NETWORK = ["--host-resolver-rules=MAP * ~NOTFOUND", "--no-proxy-server"]
 _READS = ("GET", "HEAD")
 _CARRIES_RECORDS = ("Document", "Fetch", "XHR")
+_DRAWS_THE_PAGE = (*_CARRIES_RECORDS, "Script")
 _OF_THE_WIRE = ("content-encoding", "content-length", "transfer-encoding")
 _IDLE_S = 0.25
 _POLL_S = 0.025
+_SHARE_FOR_SIGNING_IN = 0.95  # It must end before the caller's own time does, to say why it failed.
 
 # What a person sees in an element: a field's value, or else its text.
 SHOWN = "element => element.matches('input, select, textarea') ? element.value : element.innerText.trim()"
@@ -54,8 +58,9 @@ class Chromium:
         self._starting = asyncio.Lock()
 
     @asynccontextmanager
-    async def tab(self) -> AsyncIterator["Tab"]:
-        """A new session, signed in, that cannot write."""
+    async def tab(self, seconds: float) -> AsyncIterator["Tab"]:
+        """A new session, signed in, that cannot write. The caller gives up after `seconds`."""
+        signed_in_by = asyncio.get_running_loop().time() + seconds * _SHARE_FOR_SIGNING_IN
         context = await (await self.running()).new_context(service_workers="block", accept_downloads=False)
         try:
             context.set_default_timeout(self._access.timeout * 1000)
@@ -64,7 +69,7 @@ class Chromium:
             try:
                 await tab.guard()
                 if self._access.browser.sign_in:
-                    await tab.sign_in(self._access.browser.sign_in)
+                    await tab.sign_in(self._access.browser.sign_in, signed_in_by)
                 yield tab
             finally:
                 tab.cut_off()
@@ -115,6 +120,8 @@ class Tab:
         self._writes_by_request: dict[str, Write] = {}
         self._requests = 0
         self._cut_off = False
+        self._outage: float | None = None  # Once a request has failed in a way that can pass: its `Retry-After`.
+        self._write_was_answered = False
 
     async def guard(self) -> None:
         self.page.context.on("page", self._on_popup)
@@ -131,19 +138,26 @@ class Tab:
         for task in self._in_flight:
             task.cancel()
 
-    async def sign_in(self, form: SignIn) -> None:
+    def classified(self, refusal: Refusal) -> Refusal:
+        """The refusal, as one that can pass if the system failed the page, or still keeps it waiting."""
+        return passing(refusal, self._outage or 0) if self._outage is not None or self._in_flight else refusal
+
+    async def sign_in(self, form: SignIn, deadline: float) -> None:
         try:
-            await self.open(form.path)
-            for selector, text in form.fill.items():
-                await self.page.locator(selector).fill(text)
-            self.may_write = True
-            await self.page.locator(form.click).click()
-            await self.page.locator(form.ready).wait_for()
-            await self.settle()
-        except Error:
+            async with asyncio.timeout_at(deadline):
+                await self.open(form.path)
+                for selector, text in form.fill.items():
+                    await self.page.locator(selector).fill(text)
+                self.may_write = True
+                await self.page.locator(form.click).click()
+                await self.page.locator(form.ready).wait_for()
+                await self.settle()
+        except (Error, TimeoutError):
             cause = "Signing in did not lead to a page that shows `ready`."
-            raise Refusal("auth.sign_in", cause, "Check the system, and `browser.sign_in` in deploy.yaml.") from None
-        self.may_write = False
+            refusal = Refusal("auth.sign_in", cause, "Check the system, and `browser.sign_in` in deploy.yaml.")
+            # The answer may have been that the password is wrong.
+            raise refusal if self._write_was_answered else self.classified(refusal) from None
+        self.may_write, self._outage = False, None
         self.incidents = [incident for incident in self.incidents if incident.kind == "popup"]
 
     async def open(self, path: str) -> None:
@@ -274,10 +288,16 @@ class Tab:
             request = await self._endpoint.request(asked["method"], url, headers, content=_body_of(asked) or None)
             reply = await self._endpoint.send(request, MAX_READ_BYTES)
         except (*NO_REPLY, Refusal, httpx.InvalidURL, KeyError, UnicodeError) as error:
+            if error_can_pass(error) and event["resourceType"] in _DRAWS_THE_PAGE:
+                self._outage = error.retry_after if isinstance(error, Transient) else 0
             return Incident("unanswered", f"a request got no whole reply ({type(error).__name__})")
+        if not status_can_pass(reply.response.status_code):
+            self._write_was_answered |= asked["method"] not in _READS
+        elif event["resourceType"] in _DRAWS_THE_PAGE:
+            self._outage = retry_after(reply.response)
         if not reply.whole:
             return Incident("unanswered", f"a reply is larger than {MAX_READ_BYTES >> 20} MiB")
-        if self.writes and event["resourceType"] in (*_CARRIES_RECORDS, "Script"):
+        if self.writes and event["resourceType"] in _DRAWS_THE_PAGE:
             self.writes.page_received(reply.body)
         return {
             "responseCode": reply.response.status_code,

@@ -4,6 +4,7 @@ It drives httpx's transport and not its client, which logs every URL, and inflat
 """
 
 import asyncio
+import copy
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import aclosing
 from functools import partial
@@ -12,6 +13,7 @@ from typing import Any, Generic, TypeAlias, TypeVar
 import httpx
 
 from handfast.contracts.refusal import Refusal
+from handfast.services.connectors.failures import classified, passing
 from handfast.services.connectors.oauth2 import Token, basic, new_token, no_token
 from handfast.services.connectors.replies import NO_REPLY, Reply, read_reply, same_origin
 from handfast.services.connectors.tls import default_trust, tls_context
@@ -78,7 +80,8 @@ class Endpoint:
                 continue
             if turned_away or session is None or await session.is_signed_in():
                 return reply
-        raise no_session("the session ended during a read, and so did the next")
+        assert isinstance(session, WebSession)
+        raise session.failure("the session ended during a read, and so did the next")
 
     async def aclose(self) -> None:
         self._closed = True
@@ -96,7 +99,7 @@ class Endpoint:
                     await held.is_signed_in()
                 session = await self._session.get(partial(self._sign_in, settings))
         except NO_REPLY as error:
-            raise no_session(f"the system gave no reply ({type(error).__name__})") from None
+            raise classified(no_session(f"the system gave no reply ({type(error).__name__})"), error) from None
         request = await session.request(method, url, headers, **body)
         request.extensions[_SESSION] = session
         return request
@@ -122,7 +125,7 @@ class Endpoint:
                 async with asyncio.timeout(self._access.timeout):
                     merged["Authorization"] = (await self._token.get(partial(new_token, oauth2, self._exchange))).header
             except TimeoutError:
-                raise no_token("gave no reply (TimeoutError)") from None
+                raise passing(no_token("gave no reply (TimeoutError)")) from None
         return httpx.Request(method, url, headers=merged, **body)
 
     async def _exchange(self, request: httpx.Request, limit: int) -> Reply:
@@ -157,7 +160,7 @@ class _Shared(Generic[C]):
             if self.held is None or not self.held.usable:
                 # If each who waited tried a wrong password in turn, the account would be locked.
                 if self._refusal is not None and self._refusal is not earlier:
-                    raise Refusal.of(self._refusal.reason)
+                    raise copy.copy(self._refusal)
                 try:
                     self.held = await renew()
                 except Refusal as refusal:

@@ -17,7 +17,8 @@ from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePrivateKey
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
 from handfast.contracts.refusal import Refusal
-from handfast.services.connectors.replies import NO_REPLY, Exchange, Reply
+from handfast.services.connectors.failures import classified, passing
+from handfast.services.connectors.replies import NO_REPLY, Exchange, Reply, as_answered, retry_after
 from handfast.services.site.access import OAuth2, PrivateKeyJwt
 from handfast.services.site.files import read_bytes
 
@@ -56,11 +57,14 @@ async def new_token(oauth2: OAuth2, exchange: Exchange) -> Token:
     try:
         reply = await exchange(_token_request(oauth2, int(asked_at)), _MAX_REPLY_BYTES)
     except NO_REPLY as error:
-        raise no_token(f"gave no reply ({type(error).__name__})") from None
+        raise classified(no_token(f"gave no reply ({type(error).__name__})"), error) from None
     grant = _members(reply)
     why = f" ({grant['error']})" if grant.get("error") in _ERRORS else ""
+    if grant.get("error") == "temporarily_unavailable":
+        raise passing(no_token("is unavailable for now"), retry_after(reply.response))
     if not reply.response.is_success:
-        raise no_token(f"answered HTTP {reply.response.status_code}{why}")
+        refusal = no_token(f"answered HTTP {reply.response.status_code}{why}")
+        raise refusal if why else as_answered(refusal, reply.response)  # A rejection is final under any status.
     token, kind = grant.get("access_token"), str(grant.get("token_type")).lower()
     if not (isinstance(token, str) and re.fullmatch("[ -~]*[!-~]", token)) or kind in _NOT_BEARER:
         raise no_token(f"gave no bearer token{why}")

@@ -6,9 +6,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import httpx
+
+from handfast.contracts.refusal import Refusal
+from handfast.services.connectors.failures import passing, status_can_pass
 
 NO_REPLY = (httpx.HTTPError, OSError)
 
@@ -57,8 +60,19 @@ def retry_after(response: httpx.Response) -> float:
     return 0
 
 
-def can_pass(response: httpx.Response) -> bool:
-    """Whether asking again later could get another answer."""
-    return (
-        response.status_code in (httpx.codes.REQUEST_TIMEOUT, httpx.codes.TOO_MANY_REQUESTS) or response.is_server_error
-    )
+def as_answered(refusal: Refusal, response: httpx.Response) -> Refusal:
+    """The refusal, as one that can pass if asking again later could get another answer."""
+    return passing(refusal, retry_after(response)) if status_can_pass(response.status_code) else refusal
+
+
+class Departure:
+    """Sees whether any of a request has left this machine."""
+
+    def __init__(self) -> None:
+        self.has_left = False
+
+    def watch(self, request: httpx.Request) -> None:
+        request.extensions["trace"] = self._trace
+
+    async def _trace(self, event: str, _: dict[str, Any]) -> None:
+        self.has_left |= event.endswith("send_request_headers.started")

@@ -8,11 +8,13 @@ import httpx
 
 from handfast.contracts.refusal import Refusal
 from handfast.services.connectors.html_forms import Form, HtmlPage
-from handfast.services.connectors.replies import Exchange, Reply, same_origin
+from handfast.services.connectors.replies import NO_REPLY, Exchange, Reply, as_answered, same_origin
 from handfast.services.site.access import FormSignIn
 
 _MAX_PAGE_BYTES = 4 << 20
 _MAX_REDIRECTS = 8
+# Not 500, which some apps give to a stranger, or to a GET of the address where their scripts post a form.
+_AWAY = (408, 429, 502, 503, 504)
 _AS_A_PAGE = {"Accept": "text/html, */*;q=0.8", "Cache-Control": "no-cache", "Pragma": "no-cache"}
 
 # Makes a request, with the side's other credentials. It refuses any origin but the system's.
@@ -31,13 +33,17 @@ class WebSession:
         self._exchange = exchange
         self._cookies = httpx.Cookies()
         self._page = b""  # The latest that could hold a CSRF token.
+        self._proof = httpx.Response(httpx.codes.UNAUTHORIZED)  # The latest answer of the page under `signed_in`.
 
     async def sign_in(self) -> None:
         """Raises one of NO_REPLY, or a refusal."""
         if await self.is_signed_in():
             cause = "The page under `sign_in.signed_in` is the same for someone who has not signed in."
             raise Refusal("site.not_configured", cause, "Name another, or add text that it `shows` only to a user.")
+        to_a_stranger = self._proof
+        _check_not_away(to_a_stranger)
         url, reply = await self._follow(self._form_url, await self._ask("GET", self._form_url))
+        _check_not_away(reply.response)
         if reply.response.is_redirect:
             raise no_session("its page redirects to another origin, or in a circle")
         self._page = reply.body
@@ -47,14 +53,27 @@ class WebSession:
         csrf_header, csrf_field = self._csrf()
         headers, fields = _from_page(url) | csrf_header, csrf_field | form.preset | self._settings.form
         answer = await self._ask("POST", target, headers, data=fields)
-        await self._follow(target, answer)  # Some apps set their last cookie on the page that they lead to.
-        if not await self.is_signed_in():
-            statuses = f"its page answered HTTP {reply.response.status_code} and its form {answer.response.status_code}"
-            raise no_session(f"{statuses}, but the page under `signed_in` then showed no session")
-        self.usable = True
+        statuses = f"its page answered HTTP {reply.response.status_code} and its form {answer.response.status_code}"
+        problem = f"{statuses}, but the page under `signed_in` then showed no session"
+        rejection = as_answered(no_session(problem), answer.response)
+        try:
+            await self._follow(target, answer)  # Some apps set their last cookie on the page that they lead to.
+            self.usable = await self.is_signed_in()
+        except NO_REPLY:
+            if not answer.response.is_error:
+                raise
+        if not self.usable:
+            # Only an app that went down after it took the form may be sent the password again.
+            went_down = not answer.response.is_error and self._proof.status_code != to_a_stranger.status_code
+            raise self.failure(problem) if went_down else rejection
+
+    def failure(self, problem: str) -> Refusal:
+        """For a session that could not be seen to be alive. It can pass if the app was in no state to say."""
+        return as_answered(no_session(problem), self._proof)
 
     async def is_signed_in(self) -> bool:
         reply = await self._ask("GET", self._proof_url)
+        self._proof = reply.response
         fresh = reply.response.status_code == httpx.codes.OK and reply.response.headers.get("Age", "0") == "0"
         if fresh and (self._settings.signed_in.shows or "").encode() in reply.body:
             self._page = reply.body
@@ -127,6 +146,11 @@ class WebSession:
 
 def no_session(problem: str) -> Refusal:
     return Refusal("auth.no_session", f"Signing in failed: {problem}.", "Check `sign_in` in deploy.yaml.")
+
+
+def _check_not_away(response: httpx.Response) -> None:
+    if response.status_code in _AWAY:
+        raise as_answered(no_session(f"the system answered HTTP {response.status_code}"), response)
 
 
 def _from_page(url: httpx.URL) -> dict[str, str]:

@@ -40,14 +40,16 @@ class BrowserSender(Sender[BrowserAction]):
         reopen = action.reopen and bindings.url_path(action.reopen)
         await self._chromium.running()
         async with AsyncExitStack() as held:
+            tab, seconds = None, bundle.capability.timeout
             try:
-                async with asyncio.timeout(bundle.capability.timeout):
-                    tab = await held.enter_async_context(self._chromium.tab())
+                async with asyncio.timeout(seconds):
+                    tab = await held.enter_async_context(self._chromium.tab(seconds))
                     tab.writes = PageWrites(_typed(action, bindings))
                     await _perform(tab, "steps", steps)
             except TimeoutError:
                 cause = "The steps before the save took longer than the capability's `timeout`."
-                raise Refusal("browser.step_failed", cause, _LOOK_AT_THE_APP) from None
+                refusal = Refusal("browser.step_failed", cause, _LOOK_AT_THE_APP)
+                raise tab.classified(refusal) if tab else refusal from None
             yield partial(_save, tab, steps[-1], save, reopen, action.shown)
 
     async def aclose(self) -> None:
@@ -77,7 +79,7 @@ def _move(step: BrowserStep, bindings: Bindings) -> Move:
             await tab.page.locator(step.click).click()
         if check and (wrong := await tab.mismatch(check)):
             cause = f"The screen does not show the expected record: {wrong} is absent, repeated or different."
-            raise Refusal("browser.wrong_record", cause, _LOOK_AT_THE_APP)
+            raise tab.classified(Refusal("browser.wrong_record", cause, _LOOK_AT_THE_APP))
 
     return move
 
@@ -90,7 +92,7 @@ async def _perform(tab: Tab, part: str, moves: Sequence[Move]) -> None:
                 await tab.settle()
         except Error as error:  # Its message quotes the page.
             cause = f"Step {number} of `{part}` failed ({type(error).__name__})."
-            raise Refusal("browser.step_failed", cause, _LOOK_AT_THE_APP) from None
+            raise tab.classified(Refusal("browser.step_failed", cause, _LOOK_AT_THE_APP)) from None
         finally:
             _check_incidents(tab)
 

@@ -13,6 +13,7 @@ from handfast.contracts.capability.actions import CommandAction
 from handfast.contracts.refusal import Refusal
 from handfast.contracts.templates.text import STEP_KEY, Bindings
 from handfast.contracts.values.records import dump_exact
+from handfast.services.connectors.failures import error_can_pass
 from handfast.services.connectors.programs import environment, run_program
 from handfast.services.executor.sender import MAX_DETAIL_CHARACTERS, Report, Send, Sender
 from handfast.services.site.bundles import Bundle
@@ -51,12 +52,17 @@ async def _run(argv: list[str], stdin: bytes, folder: Path, env: dict[str, str],
     try:
         finished = await run_program(argv, seconds=seconds, cwd=folder, env=env, stdin=stdin)
     except OSError as error:
-        return Report("unreachable", f"The program could not be started ({error.strerror}).", model_calls=0)
+        return not_started(error)
     detail = finished.stderr.decode(errors="replace")[-MAX_DETAIL_CHARACTERS:]
     if finished.exit_code is None:
         return Report("unanswered", "The program ran out of time, and its process group was killed.", detail)
     summary = f"The program exited with status {finished.exit_code}."
     return Report("failed" if finished.exit_code else "replied", summary, detail, _model_calls(finished.stdout))
+
+
+def not_started(error: OSError) -> Report:
+    summary = f"The program could not be started ({error.strerror})."
+    return Report("unreachable", summary, model_calls=0, lasting=not error_can_pass(error))
 
 
 def _model_calls(stdout: bytes) -> int | None:

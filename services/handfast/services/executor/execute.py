@@ -13,7 +13,9 @@ from handfast.contracts.flow.capability import ExecuteAction
 from handfast.contracts.flow.execute import Accepted, ExecuteReceipt, Status, request_for
 from handfast.contracts.refusal import Refusal
 from handfast.contracts.templates.text import Bindings
-from handfast.services.connectors.http import NO_REPLY, Endpoint
+from handfast.services.connectors.failures import classified
+from handfast.services.connectors.http import NO_REPLY, Endpoint, Reply
+from handfast.services.connectors.replies import Departure, as_answered
 from handfast.services.executor.sender import Report, Send, Sender
 from handfast.services.runtime.retry import backoff
 from handfast.services.site.access import Access
@@ -21,6 +23,7 @@ from handfast.services.site.bundles import Bundle
 
 _EXECUTIONS = "/v1/executions"
 _UNFINISHED = Report("unfinished", "The Execute server may have taken the request, and did not say how it ended.")
+_UNREACHABLE = Report("unreachable", "The Execute server could not be reached.", model_calls=0)
 _NO_ANSWER = (*NO_REPLY, ValueError, Refusal)
 
 
@@ -43,21 +46,20 @@ class ExecuteSender(Sender[ExecuteAction]):
         """Found now, a server that is down or refuses our token halts the step. Later it would need reconciling."""
         try:
             async with asyncio.timeout(self.access.timeout):
-                code, _ = await self._exchange("GET", f"{_EXECUTIONS}/execution_missing")
+                reply = await self._exchange("GET", f"{_EXECUTIONS}/execution_missing")
         except NO_REPLY as error:
-            cause = f"The Execute server could not be reached ({type(error).__name__})."
-        else:
-            if code == httpx.codes.NOT_FOUND:
-                return
-            cause = f"The Execute server answered HTTP {code} when asked for an execution that does not exist."
-        raise Refusal("action.unreachable", cause, "Check the server, and its `url` and token. Then resume the run.")
+            raise classified(_not_ready(f"could not be reached ({type(error).__name__})"), error) from None
+        if (code := reply.response.status_code) != httpx.codes.NOT_FOUND:
+            problem = f"answered HTTP {code} when asked for an execution that does not exist"
+            raise as_answered(_not_ready(problem), reply.response)
 
     async def _send(self, request: Mapping[str, Any], seconds: float) -> Report:
-        report = _UNFINISHED
+        report, departure = _UNFINISHED, Departure()
         with suppress(*_NO_ANSWER):  # Which includes running out of time.
             async with asyncio.timeout(seconds):
                 # Once only, although it has a key: at most once must not rest on another's memory.
-                code, body = await self._exchange("POST", _EXECUTIONS, request)
+                reply = await self._exchange("POST", _EXECUTIONS, request, departure)
+                code, body = reply.response.status_code, reply.body
                 if httpx.codes.is_client_error(code):
                     return Report("failed", f"The Execute server answered HTTP {code}.", body.decode(errors="replace"))
                 path = f"{_EXECUTIONS}/{Accepted.model_validate_json(body).execution_id}"
@@ -72,20 +74,26 @@ class ExecuteSender(Sender[ExecuteAction]):
                 summary = f"The Execute server says {receipt.outcome}."
                 verified = receipt.outcome == "verified"
                 return Report("replied" if verified else "failed", summary, path, receipt.model_calls)
-        return report
+        return report if departure.has_left else _UNREACHABLE
 
     async def _get(self, model: type[M], path: str) -> M | None:
         with suppress(*_NO_ANSWER):
             async with asyncio.timeout(self.access.timeout):
-                code, body = await self._exchange("GET", path)
-            if code == httpx.codes.OK:
-                return model.model_validate_json(body)
+                reply = await self._exchange("GET", path)
+            if reply.response.status_code == httpx.codes.OK:
+                return model.model_validate_json(reply.body)
         return None
 
-    async def _exchange(self, method: str, path: str, body: object = None) -> tuple[int, bytes]:
+    async def _exchange(self, method: str, path: str, body: object = None, departure: Departure | None = None) -> Reply:
         request = await self._endpoint.request(method, self._endpoint.url(path), {}, json=body)
-        reply = await self._endpoint.send(request, MAX_DOCUMENT_BYTES)
-        return reply.response.status_code, reply.body
+        if departure:
+            departure.watch(request)
+        return await self._endpoint.send(request, MAX_DOCUMENT_BYTES)
 
     async def aclose(self) -> None:
         await self._endpoint.aclose()
+
+
+def _not_ready(problem: str) -> Refusal:
+    remedy = "Check the server, and its `url` and token. Then resume the run."
+    return Refusal("action.unreachable", f"The Execute server {problem}.", remedy)

@@ -16,7 +16,7 @@ from handfast.contracts.flow.capability import START_UP_S, FlowAction
 from handfast.contracts.refusal import Refusal
 from handfast.contracts.templates.text import Bindings
 from handfast.services.connectors.programs import Finished, environment, run_program
-from handfast.services.executor.command import private_copy
+from handfast.services.executor.command import not_started, private_copy
 from handfast.services.executor.sender import MAX_DETAIL_CHARACTERS, Report, Send, Sender
 from handfast.services.site.bundles import Bundle
 
@@ -59,7 +59,10 @@ def _browsers() -> str:
 
 
 async def _run(start: Callable[..., Coroutine[Any, Any, Finished]], report: Path, seconds: float) -> Report:
-    finished = await start(seconds=seconds)
+    try:
+        finished = await start(seconds=seconds)
+    except OSError as error:
+        return not_started(error)
     detail = (finished.stdout + finished.stderr).decode(errors="replace")[-MAX_DETAIL_CHARACTERS:]
     if finished.exit_code is None:
         return Report("unanswered", "Flow ran out of time, and its process group was killed.", detail)

@@ -12,8 +12,9 @@ import httpx
 from handfast.contracts.capability.actions import HttpAction
 from handfast.contracts.templates.text import Bindings
 from handfast.contracts.values.xml_replies import is_soap_fault
+from handfast.services.connectors.failures import error_can_pass
 from handfast.services.connectors.http import NO_REPLY, Endpoint
-from handfast.services.connectors.replies import retry_after
+from handfast.services.connectors.replies import Departure, retry_after
 from handfast.services.executor.sender import MAX_DETAIL_CHARACTERS, Report, Send, Sender
 from handfast.services.site.access import Access
 from handfast.services.site.bundles import Bundle
@@ -42,30 +43,26 @@ class HttpSender(Sender[HttpAction]):
         yield partial(self._send, action, request)
 
     async def _send(self, action: HttpAction, request: httpx.Request, seconds: float) -> Report:
-        left_machine = False
-
-        async def trace(event: str, _: dict[str, Any]) -> None:
-            nonlocal left_machine
-            left_machine |= event.endswith("send_request_headers.started")
-
-        request.extensions["trace"] = trace
+        departure = Departure()
+        departure.watch(request)
         try:
             async with asyncio.timeout(seconds):
                 reply = await self._endpoint.send(request, MAX_DETAIL_CHARACTERS)
         except NO_REPLY as error:
             problem = type(error).__name__
-            if left_machine:
+            if departure.has_left:
                 return Report("unanswered", f"The request was sent, and no whole reply came ({problem}).")
-            return Report("unreachable", f"The system could not be reached ({problem}).", str(error))
+            summary = f"The system could not be reached ({problem})."
+            return Report("unreachable", summary, str(error), lasting=not error_can_pass(error))
         summary = f"The system answered HTTP {reply.response.status_code}."
-        if meaning := action.meaning_of(reply.response.status_code):
-            said = "" if meaning == "accepted" else reply.body.decode(errors="replace")
+        meaning, said = action.meaning_of(reply.response.status_code), reply.body.decode(errors="replace")
+        if meaning in ("refused", "busy"):
             return Report(meaning, summary, said, retry_after=retry_after(reply.response))
-        if is_soap_fault(reply.body):  # Some servers send one with 200.
-            return Report("failed", f"{summary} It is a SOAP fault.", reply.body.decode(errors="replace"))
+        if is_soap_fault(reply.body):  # Some servers send one with 200 or 202.
+            return Report("failed", f"{summary} It is a SOAP fault.", said)
         if reply.response.is_error:
-            return Report("failed", summary, reply.body.decode(errors="replace"))
-        return Report("replied", summary)
+            return Report("failed", summary, said)
+        return Report(meaning or "replied", summary)
 
     async def aclose(self) -> None:
         await self._endpoint.aclose()

@@ -36,6 +36,7 @@ class Report:
     model_calls: int | None = None  # Ignored for a kind that cannot call a model.
     screen_rank: Literal[3, 4] | None = None
     retry_after: float = 0  # The seconds that a `busy` reply asked for.
+    lasting: bool = False  # What made it `unreachable` cannot pass: a bad certificate or a wrong password, say.
 
 
 Send: TypeAlias = Callable[[float], Awaitable[Report]]
@@ -52,7 +53,8 @@ class Sender(ABC, Generic[S]):
 
     @abstractmethod
     def prepare(self, action: S, bindings: Bindings, bundle: Bundle) -> AbstractAsyncContextManager[Send]:
-        """Do all that cannot save, before the claim. Raising `Refusal` here halts the step before effect.
+        """Do all that cannot save, before the claim. Raising `Refusal` here halts the step before effect,
+        and `Transient` lets a step with `patience` wait.
 
         The function that it yields is called at most once, with the seconds that it has. It must
         never retry, and may report `unreachable` only if nothing left the machine.

@@ -87,11 +87,15 @@ class Executor(ActingService):
 
         async def act(seconds: float) -> Acted:
             report = await send(seconds)
-            if report.status in ("unreachable", "busy"):
+            acted = _acted(step, report, secret)
+            if acted.status == "unreachable" and report.lasting:
+                # Only where it matters: a host of an earlier release does not know the field.
+                return acted.model_copy(update={"lasting": waiting is not None})
+            if acted.status in ("unreachable", "busy"):
                 gate.failed(Transient(f"action.{report.status}", report.summary, _LATER, report.retry_after))
             else:
                 gate.worked(failures)
-            return _acted(step, report, secret)
+            return acted
 
         return act
 
@@ -137,6 +141,6 @@ def _acted(step: Step, report: Report, secret: Secret) -> Acted:
     seen = {
         "screen_rank": report.screen_rank,
         "detail": secret.box_text(report.detail[:MAX_DETAIL_CHARACTERS]),
-        "retry_after": min(max(report.retry_after, 0), MAX_PATIENCE_S),
+        "retry_after": min(max(report.retry_after, 0), MAX_PATIENCE_S) if status == "busy" else 0,
     }
     return reported(step, status, report.summary, report.model_calls).model_copy(update=seen)

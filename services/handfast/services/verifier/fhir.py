@@ -10,7 +10,9 @@ from handfast.contracts.templates import queries
 from handfast.contracts.templates.text import Bindings, unsafe
 from handfast.contracts.values.records import Cell, field, records_at, unreadable
 from handfast.contracts.values.typed import Value, number
+from handfast.services.connectors.failures import passing
 from handfast.services.connectors.http import Reply
+from handfast.services.connectors.replies import retry_after
 from handfast.services.verifier.beside import Beside
 from handfast.services.verifier.listing import listing_at
 from handfast.services.verifier.pages import Ask, Page, PagedReader, cut_short, given, parsed
@@ -29,8 +31,8 @@ _OF_A_BUNDLE = (
     "link",
     "signature",
 )
-_PARTIAL = {"exception", "incomplete", "lock-error", "no-store", "throttled", "timeout", "too-costly", "transient"}
-_PARTIAL |= {"expired", "forbidden", "login", "security", "suppressed"}
+_PASSING = {"exception", "lock-error", "no-store", "throttled", "timeout", "transient"}
+_PARTIAL = _PASSING | {"expired", "forbidden", "incomplete", "login", "security", "suppressed", "too-costly"}
 _IGNORED = {"code-invalid", "invalid", "not-supported", "value"}
 # These shape the result, and do not choose its records.
 _RESULT_PARAMETER = re.compile(r"_(contained(Type)?|count|elements|format|(rev)?include|pretty|sort|summary|total)")
@@ -58,7 +60,7 @@ class FhirReader(PagedReader[FhirRead]):
             if kind == spec.resource and mode in ("match", None):
                 matches.append(resource)
             elif kind == "OperationOutcome":
-                _check_outcome(resource)
+                _check_outcome(resource, reply)
             elif mode == "match" or kind is None:
                 raise unreadable("read.malformed", f"an entry holds no {spec.resource}")
         listing = listing_at(bundle, "entry")
@@ -82,11 +84,12 @@ def _escaped(value: Value) -> str:
     return re.sub(r"[\\,|$]", r"\\\g<0>", value.text)
 
 
-def _check_outcome(outcome: Cell) -> None:
+def _check_outcome(outcome: Cell, reply: Reply) -> None:
     for issue in records_at(outcome, "issue"):
         code = str(field(issue, "code"))
         if field(issue, "severity") not in ("warning", "information") or code in _PARTIAL:
-            raise cut_short("the server says that its search failed or is incomplete", "Look at the server's log.")
+            refusal = cut_short("the server says that its search failed or is incomplete", "Look at the server's log.")
+            raise passing(refusal, retry_after(reply.response)) if code in _PASSING else refusal
         if code in _IGNORED:
             raise _not_applied("says that it ignored part of the search")
 

@@ -17,6 +17,7 @@ from handfast.contracts.values.records import (
     Table,
     read_too_large,
     records_at,
+    unavailable,
     unreadable,
 )
 from handfast.services.verifier.folders import Stamp, listed, open_finished, read_settled
@@ -38,7 +39,7 @@ class FileReader(Reader[FileRead]):
 
         def take(files: dict[str, Stamp]) -> None:
             if standing and not files:
-                raise unreadable("read.failed", f"there is no file {spec.path}")
+                raise unavailable("read.failed", f"there is no file {spec.path}")
             if sum(stamp[1] for stamp in files.values()) > (
                 MAX_DIGESTED_BYTES if spec.format == "digest" else MAX_READ_BYTES
             ):

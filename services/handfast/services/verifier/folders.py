@@ -12,8 +12,9 @@ from io import BufferedReader
 from pathlib import Path
 from typing import TypeAlias
 
-from handfast.contracts.refusal import Refusal
+from handfast.contracts.refusal import Transient
 from handfast.contracts.values.records import MAX_RECORDS, read_too_large, unreadable
+from handfast.services.connectors.failures import classified
 
 _DRAFTS = (".crdownload", ".filepart", ".part", ".partial", ".tmp")
 
@@ -75,10 +76,11 @@ async def read_settled(
         except StillWriting:
             if asyncio.get_running_loop().time() >= give_up_at:
                 remedy = "Wait for its writer, or give the system's `read` a longer `timeout`."
-                raise Refusal("read.still_writing", "a file is still being written.", remedy) from None
+                raise Transient("read.still_writing", "a file is still being written.", remedy) from None
             await asyncio.sleep(min(quiet_s, 0.1))
         except OSError as error:
-            raise unreadable("read.failed", f"its folder or a file cannot be read ({error.strerror})") from None
+            problem = f"its folder or a file cannot be read ({error.strerror})"
+            raise classified(unreadable("read.failed", problem), error) from None
 
 
 def open_finished(path: Path) -> BufferedReader:

@@ -9,7 +9,9 @@ from handfast.contracts.templates import queries
 from handfast.contracts.templates.text import Bindings
 from handfast.contracts.values.records import Cell, Record, field, leaves, unreadable
 from handfast.contracts.values.typed import number
+from handfast.services.connectors.failures import passing
 from handfast.services.connectors.http import Reply
+from handfast.services.connectors.replies import retry_after
 from handfast.services.verifier.beside import Beside
 from handfast.services.verifier.listing import Listing, listing_at
 from handfast.services.verifier.pages import Ask, Page, PagedReader, check_listed, cut_short, parsed
@@ -21,6 +23,8 @@ _SIZE = re.compile(
     r"(?i)(?<![$\w])(first|last|limit|take|_?count|(?:page_?)?size|per_?page|top|max_?(?:items|results))\s*:\s*(\$?\w+)"
 )
 _UNFINISHED = {"hasnextpage", "haspreviouspage", "hasmorepages", "nexttoken"}
+# GraphQL answers 200 where HTTP would say 429 or 5xx, and has no standard codes for it.
+_PASSING = re.compile(r"throttled|ratelimit(ed|exceeded)|toomanyrequests|(service)?unavailable|(gateway)?timeout")
 
 
 class GraphqlReader(PagedReader[GraphqlRead]):
@@ -33,7 +37,10 @@ class GraphqlReader(PagedReader[GraphqlRead]):
         document = parsed(reply.body)
         if not isinstance(document, dict) or document.get("errors"):
             # A field that failed is null in `data`, where it would pass for an absent one.
-            raise unreadable("read.failed", "the reply has `errors`, so its `data` may be partial")
+            refusal = unreadable("read.failed", "the reply has `errors`, so its `data` may be partial")
+            errors = document.get("errors") if isinstance(document, dict) else None
+            can_pass = isinstance(errors, list) and all(map(_can_pass, errors))
+            raise passing(refusal, retry_after(reply.response)) if can_pass else refusal
         if not isinstance(data := document.get("data"), dict):
             raise unreadable("read.malformed", "the reply has no `data`")
         listing = listing_at({name: cell for name, cell in document.items() if name != "data"} | data, spec.records)
@@ -72,6 +79,11 @@ class GraphqlReader(PagedReader[GraphqlRead]):
     def _ask(self, spec: GraphqlRead, bindings: Bindings, variables: Record) -> Ask:
         body = json_body({"query": spec.query, "variables": variables})
         return Ask(self.endpoint.url(bindings.url_path(spec.path)), "POST", _HEADERS, body)
+
+
+def _can_pass(error: Cell) -> bool:
+    codes = (field(error, path) for path in ("extensions.code", "type", "errorType"))
+    return any(isinstance(code, str) and _PASSING.fullmatch(plain(code)) for code in codes)
 
 
 def _variables(spec: GraphqlRead, bindings: Bindings) -> Record:

@@ -19,13 +19,13 @@ from handfast.contracts.values.records import (
     Table,
     load_exact,
     read_too_large,
-    unavailable,
     unreadable,
 )
 from handfast.contracts.values.typed import number
 from handfast.contracts.values.xml_replies import is_soap_fault
+from handfast.services.connectors.failures import classified
 from handfast.services.connectors.http import NO_REPLY, Endpoint, Reply
-from handfast.services.connectors.replies import can_pass, retry_after
+from handfast.services.connectors.replies import as_answered
 from handfast.services.site.access import Access
 from handfast.services.verifier.reader import Reader
 
@@ -122,15 +122,16 @@ class PagedReader(Reader[S]):
         try:
             reply = await self.endpoint.fetch(ask.method, ask.url, headers, limit, **arguments)
         except NO_REPLY as error:
-            raise unavailable("read.failed", f"the system gave no whole reply ({type(error).__name__})") from None
+            problem = f"the system gave no whole reply ({type(error).__name__})"
+            raise classified(unreadable("read.failed", problem), error) from None
         status = reply.response.status_code
         if reply.body.lstrip()[:1] not in b"[{" and is_soap_fault(reply.body):
-            raise unreadable("read.failed", f"the system answered HTTP {status}, with a SOAP fault")
-        if can_pass(reply.response):
-            raise unavailable("read.failed", f"the system answered HTTP {status}", retry_after(reply.response))
+            fault = unreadable("read.failed", f"the system answered HTTP {status}, with a SOAP fault")
+            # SOAP sends any fault with 500, even one that blames the request.
+            raise fault if status == httpx.codes.INTERNAL_SERVER_ERROR else as_answered(fault, reply.response)
         if status not in (httpx.codes.OK, *without_records):
             aside = ", and a redirect is never followed" if reply.response.is_redirect else ""
-            raise unreadable("read.failed", f"the system answered HTTP {status}{aside}")
+            raise as_answered(unreadable("read.failed", f"the system answered HTTP {status}{aside}"), reply.response)
         if not reply.whole:
             raise read_too_large()
         if reply.response.headers.get("Age", "0") != "0":  # An old baseline makes an old record look new.

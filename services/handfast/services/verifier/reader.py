@@ -38,8 +38,8 @@ class Reader(ABC, Generic[S]):
     async def read(self, spec: S, bindings: Bindings, table: Table) -> None:
         """Add every record to the table, or raise. Returning says that these are all there are.
 
-        Raise `unreadable(...)` with words that hold no value. The verifier cancels a read at the
-        system's `timeout`, and takes any other exception for a failed read too.
+        Raise `unreadable(...)` with words that hold no value, or `unavailable(...)` if the failure can pass.
+        The verifier cancels a read at the system's `timeout`, and takes any other exception for a failed read too.
         """
 
     async def aclose(self) -> None:

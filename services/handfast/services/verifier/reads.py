@@ -9,6 +9,7 @@ from handfast.contracts.capability.http_reads import HttpRead
 from handfast.contracts.refusal import Refusal
 from handfast.contracts.templates.text import Bindings
 from handfast.contracts.values.records import Snapshot, Table, unavailable, unreadable
+from handfast.services.connectors.failures import classified
 from handfast.services.runtime.worker import without_values
 from handfast.services.site.access import Access
 from handfast.services.verifier.reader import Reader, reader_for
@@ -63,7 +64,7 @@ class Reads:
         except TimeoutError:
             failure = unavailable("read.timeout", f"it took longer than {access.timeout:g} seconds")
         except Exception as error:
-            failure = unreadable("read.failed", without_values(error))
+            failure = classified(unreadable("read.failed", without_values(error)), error)
         else:
             return table
         raise failure.at(f"The read `{name}` failed")

@@ -36,7 +36,7 @@ class ScreenReader(Reader[UiRead]):
 
     async def read(self, spec: UiRead, bindings: Bindings, table: Table) -> None:
         path = bindings.url_path(spec.path)
-        async with self._chromium.tab() as tab:
+        async with self._chromium.tab(self.access.timeout) as tab:
             try:
                 await tab.open(path)
                 for _ in range(MAX_PAGES):
@@ -47,7 +47,8 @@ class ScreenReader(Reader[UiRead]):
                     await following.click()
             except Error as error:  # Its message quotes the page.
                 _check_whole(tab)
-                raise unreadable("read.failed", f"the page could not be read ({type(error).__name__})") from None
+                problem = f"the page could not be read ({type(error).__name__})"
+                raise tab.classified(unreadable("read.failed", problem)) from None
         raise cut_short(f"it has more than {MAX_PAGES:,} pages")
 
     async def aclose(self) -> None:
@@ -74,4 +75,4 @@ async def _read_page(tab: Tab, spec: UiRead, table: Table) -> None:
 def _check_whole(tab: Tab) -> None:
     """A page whose request for its records failed looks just like a page of no records."""
     if tab.incidents:
-        raise unreadable("read.failed", tab.incidents[0].words)
+        raise tab.classified(unreadable("read.failed", tab.incidents[0].words))

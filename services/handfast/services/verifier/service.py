@@ -116,8 +116,12 @@ class Verifier(Service):
             checked = Checked(verdict="indeterminate", rank=None, reason=_in_doubt(refusal))
         else:
             checked = case.report(Checked, await self._read_until_settled(run, step, attempt, case))
-        if checked.unchanged and may_try_again(run, step, attempt):
-            assert attempt.action is not None
+        if (
+            checked.unchanged
+            and may_try_again(run, step, attempt)
+            and attempt.action
+            and not attempt.action.body.lasting
+        ):
             reason = (attempt.status == "unreachable" and attempt.action.body.reason) or not_taken(attempt)
             pause = self._patience.before_next_attempt(run, step, attempt, reason)
             checked = checked.model_copy(update={"pause": pause})
@@ -154,6 +158,8 @@ class Verifier(Service):
             except Refusal as refusal:
                 found = Judgement("indeterminate", _in_doubt(refusal))
                 may_wait = isinstance(refusal, Transient) and await self._patience.wait(run, step, attempt, refusal) > 0
+                # Each look would send a rejected password again, until the account was locked.
+                is_last |= _is_turned_away(refusal) and self._patience.applies(run, step)
             never_sent = attempt.status == "unreachable" and found.unchanged
             if found.verdict == "confirmed" or never_sent or (is_last and not may_wait):
                 return found
@@ -187,6 +193,10 @@ class Verifier(Service):
 
     async def aclose(self) -> None:
         await self._reads.aclose()
+
+
+def _is_turned_away(refusal: Refusal) -> bool:
+    return refusal.code.startswith("auth.") and not isinstance(refusal, Transient)
 
 
 def _in_doubt(refusal: Refusal) -> Reason:

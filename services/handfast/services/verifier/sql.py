@@ -8,7 +8,7 @@ from sqlalchemy.exc import DBAPIError
 from handfast.contracts.capability.reads import SqlRead
 from handfast.contracts.templates.sql import bind_sql
 from handfast.contracts.templates.text import Bindings
-from handfast.contracts.values.records import Table, unreadable
+from handfast.contracts.values.records import Table, unavailable, unreadable
 from handfast.services.connectors.database import Database
 from handfast.services.connectors.databases.driver import CONNECTIONS, Arguments
 from handfast.services.site.access import Access
@@ -35,7 +35,8 @@ class SqlReader(Reader[SqlRead]):
             with self._database.connect() as connection, self._database.transaction(connection, deadline):
                 driver.select(connection, query, arguments, table, deadline)
         except DBAPIError as error:
-            raise unreadable("read.failed", f"the database answered {driver.in_words(error.orig or error)}") from None
+            failure = unavailable if driver.can_pass(error) else unreadable
+            raise failure("read.failed", f"the database answered {driver.in_words(error.orig or error)}") from None
 
     async def aclose(self) -> None:
         self._database.close()

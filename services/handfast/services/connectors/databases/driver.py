@@ -7,7 +7,9 @@ from contextlib import AbstractContextManager
 from typing import Any, TypeAlias
 
 from sqlalchemy import Connection, CursorResult, Engine, text
+from sqlalchemy.exc import DBAPIError
 
+from handfast.contracts.capability.sql_errors import SqlError
 from handfast.contracts.refusal import Refusal
 from handfast.contracts.values.records import Record, Table, cell_of, unreadable
 from handfast.contracts.values.stored_as import StoredAs
@@ -31,6 +33,21 @@ class Driver(ABC):
     @abstractmethod
     def select(self, connection: Connection, query: str, arguments: Arguments, table: Table, deadline: float) -> None:
         """Add a query's rows to the table, and say how its columns hold text."""
+
+    @abstractmethod
+    def can_pass(self, error: DBAPIError) -> bool:
+        """Whether the database is away, full, locked or slow. A bad query or login would fail again."""
+
+    def described(self, error: BaseException) -> SqlError:
+        return SqlError(tuple(kind.__name__ for kind in type(error).__mro__), getattr(error, "sqlstate", None))
+
+    def has_rolled_back(self, connection: Connection) -> bool:
+        """After an error. It asks once more: only a database that answers is known to have undone everything."""
+        try:
+            connection.connection.rollback()
+        except self.engine.dialect.loaded_dbapi.Error:
+            return False
+        return True
 
     def in_words(self, error: BaseException) -> str:
         """A driver's message can quote a value, so it is shown only where it is about names in the query."""

@@ -6,15 +6,17 @@ import ssl
 import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from typing import Any, NamedTuple
 
-from pymysql.constants import ER, FIELD_TYPE
+from pymysql.constants import CR, ER, FIELD_TYPE
 from pymysql.converters import conversions
 from sqlalchemy import Connection, CursorResult, create_engine, make_url
 from sqlalchemy.exc import DBAPIError
 
+from handfast.contracts.capability.sql_errors import SqlError
 from handfast.contracts.refusal import Refusal
 from handfast.contracts.values.records import MAX_RECORDS, Cell, Number, Table, load_exact, unreadable
 from handfast.contracts.values.stored_as import Column, StoredAs
@@ -30,6 +32,7 @@ from handfast.services.connectors.databases.driver import (
     subquery,
     type_codes,
 )
+from handfast.services.connectors.failures import is_tls_rejection
 from handfast.services.site.database_url import mysql_options
 
 _SILENCE_S = 15  # How long a link may be silent once the server should have answered.
@@ -38,6 +41,11 @@ _READ_ONLY = "set session transaction isolation level repeatable read, read only
 _ABOUT_NAMES = (ER.BAD_DB_ERROR, ER.BAD_FIELD_ERROR, ER.NO_SUCH_TABLE, ER.NON_UNIQ_ERROR)
 # With these the server only warns that a result is cut short. 1931 is MariaDB's, for a limit on rows or recursion.
 _CUT_SHORT = (ER.CUT_VALUE_GROUP_CONCAT, ER.WARN_ALLOWED_PACKET_OVERFLOWED, 1931)
+_PASSING = {
+    *(CR.CR_CONNECTION_ERROR, CR.CR_CONN_HOST_ERROR, CR.CR_SERVER_GONE_ERROR, CR.CR_SERVER_LOST, ER.SERVER_SHUTDOWN),
+    *(ER.CON_COUNT_ERROR, ER.TOO_MANY_USER_CONNECTIONS, ER.USER_LIMIT_REACHED, ER.LOCK_WAIT_TIMEOUT, ER.LOCK_DEADLOCK),
+    *(ER.QUERY_INTERRUPTED, 1969, 3024),  # The last two are MariaDB's and MySQL's for a statement out of time.
+}
 _TEXT_TYPES = (FIELD_TYPE.STRING, FIELD_TYPE.VAR_STRING, *range(FIELD_TYPE.TINY_BLOB, FIELD_TYPE.BLOB + 1))
 _BRACKETED = re.compile(r"\((:p[0-9]+)\)")  # A parameter, as `compile_sql` writes it. `limit` takes no brackets.
 _BARE_UUID = "0123456789AB4DEF8123456789ABCDEF"
@@ -107,7 +115,8 @@ class Mysql(Driver):
         # Whole seconds, since these also limit the commit, and the statement that sets them next time.
         seconds = math.ceil(milliseconds_to(deadline) / 1000)
         is_mariadb = getattr(connection.dialect, "is_mariadb", False)
-        limit = f"max_statement_time = {seconds}" if is_mariadb else f"max_execution_time = {seconds * 1000}"
+        # A moment after the limit on locks, so that a wait for one ends as error 1205, which `busy` can name.
+        limit = f"max_statement_time = {seconds}.1" if is_mariadb else f"max_execution_time = {seconds * 1000}"
         link: Any = connection.connection.driver_connection
         connection.exec_driver_sql(f"set {limit}, lock_wait_timeout = {seconds}, innodb_lock_wait_timeout = {seconds}")
         connection.exec_driver_sql("start transaction read only" if self._read_only else "start transaction")
@@ -164,6 +173,20 @@ class Mysql(Driver):
 
     def argument(self, value: Value) -> object:
         return value  # For `_literal`.
+
+    def can_pass(self, error: DBAPIError) -> bool:
+        return (error.connection_invalidated or _code(error.orig) in _PASSING) and not is_tls_rejection(error)
+
+    def described(self, error: BaseException) -> SqlError:
+        return replace(super().described(error), number=_code(error))
+
+    def has_rolled_back(self, connection: Connection) -> bool:
+        """The rollback only warns of a table that has no transactions, such as MyISAM's."""
+        try:
+            warnings = [code for _, code, _ in connection.exec_driver_sql("show warnings")]
+        except DBAPIError:
+            return False
+        return ER.WARNING_NOT_COMPLETE_ROLLBACK not in warnings and super().has_rolled_back(connection)
 
     def in_words(self, error: BaseException) -> str:
         # A column with no name of its own is named by its text, in which a value stands between spaces.

@@ -1,5 +1,6 @@
 """PostgreSQL, through psycopg. Nothing outlasts a transaction, so a pooler may hand each to another session."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -9,6 +10,7 @@ from psycopg.abc import AdaptContext, Buffer
 from psycopg.adapt import Loader
 from psycopg.pq import Format
 from sqlalchemy import Connection, create_engine, event, make_url, text
+from sqlalchemy.exc import DBAPIError
 
 from handfast.contracts.values.records import Table, load_exact
 from handfast.contracts.values.stored_as import Column, StoredAs
@@ -32,6 +34,16 @@ _DEFAULTS = {
 }
 _STORES = {"bpchar": StoredAs(padded=True), "uuid": StoredAs(uuid=True), "citext": StoredAs(caseless=True)}
 _COLLATED = ("bpchar", "text", "varchar")
+# A failed link, a lack of room, a conflict, a lock, a timeout, and a server that is stopping or starting.
+_PASSING_STATES = ("08", "53", "40001", "40P01", "55P03", "57014", "57P01", "57P02", "57P03", "57P05")
+# libpq gives no SQLSTATE for a connection that failed, only words, and those for each host that it tried.
+_AWAY = re.compile(
+    r"is the server running|timeout|timed out|closed the connection|connection reset|eof detected|resolve host"
+    r"|translate host|the database system is|too many (clients|connections)|connection slots|no more connections"
+    r"|read-only|hot standby|not currently accepting|server login has been failing",
+    re.IGNORECASE,
+)
+_TURNED_AWAY = re.compile(r"authentication|password|certificate|pg_hba", re.IGNORECASE)
 
 
 class _TimeOrText(Loader):
@@ -91,6 +103,12 @@ class Postgresql(Driver):
     def _has_loose_collations(connection: Connection) -> bool:
         asking = "select exists (select from pg_catalog.pg_collation where not collisdeterministic)"
         return (connection.dialect.server_version_info or ()) >= (12,) and bool(connection.scalar(text(asking)))
+
+    def can_pass(self, error: DBAPIError) -> bool:
+        if state := getattr(error.orig, "sqlstate", None):
+            return bool(state.startswith(_PASSING_STATES))
+        words = str(error.orig)
+        return error.connection_invalidated or bool(_AWAY.search(words) and not _TURNED_AWAY.search(words))
 
     def in_words(self, error: BaseException) -> str:
         if isinstance(error, psycopg.errors.CharacterNotInRepertoire):

@@ -4,18 +4,21 @@ import sqlite3
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from sqlalchemy import Connection, QueuePool, create_engine
-from sqlalchemy.exc import OperationalError
+from sqlalchemy.exc import DBAPIError, OperationalError
 
+from handfast.contracts.capability.sql_errors import SqlError
 from handfast.contracts.values.records import MAX_READ_BYTES, Table
 from handfast.contracts.values.stored_as import Column
 from handfast.services.connectors.databases.driver import CONNECTIONS, Arguments, Driver, milliseconds_to, records
 from handfast.services.site.database_url import SQLITE
 
 _ABOUT_NAMES = ("no such ", "unable to open", "attempt to write", "near ", "database is locked")
+_PASSING = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_INTERRUPT, sqlite3.SQLITE_PROTOCOL)
 _COLUMNS_AT_ONCE = 500  # A result may have 2,000, and trying one takes three.
 
 
@@ -60,10 +63,20 @@ class Sqlite(Driver):
                 columns |= {name: Column(finds=collation) for name, collation in found.items()}
         except OperationalError as error:
             # A pragma cannot be a subquery, and a collation that only the app defines cannot be tried.
-            if getattr(error.orig, "sqlite_errorcode", 0) & 0xFF != sqlite3.SQLITE_ERROR:
+            if _primary_code(error) != sqlite3.SQLITE_ERROR:
                 raise
         table.columns = columns
+
+    def can_pass(self, error: DBAPIError) -> bool:
+        return _primary_code(error) in _PASSING
+
+    def described(self, error: BaseException) -> SqlError:
+        return replace(super().described(error), sqlite_name=getattr(error, "sqlite_errorname", None))
 
     def in_words(self, error: BaseException) -> str:
         message = str(error).partition("\n")[0]
         return f"`{message}`" if message.startswith(_ABOUT_NAMES) else super().in_words(error)
+
+
+def _primary_code(error: DBAPIError) -> int:
+    return getattr(error.orig, "sqlite_errorcode", 0) & 0xFF
