@@ -184,6 +184,7 @@ def certify(
     else:
         verdict = "is certified" if result.certified else "is not certified"
         findings = [
+            *(f"Step {name}: {'; '.join(said)}." for name, said in result.traits.items()),
             *(f"Problem: {item}" for item in result.problems),
             *(f"Warning: {item}" for item in result.warnings),
         ]

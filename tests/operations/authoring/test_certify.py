@@ -134,3 +134,19 @@ def test_the_command_takes_a_policy_file_and_exits_2_on_a_problem(clinic):
         api.certify(clinic.parent, "strict")
     with pytest.raises(api.Refusal, match="sets nothing"):
         api.certify(clinic.parent, clinic.write("empty.yaml", ""))
+
+
+def test_look_ups_and_finding_are_certified_and_their_pitfalls_are_warned_of(shop):
+    assert problems(shop.folder / "account", config=shop.config) == [""] * 4
+    assert codes(api.certify(shop.parent, "regulated", config=shop.config).warnings) == ["certify.scopes_differ"]
+    shop.edit("account", 'scope: "account {account_no}"', "", outputs=["customer.email", "customer.name"])
+    result = api.certify(shop.parent, config=shop.config)
+    unscoped, may_differ, _ = result.warnings
+    assert (result.certified, unscoped.code) == (True, "certify.look_up_unscoped")
+    assert may_differ.cause.startswith("customer.name is no fact if the record is found")
+    assert shop.cli("certify", "job").stdout.splitlines()[:4] == [
+        "Step account: look-up.",
+        "Step customer: find or create; output email; output name.",
+        "Step reserve: for each of parts.",
+        "Step invoice: when billable is true.",
+    ]

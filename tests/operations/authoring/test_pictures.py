@@ -6,6 +6,7 @@ import pytest
 
 from handfast import api
 from handfast.demo import apps
+from tests.support.web import Reply
 
 pytestmark = pytest.mark.no_settling
 
@@ -86,3 +87,42 @@ def test_in_a_browser_names_stay_text_nothing_is_fetched_and_nothing_overlaps(cl
             sides = (("x", "width"), ("y", "height"))
             assert any(a[at] + a[size] <= b[at] or b[at] + b[size] <= a[at] for at, size in sides)
         page.screenshot(path=clinic.folder / "picture.png", full_page=True)
+
+
+def test_a_parents_picture_shows_look_ups_lists_conditions_and_outputs(shop):
+    shop.define(when={"invoice": {"billable": True, "account.tier": ["gold", HOSTILE]}})
+    picture = json.loads(api.visualize(shop.parent, "json"))
+    assert [node.get("traits") for node in picture["nodes"]] == [
+        ["look-up"],
+        ["find or create", "output customer_no"],
+        ["for each of parts", "output line_id"],
+        ["when billable is true", f"when account.tier is gold or {HOSTILE}", "output invoice_no"],
+        None,
+    ]
+    assert {"source": "account", "target": "invoice", "kind": "when", "label": "when tier"} in picture["edges"]
+    for drawn in (api.visualize(shop.parent), api.visualize(shop.parent, "mermaid")):
+        assert "when billable is true" in drawn and "<img" not in drawn and "\x1b" not in drawn
+
+
+async def test_a_runs_picture_shows_what_was_found_skipped_repeated_and_sent_again(shop):
+    shop.configure(patience=60)
+    shop.app.answer_saves("lines", Reply({}, 429))
+    done = await shop.run(billable=False)
+    shop.app.answer_saves("lines", lambda request: None, Reply({}, 422))
+    stopped = await shop.run(order_no="SO-2", parts=[{"sku": f"part-{n}", "count": 1} for n in range(50)])
+    async with shop.connect() as session:
+        first, second = [json.loads(await api.visualize_run(session, run.run_id, "json")) for run in (done, stopped)]
+        assert "Skipped" in await api.visualize_run(session, done.run_id, "mermaid")
+    assert [(node["state"], node.get("result")) for node in first["nodes"][:4]] == [
+        ("Found", "found"),
+        ("Done and checked", "saved"),
+        ("2 items: 2 done and checked (3 attempts)", None),
+        ("Skipped", None),
+    ]
+    _, customer, reserve, _, _ = second["nodes"]
+    assert (customer["state"], reserve["outcome"], reserve["code"]) == (
+        "Found",
+        "HALTED_BEFORE_EFFECT",
+        "action.refused",
+    )
+    assert reserve["items"] == {"Done and checked": 1, "Stopped before saving": 1, "Not started": 48}

@@ -131,6 +131,28 @@ def type_warnings(plan: Plan) -> Iterator[Reason]:
             )
 
 
+def finding_warnings(plan: Plan, capabilities: Mapping[str, Capability]) -> Iterator[Reason]:
+    graph = plan.graph
+    tested = (name for conditions in graph.when.values() for name in conditions)
+    used = {*(f"{handoff.from_child}.{handoff.source}" for handoff in graph.handoffs), *tested, *graph.outputs}
+    for name, capability in capabilities.items():
+        if not capability.saves and capability.scope is None:
+            cause = f"The look-up {name} has no `scope`, so it takes turns with every step on {capability.system}."
+            remedy = "Give it the scope of the saves that change its records."
+            yield Reason(code="certify.look_up_unscoped", cause=cause, remedy=remedy)
+        for fact in _facts_only_expected(capability):
+            if f"{name}.{fact}" in used:
+                cause = f"{name}.{fact} is no fact if the record is found, and differs from `expect` in it."
+                remedy = "List that field under the effect's `facts`, to get what the record holds."
+                yield Reason(code="certify.found_may_differ", cause=cause, remedy=remedy)
+
+
+def _facts_only_expected(capability: Capability) -> list[str]:
+    findable = [effect for effect in capability.effects.values() if effect.if_present == "use"]
+    read = {fact for effect in findable for fact in (*effect.facts, *capability.whole_params(effect.match))}
+    return sorted({param for effect in findable for param in capability.echoed(effect)} - read)
+
+
 def scope_warnings(system: str, capabilities: Iterable[Capability]) -> Iterator[Reason]:
     """One with no scope has the system to itself, which is always safe."""
     scopes = {capability.scope: capability.name for capability in capabilities if capability.scope is not None}

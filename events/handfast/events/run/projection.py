@@ -130,9 +130,13 @@ def _item(run: Run, step: Step) -> ItemReceipt:
     )
 
 
+def worst(ended: list[Step]) -> Step:
+    return min(ended, key=lambda step: _WORST_FIRST.index(cast(StepOutcome, step.outcome)))
+
+
 def _child(run: Run, steps: list[Step]) -> ChildReceipt:
     """A list ends as its worst item does."""
-    step = min(steps, key=lambda step: _WORST_FIRST.index(cast(StepOutcome, step.outcome)))
+    step = worst(steps)
     planned, own, rank = step.planned, dict(_item(run, step)), _rank(step)
     if step.position:
         own |= {"result": None, "approved_by": None, "check_digest": None, "attempts": ()}

@@ -13,6 +13,7 @@ from handfast.contracts.documents import parse_yaml
 from handfast.contracts.encoding import Model
 from handfast.contracts.process import certification
 from handfast.contracts.process.certification import POLICIES, CertifyPolicy
+from handfast.contracts.process.describing import traits
 from handfast.contracts.process.plan import Plan
 from handfast.contracts.refusal import Reason, Refusal
 from handfast.contracts.trust import Trust
@@ -34,6 +35,7 @@ class Certification(Model):
     certified: bool
     problems: tuple[Reason, ...]
     warnings: tuple[Reason, ...]
+    traits: dict[str, tuple[str, ...]] = {}  # Of each step that is more than one plain save.
 
 
 def certify(
@@ -63,6 +65,7 @@ def certify(
     ]
     warnings += certification.value_warnings(capabilities)
     warnings += certification.type_warnings(plan)
+    warnings += certification.finding_warnings(plan, capabilities)
     for system in dict.fromkeys(capability.system for capability in capabilities.values()):
         here = [capability for capability in capabilities.values() if capability.system == system]
         sides = settings.systems.get(system) if settings else None
@@ -76,6 +79,7 @@ def certify(
         certified=not problems and not (warnings and rules.fail_on_warning),
         problems=tuple(problems),
         warnings=tuple(warnings),
+        traits={name: tuple(said) for name in plan.graph.order if (said := traits(plan, name))},
     )
 
 

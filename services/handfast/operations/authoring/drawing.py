@@ -21,6 +21,7 @@ _COLOURS: dict[str | None, tuple[str, str]] = {  # Fill and outline. Each box al
     "HALTED_BEFORE_EFFECT": ("#fff8c5", "#9a6700"),
     "RECONCILIATION_REQUIRED": ("#ffebe9", "#cf222e"),
     "NOT_STARTED": ("#f6f8fa", "#8c959f"),
+    "SKIPPED": ("#f6f8fa", "#57606a"),
 }
 
 
@@ -68,7 +69,8 @@ def page(picture: Picture) -> str:
         f"<style>body{{font:16px/1.5 system-ui,sans-serif;margin:2rem;color:{_INK};background:#fff}}"
         "h1{margin:0;overflow-wrap:anywhere}div{overflow-x:auto}</style>\n"
         f"<h1>{_text(picture.name)}</h1>\n<p>{about}</p>\n<div>{svg(picture)}</div>\n"
-        "<p>A blue arrow carries the fact or file that it names. A grey one only sets the order.</p>\n</html>\n"
+        "<p>A blue arrow carries the fact or file that it names, to be used or tested. "
+        "A grey one only sets the order.</p>\n</html>\n"
     )
 
 

@@ -1,16 +1,21 @@
-"""What a picture of a parent, or of a run, shows. It holds names and outcomes, and never a value."""
+"""What a picture of a parent, or of a run, shows. It holds the plan and outcomes, and never a run's value."""
 
-from collections.abc import Mapping
+from collections import Counter
 from typing import Literal
 
-from handfast.contracts.encoding import Model
+from handfast.contracts.encoding import Model, added
 from handfast.contracts.outcomes import IN_WORDS, Outcome, StepOutcome
+from handfast.contracts.process.describing import traits
 from handfast.contracts.process.plan import ChildKind, Plan
+from handfast.contracts.receipts.parent import Result
+from handfast.events.run import waits
+from handfast.events.run.projection import result_of, worst
 from handfast.events.run.state import Run
 from handfast.events.run.steps import Step
 
 END = "End of declared steps"
 _END_ID = "_end"  # No child's name starts with an underscore.
+_LONGEST_LINE = 72
 
 
 class Box(Model):
@@ -24,6 +29,10 @@ class Box(Model):
     outcome: StepOutcome | None = None
     code: str | None = None
     state: str | None = None  # In words. Only a run's picture has it.
+    traits: tuple[str, ...] = added(())  # Whether it looks up or may find; its list, its `when` and its outputs.
+    result: Result | None = added(None)
+    items: dict[str, int] = added({})  # How many of a list's items are in each state.
+    attempts: int = added(0)  # Its actions, if any of them was not its step's first.
 
     @property
     def lines(self) -> list[str]:
@@ -32,13 +41,14 @@ class Box(Model):
             return []
         where = f"on {self.system}" if self.role == "capability" else f"code: {self.role}"
         about = ["a person's task"] if self.role == "human" else [where, self.admission_id or "not admitted"]
-        return list(filter(None, [*about, self.state, self.code]))
+        declared = [line if len(line) <= _LONGEST_LINE else f"{line[: _LONGEST_LINE - 3]}..." for line in self.traits]
+        return list(filter(None, [*about, *declared, self.state, self.code]))
 
 
 class Arrow(Model):
     source: str
     target: str
-    kind: Literal["order", "handoff", "file"]
+    kind: Literal["order", "handoff", "file", "when"]
     label: str = ""
 
 
@@ -64,7 +74,9 @@ def picture_of(subject: Plan | Run) -> Picture:
     for name in graph.order:
         files = plan.files_into(name)
         edges += [Arrow(source=file.producer, target=name, kind="file", label=f"file {file.output}") for file in files]
-    boxes = [_box(plan, name, run.steps if run else {}) for name in graph.order]
+        for source, _, fact in (tested.partition(".") for tested in graph.when.get(name, ()) if "." in tested):
+            edges.append(Arrow(source=source, target=name, kind="when", label=f"when {fact}"))
+    boxes = [_box(plan, name, run.steps_of(name) if run else []) for name in graph.order]
     return Picture(
         name=plan.parent.name,
         kind=plan.parent.kind,
@@ -75,9 +87,15 @@ def picture_of(subject: Plan | Run) -> Picture:
     )
 
 
-def _box(plan: Plan, name: str, steps: Mapping[str, Step]) -> Box:
-    step = steps.get(name)
-    planned = step.planned if step else plan.steps[name]  # An inherited step ran under an earlier plan.
+def _box(plan: Plan, name: str, steps: list[Step]) -> Box:
+    """A list is one box, however many steps it is."""
+    ended = [step for step in steps if step.ending]
+    decisive = worst(ended) if ended and len(ended) == len(steps) else None
+    planned = steps[-1].planned if steps else plan.steps[name]  # An inherited step ran under an earlier plan.
+    items = Counter(_state(step) for step in steps if step.position)
+    actions = [sum(attempt.action is not None for attempt in step.attempts) for step in steps]
+    attempts = sum(actions) if max(actions, default=0) > 1 else 0
+    state = _counted(items) if items else _state(steps[0]) if steps else None
     return Box(
         id=name,
         kind="child",
@@ -86,15 +104,28 @@ def _box(plan: Plan, name: str, steps: Mapping[str, Step]) -> Box:
         system=planned.interface.system,
         admission_id=planned.admission_id,
         digest=planned.bundle_digest,
-        outcome=step.outcome if step else None,
-        code=step.ending.reason.code if step and step.ending and step.ending.reason else None,
-        state=_state(step) if step else None,
+        outcome=decisive.outcome if decisive else None,
+        code=decisive.ending.reason.code if decisive and decisive.ending and decisive.ending.reason else None,
+        state=f"{state} ({attempts} attempts)" if attempts else state,
+        traits=tuple(traits(plan, name)),
+        result=result_of(decisive) if decisive and not items and planned.interface.finds else None,
+        items=items,
+        attempts=attempts,
     )
+
+
+def _counted(items: Counter[str]) -> str:
+    counts = ", ".join(f"{count} {state[0].lower()}{state[1:]}" for state, count in items.items())
+    return f"{items.total()} item{'s' * (items.total() > 1)}: {counts}"
 
 
 def _state(step: Step) -> str:
     if step.resolution is not None:
         return f"Reconciled: {step.resolution.body.finding.replace('_', ' ')}"
     if step.outcome is not None:
-        return IN_WORDS[step.outcome] + (" in an earlier run" if step.inherited else "")
+        return ("Found" if step.found else IN_WORDS[step.outcome]) + (" in an earlier run" if step.inherited else "")
+    if pause := waits.current(step):
+        return "Waiting for another save" if pause.is_for_scope else "Waiting for the system"
+    if step.is_yet_to_appear:
+        return "Accepted, and yet to appear"
     return "Waiting for a person" if step.awaits_answer else "Under way" if step.in_progress else "Waiting"
