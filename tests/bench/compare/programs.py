@@ -6,7 +6,7 @@ from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
-from tests.support.outside import cached, call
+from tests.support.outside import call, from_conda_forge, python_with
 
 ROOT = Path(__file__).parents[3]
 # Without sniffio, httpcore searches the disk for it several times in each request.
@@ -14,25 +14,12 @@ LIBRARIES = ["temporalio==1.38.0", "dbos==3.9.0", "sniffio==1.3.1", f"httpx=={ve
 TEMPORAL_CLI = "temporalio-cli=1.7.0"
 
 
-@cache
 def rivals_python() -> Path:
-    def build(folder):
-        call(sys.executable, "-m", "venv", folder)
-        call(folder / "bin/pip", "install", "--quiet", *LIBRARIES)
-
-    return cached("-".join(LIBRARIES).replace("==", "-"), build) / "bin/python"
+    return python_with(LIBRARIES)
 
 
-@cache
 def temporal() -> Path:
-    def build(folder):
-        if not shutil.which("micromamba"):
-            sys.exit("Temporal's CLI is missing. Put `temporal` on PATH, or `micromamba`, which can install it.")
-        call(
-            "micromamba", "create", "-y", "-p", folder / "env", "--override-channels", "-c", "conda-forge", TEMPORAL_CLI
-        )
-
-    return Path(shutil.which("temporal") or cached(TEMPORAL_CLI.replace("=", "-"), build) / "env/bin/temporal")
+    return from_conda_forge(TEMPORAL_CLI, "temporal")
 
 
 @cache

@@ -38,6 +38,26 @@ def cached(name, build) -> Path:
     return folder
 
 
+def from_conda_forge(package, program) -> Path:
+    """The program on PATH, or else that of a package such as `gitea=1.25.5`."""
+
+    def build(folder):
+        assert shutil.which("micromamba"), f"Put `{program}` on PATH, or `micromamba`, which can install it."
+        call("micromamba", "create", "-y", "-p", folder / "env", "--override-channels", "-c", "conda-forge", package)
+
+    return Path(shutil.which(program) or cached(package.replace("=", "-"), build) / "env/bin" / program)
+
+
+def python_with(libraries) -> Path:
+    """The Python of a venv that holds them."""
+
+    def build(folder):
+        call(sys.executable, "-m", "venv", folder)
+        call(folder / "bin/pip", "install", "--quiet", *libraries)
+
+    return cached("-".join(libraries).replace("==", "-"), build) / "bin/python"
+
+
 def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]
