@@ -9,6 +9,7 @@ from pathlib import Path
 
 from tests.bench.compare import programs, report
 from tests.bench.compare.contenders import HANDFASTS, RIVALS
+from tests.bench.compare.hard_day.contenders import CONTENDERS
 from tests.bench.compare.parts import PARTS
 
 
@@ -23,9 +24,9 @@ def positive(kind):
 
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m tests.bench.compare", description=__doc__)
-    add, count, systems = parser.add_argument, positive(int), [*HANDFASTS, *RIVALS]
-    add("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)}, or all (default: speed kill)")
-    add("--only", nargs="+", choices=systems, default=systems, help="the systems for speed and kill")
+    add, count, systems = parser.add_argument, positive(int), list(HANDFASTS | RIVALS | CONTENDERS)
+    add("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)}, or all (default: speed kill hard-day outage)")
+    add("--only", nargs="+", choices=systems, default=systems, help="the systems to compare")
     add("--rounds", type=count, default=3, help="of speed, stored and replay (%(default)s)")
     add("--seconds", type=positive(float), default=5, help="under load, in each round (%(default)s)")
     add("--at-once", type=count, default=16, help="runs kept open under load (%(default)s)")
@@ -34,9 +35,14 @@ def parse() -> argparse.Namespace:
     add("--offered", type=count, nargs="+", default=[150, 600], help="runs kept open, for in-flight (%(default)s)")
     add("--replay-runs", type=count, default=5_000, help="in the export, for replay (%(default)s)")
     add("--memory-runs", type=count, default=50_000, help="for memory (%(default)s)")
+    add("--orders", type=count, default=1_000, help="for hard-day and outage (%(default)s)")
+    add("--trouble-seconds", type=positive(float), default=60, help="of each outage or rate limit (%(default)s)")
+    add("--seed", type=int, default=1, help="of the orders, their typos and their saves' fates (%(default)s)")
     add("--out", default="build/bench.json", help="the raw results (%(default)s)")
     options = parser.parse_args()
-    options.parts = list(PARTS) if options.parts == ["all"] else options.parts or ["speed", "kill"]
+    options.parts = (
+        list(PARTS) if options.parts == ["all"] else options.parts or ["speed", "kill", "hard-day", "outage"]
+    )
     if unknown := set(options.parts) - PARTS.keys():
         parser.error(f"there is no part {min(unknown)!r}; use {', '.join(PARTS)}, or all")
     return options

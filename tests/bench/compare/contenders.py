@@ -42,15 +42,14 @@ class Contender(ABC):
 
     def __init__(self, folder=None):
         self.folder = folder
+        self.env: dict[str, str] = {}
         self.processes: dict[str, subprocess.Popen] = {}
 
     def __enter__(self):
         with ExitStack() as self._stack:
             self.folder = self.folder or self._stack.enter_context(scratch())
             self._stack.callback(self._stop)
-            self.spawn("app", sys.executable, "-m", "tests.bench.compare.app")
-            self.app = f"http://127.0.0.1:{self._hear('app')}"
-            self._http = self._stack.enter_context(httpx.Client(base_url=self.app, trust_env=False, timeout=60))
+            self.start_app()
             self.start_server()
             self.start_worker()
             self._stack = self._stack.pop_all()
@@ -58,6 +57,11 @@ class Contender(ABC):
 
     def __exit__(self, *_):
         self._stack.close()
+
+    def start_app(self):
+        self.spawn("app", sys.executable, "-m", "tests.bench.compare.app")
+        self.app = f"http://127.0.0.1:{self._hear('app')}"
+        self._http = self._stack.enter_context(httpx.Client(base_url=self.app, trust_env=False, timeout=60))
 
     def start_server(self):  # noqa: B027
         """Whatever outlives a worker."""
@@ -76,7 +80,7 @@ class Contender(ABC):
             # Unbuffered, or `select` would not see a line that came with the one before.
             streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log, "bufsize": 0}
             self.processes[name] = subprocess.Popen(
-                list(map(str, argv)), cwd=self.folder, env=os.environ | env, **streams | options
+                list(map(str, argv)), cwd=self.folder, env=os.environ | env | self.env, **streams | options
             )
         return self.processes[name]
 
@@ -154,13 +158,16 @@ class Handfast(Contender):
 
     def start_worker(self):
         began = time.perf_counter()
+        self.serve()
+        self.ready_s = time.perf_counter() - began
+        self.start_client(sys.executable, "on_handfast", "keyed" if self._keyed else "unkeyed")
+
+    def serve(self):
         for name, services in self._serving.items():
             if name not in self.processes:
                 self.spawn(name, *HANDFAST, "serve", *services)
                 while not self._hear(name).startswith("ready"):
                     pass
-        self.ready_s = time.perf_counter() - began
-        self.start_client(sys.executable, "on_handfast", "keyed" if self._keyed else "unkeyed")
 
     def kill_worker(self):
         for name, services in self._serving.items():

@@ -17,6 +17,7 @@ from handfast.events.audit import export
 from handfast.events.log.signing import PAYLOAD_TYPE
 from tests.bench.compare import long_log, meter, programs
 from tests.bench.compare.contenders import HANDFASTS, RIVALS, scratch
+from tests.bench.compare.hard_day.parts import hard_day, outage
 from tests.support import history
 from tests.support.deployment import Deployment, eventually
 
@@ -26,7 +27,7 @@ _BARE_SIGNATURES = 20_000
 
 def speed(options):
     """Every round starts each system afresh and alone, and begins with another one."""
-    names = options.only
+    names = _chosen(options)
     results = {name: [] for name in names}
     _install(names)
     for number in range(options.rounds):
@@ -55,9 +56,9 @@ def kill(options):
                 for key, outcome in zip(keys, outcomes, strict=True)
             }
 
-    _install(options.only)
+    _install(names := _chosen(options))
     with ThreadPoolExecutor(4) as pool:
-        return dict(zip(options.only, pool.map(after_the_write, options.only), strict=True))
+        return dict(zip(names, pool.map(after_the_write, names), strict=True))
 
 
 def stored(options):
@@ -129,6 +130,10 @@ def _replayed(log, trust, runs):
     return {"entries": audit.entries, "rate": audit.entries / seconds, "bare_rate": bare_rate, "cores": cpu / seconds}
 
 
+def _chosen(options):
+    return [name for name in options.only if name in HANDFASTS | RIVALS]
+
+
 def _contender(name, options, **settings):
     return HANDFASTS[name](keyed=not options.no_keys, **settings) if name in HANDFASTS else RIVALS[name]()
 
@@ -149,4 +154,6 @@ def _progress(line):
     print(line, file=sys.stderr, flush=True)
 
 
-PARTS = {part.__name__.replace("_", "-"): part for part in (speed, kill, stored, in_flight, replay, memory)}
+PARTS = {
+    part.__name__.replace("_", "-"): part for part in (speed, kill, hard_day, outage, stored, in_flight, replay, memory)
+}

@@ -1,7 +1,7 @@
 """Raw results as Markdown tables. A figure is the median of its rounds; latencies are pooled."""
 
 import math
-from statistics import median
+from statistics import mean, median
 
 TITLES = {
     "handfast-library": "Handfast, in the caller's process",
@@ -11,6 +11,7 @@ TITLES = {
     "temporal-eager": "Temporal, local activities and eager start",
     "dbos-postgresql": "DBOS on PostgreSQL",
     "dbos-sqlite": "DBOS on SQLite",
+    "dbos-patient": "DBOS, first retry after 10 s",
 }
 _FLAT = 0.05  # Memory is flat if it grows by less than this share over the second half of the runs.
 
@@ -64,6 +65,55 @@ def _kill(results):
         for name, cases in results.items()
     ]
     return _table(["Worker killed just after the write", "Reads show the write", "Reads do not show it yet"], rows)
+
+
+def _by_system(results, figures):
+    rows = [[title, *map(figure, results.values())] for title, figure in figures.items()]
+    return _table(["", *(TITLES[name] for name in results)], rows)
+
+
+def _hard_day(results):
+    def trouble(what):
+        return lambda day: day["trouble"].get(what, 0)
+
+    def stop(order_no, row):
+        return [
+            order_no,
+            "yes" if row["typo"] else "no",
+            row["step"],
+            row["code"],
+            ", ".join(row["fates"]) or "none came",
+        ]
+
+    figures = {
+        "Records saved twice": lambda day: sum(day["saved_twice"].values()),
+        "Orders that ended well, with a record missing, wrong or doubled": lambda day: len(day["falsely_good"]),
+        "Good orders that needed a person": lambda day: f"{len(day['good_but_stopped'])} of {day['good']}",
+        "Orders with a typo that were right after the correction": lambda day: f"{day['corrected']} of {day['typos']}",
+        "Saves that a person settled": lambda day: day["settled"],
+        "Orders that were right in the end": lambda day: f"{day['right']} of {day['good'] + day['typos']}",
+        "Replies lost": trouble("reply lost"),
+        "Slow commits": trouble("slow commit"),
+        "Requests answered 503": trouble("answered 503"),
+        "Requests answered 429": trouble("answered 429"),
+        "Seconds until the first pass ended": lambda day: f"{day['seconds']:.0f}",
+    }
+    stops = [stop(*item) for day in results.values() for item in day["for_a_person"].items()]
+    heads = ["Order for a person", "Has a typo", "Step", "Code", "Its saves, at the gateway"]
+    return "\n\n".join([_by_system(results, figures), *([_table(heads, stops)] if stops else [])])
+
+
+def _outage(results):
+    def rates(counts):
+        return f"{mean(counts):.1f}, {max(counts)}"
+
+    figures = {
+        "Steps waiting": lambda one: one["waiting"],
+        "Requests a second once all wait: mean, peak": lambda one: rates(one["each_second"][one["all_wait_at"] :]),
+        "The same, from the first request": lambda one: rates(one["each_second"]),
+        "Orders that ended well and right once it was back": lambda one: one["right"],
+    }
+    return _by_system(results, figures)
 
 
 def _stored(results):
@@ -153,6 +203,8 @@ def _targets(results):
 _TABLES = {
     "speed": _speed,
     "kill": _kill,
+    "hard-day": _hard_day,
+    "outage": _outage,
     "stored": _stored,
     "in-flight": _in_flight,
     "replay": _replay,
