@@ -54,9 +54,10 @@ def _carry_over(run: Run, earlier: Run) -> None:
 
 
 def _past_of(step: Step) -> Past:
-    doubted = step.doubted_earlier or step.ever_in_doubt
-    refused = not doubted and step.reason is not None and step.reason.code == "action.refused"
-    return Past(step.ruled_out, doubted, step.refusals + refused)
+    # By its ending. A doubt that came later is of a lost continuation, which has used the next key already.
+    reason = step.ending.reason if step.ending else None
+    refused = reason is not None and reason.code == "action.refused"
+    return Past(step.ruled_out, step.doubted_earlier or step.ever_in_doubt, step.refusals + refused)
 
 
 def _inherit(step: Step, before: Step, facts: dict[str, Sealed]) -> None:

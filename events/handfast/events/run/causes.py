@@ -56,4 +56,5 @@ def _needed(run: Run, step: Step, address: Address, body: Body) -> list[Event[Bo
         case Resolved(finding="handled_outside"):
             return [run.request, step.resolution] if step.resolution and run.version > 1 else [run.request]
     after = step.lifecycle.slots[address.slot].after
-    return [run.request if slot == Slot.REQUEST else step.event(slot, address.mark) for slot in after]
+    marks = {slot: mark if slot in OF_ATTEMPT else address.mark for slot in after}
+    return [run.request if slot == Slot.REQUEST else step.event(slot, marks[slot]) for slot in after]

@@ -204,7 +204,7 @@ def _unreconciled(ahead: Step) -> Reason:
 
 
 def once_claimed(step: Step, *, now: datetime) -> DeclareLost | Wait | None:
-    if step.action is not None or step.ending is not None or step.unattested:
+    if not step.attempt.started or step.action is not None or step.ending is not None or step.unattested:
         return None
     due = step.report_due + REPORT_GRACE
     return DeclareLost() if now >= due else Wait(due)

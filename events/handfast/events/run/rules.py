@@ -200,6 +200,8 @@ def _check_step(run: Run, step: Step, event: Event[Body], trust: Trust) -> None:
                 _require(not checked.pause.is_for_scope, "attempt", "A step that was sent keeps its scope.")
         case Waited(after_action=after_action, pause=pause):
             _require(run.version > 1 and (after_action or pause is not None), "shape", "It is no wait of this run.")
+            is_reader = event.signer.role == Role.VERIFIER
+            _require(is_reader or not after_action, "role", "Only the verifier reads after the action.")
         case Extended():
             _require(step.claim is not None and event.key_id == step.claim.key_id, "role", "Another key claimed it.")
         case Doubted():
@@ -261,6 +263,7 @@ def _check_skip(run: Run, step: Step, tested: Mapping[str, str]) -> None:
     _require(not step.was_permitted and step.ask is None, "when", "The step had already begun.")
     may_skip = skips.should_run(run, step) is not True and not skips.undecidable(run, step)
     _require(may_skip, "when", "Nothing lets this step be skipped.")
+    _require(skips.item_before_ran(run, step) is not True, "when", "The item before it ran, on the same test.")
     expected = {name: source.sealed.tag for name, source in skips.tested(run, step).items()}
     _require(tested == expected, "when", "It does not name the values that the step's `when` tests.")
 
@@ -269,7 +272,7 @@ def _check_start(run: Run, step: Step, given: Mapping[str, str], now: datetime, 
     _require(not step.inherited, "order", "The step was done in an earlier run.")
     _require(run.is_ready(step), "order", "A predecessor had not ended in a way that lets this step start.")
     is_due = skips.should_run(run, step) is not False and not skips.undecidable(run, step)
-    _require(is_due, "when", "The step had to be skipped or stopped.")
+    _require(is_due and skips.item_before_ran(run, step) is not False, "when", "The step had to be skipped or stopped.")
     _require(not skips.lacking(run, step), "handoff", "A fact that the step needs was not confirmed.")
     expected = {name: source.sealed.tag for name, source in run.sources(step).items()}
     _require(given == expected, "handoff", "The step's inputs are not the values requested and confirmed.")

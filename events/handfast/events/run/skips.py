@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 
-from handfast.contracts.outcomes import StepOutcome
+from handfast.contracts.outcomes import AS_PLANNED, StepOutcome
+from handfast.contracts.process.items import item_name
 from handfast.contracts.refusal import Reason
 from handfast.contracts.values.typed import Value
 from handfast.events.run.state import Run, Source
@@ -42,6 +43,14 @@ def should_run(run: Run, step: Step, opened: Mapping[str, Value] | None = None) 
         return False
     absent = {name: None for name in run.plan.graph.when.get(step.child, ()) if run.source(name) is None}
     return run.plan.holds(step.child, {**(opened or {}), **absent})
+
+
+def item_before_ran(run: Run, step: Step) -> bool | None:
+    """A `when` is the same for every item of a list. None if the item before this one does not show how it fell."""
+    before = run.steps.get(item_name(step.child, step.position - 1)) if step.position else None
+    if before is None or before.outcome not in AS_PLANNED:
+        return None
+    return before.outcome != StepOutcome.SKIPPED
 
 
 def unclear(run: Run, step: Step, opened: Mapping[str, Value]) -> Reason:

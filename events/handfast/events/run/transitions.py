@@ -235,6 +235,8 @@ def _evolve_attempt(
             for item in run.steps_of(step.child):  # A `when` is the same for every item.
                 if item is step or (item.position or 0) > (step.position or 0):
                     end(run, item, Ending(StepOutcome.SKIPPED, digest=event.digest))
+        case Claimed(traced=True) if step.unattested:  # No attestation can now show that it saved nothing.
+            end(run, step, Ending(StepOutcome.RECONCILIATION_REQUIRED, RESTORED, event.digest))
         case Claimed(absent=True) | Claimed(pause=Pause()) | Checked(pause=Pause()):
             _try_again(step, event)
         case Acted(status="withheld", reason=reason):

@@ -58,7 +58,8 @@ class Attester:
         async for claim in all_lost(node.store, self._journal):
             address = Address.parse(claim.subject)
             assert address is not None
-            if run := await self._last_in_line(claim.origin or address.run):
+            run = await self._last_in_line(claim.origin or address.run)
+            if run and address.step in run.steps:  # A lost correction can have added an item.
                 await self._report(claim, run, address.step)
             else:
                 lost_runs[claim.origin or address.run].add(address.step)
@@ -85,8 +86,8 @@ class Attester:
         return last
 
     async def _report(self, claim: Claim, run: Run, name: str) -> None:
-        step = run.steps.get(name)
-        if step is None or not step.is_journaled or any(doubt.body.claim == claim.digest for doubt in step.doubts):
+        step = run.steps[name]
+        if not step.is_journaled or any(doubt.body.claim == claim.digest for doubt in step.doubts):
             return
         if step.work_stands or run.closure or step.ruled_out.covers(claim.generation, claim.digest):
             return

@@ -1,6 +1,7 @@
 """A site's `patience` at work: whether a step that meets trouble waits, tries again or stops."""
 
 import random
+from collections.abc import Callable
 from datetime import timedelta
 
 from handfast.contracts.refusal import Reason, Refusal, Transient
@@ -29,10 +30,23 @@ class Patience:
         return self._site.patience(run, step) > 0
 
     async def wait(self, run: Run, step: Step, attempt: Attempt, failure: Transient) -> float:
-        """The seconds for which the attempt may still wait. If there are any, the log then says that it does."""
-        if self._left(run, step, attempt) > 0 and waits.current(step) is None:
+        """The seconds for which the attempt may still wait to start. If there are any, the log then says so."""
+        return await self._wait(run, step, attempt, failure, self._left_to_start)
+
+    async def wait_to_check(self, run: Run, step: Step, attempt: Attempt, failure: Transient) -> float:
+        """Likewise, for the read after its action. A replica that is still trying to start it must not count here."""
+        return await self._wait(run, step, attempt, failure, self._left_to_check)
+
+    async def _wait(
+        self, run: Run, step: Step, attempt: Attempt, failure: Transient, left: Callable[[Run, Step, Attempt], float]
+    ) -> float:
+        def left_s() -> float:
+            is_open = attempt is step.attempt and step.ending is None
+            return left(run, step, attempt) if is_open and self.applies(run, step) else 0
+
+        if left_s() > 0 and waits.current(step) is None:
             await self._say(run, step, attempt, Pause(reason=failure.reason, patience=self._site.patience(run, step)))
-        return self._left(run, step, attempt)
+        return left_s()
 
     async def recovered(self, run: Run, step: Step, attempt: Attempt) -> None:
         """The read after the action works again, so `settle` runs again."""
@@ -72,11 +86,10 @@ class Patience:
             return None
         return Pause(reason=reason, patience=self._site.patience(run, step), seconds=round(seconds, 3))
 
-    def _left(self, run: Run, step: Step, attempt: Attempt) -> float:
-        if attempt is not step.attempt or step.ending is not None or not self.applies(run, step):
-            return 0
-        if attempt.to_check is None:
-            return 0 if attempt.claim or run.stopping else self._left_before_save(run, step)
+    def _left_to_start(self, run: Run, step: Step, attempt: Attempt) -> float:
+        return 0 if attempt.claim or run.stopping else self._left_before_save(run, step)
+
+    def _left_to_check(self, run: Run, step: Step, attempt: Attempt) -> float:
         budget = waits.patience_after_action(attempt) or timedelta(seconds=self._site.patience(run, step))
         return (budget - waits.downtime(attempt, self._node.now())).total_seconds()
 

@@ -18,7 +18,7 @@ from handfast.events.run.rules import may_try_again
 from handfast.events.run.state import Run
 from handfast.events.run.steps import Step
 from handfast.services.runtime.acting import declare_lost
-from handfast.services.runtime.gate import Gate
+from handfast.services.runtime.gate import Gate, Waiting
 from handfast.services.runtime.node import Node
 from handfast.services.runtime.patience import Patience
 from handfast.services.runtime.retry import backoff
@@ -69,7 +69,7 @@ class Verifier(Service):
             if first := step.sent_before(attempt):
                 body = await self._look_for_a_trace(run, step, attempt, first, case)
             else:
-                async with self._turn_at_system(run, step, attempt):
+                async with self._turn_at_system(run, step, partial(self._patience.wait, run, step, attempt)):
                     await self._take_baseline(case)
                 body = await self._what_it_shows(run, step, attempt, case)
             await self.node.record(self.role, run, step, body, mark=attempt.mark)
@@ -104,7 +104,7 @@ class Verifier(Service):
         """The system said `busy`. If it saved all the same, a fresh baseline would hide that."""
         assert first.baseline is not None
         await case.load_baseline(self.node.store, first)
-        async with self._turn_at_system(run, step, attempt):
+        async with self._turn_at_system(run, step, partial(self._patience.wait, run, step, attempt)):
             after = await self._take_after(case)
         return first.baseline.body if is_unchanged(case.before, after) else Claimed(traced=True)
 
@@ -146,18 +146,19 @@ class Verifier(Service):
         # A busy system is asking for fewer requests. A doubled save that appears in turn looks right at first.
         looks_once = step.was_not_taken(attempt) or bool(trial and trial.injection and attempt.status == "accepted")
         began, pauses = self.node.now(), backoff(longest_s=1)
+        waiting = partial(self._patience.wait_to_check, run, step, attempt)
         while looks_once and not attempt.outages and (left_s := seconds_left()) > 0:
             await asyncio.sleep(left_s + 0.001)
         while True:
             is_last, may_wait = seconds_left() <= 0 or attempt.check is not None, False
             try:
-                async with self._turn_at_system(run, step, attempt):
+                async with self._turn_at_system(run, step, waiting):
                     after = await self._take_after(case)
                 found = await self._judge(case, after)
                 del after  # Or two large reads would be in memory at once.
             except Refusal as refusal:
                 found = Judgement("indeterminate", _in_doubt(refusal))
-                may_wait = isinstance(refusal, Transient) and await self._patience.wait(run, step, attempt, refusal) > 0
+                may_wait = isinstance(refusal, Transient) and await waiting(refusal) > 0
                 # Each look would send a rejected password again, until the account was locked.
                 is_last |= _is_turned_away(refusal) and self._patience.applies(run, step)
             never_sent = attempt.status == "unreachable" and found.unchanged
@@ -182,13 +183,13 @@ class Verifier(Service):
         return await computed(after, partial(judge, case.capability, case.bindings, case.before, after))
 
     @asynccontextmanager
-    async def _turn_at_system(self, run: Run, step: Step, attempt: Attempt) -> AsyncIterator[None]:
+    async def _turn_at_system(self, run: Run, step: Step, waiting: Waiting) -> AsyncIterator[None]:
         if not self._patience.applies(run, step):
             yield
             return
         if (system := step.interface.system) not in self._gates:
             self._gates[system] = Gate(self._reads.systems[system].concurrency or _STEPS_AT_ONCE)
-        async with self._gates[system].trying(partial(self._patience.wait, run, step, attempt)):
+        async with self._gates[system].trying(waiting):
             yield
 
     async def aclose(self) -> None:
