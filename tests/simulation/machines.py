@@ -53,6 +53,8 @@ class Weather:
     bad_delivery: float = 0
     bad_save: float = 0
     meddling: float = 0
+    outage: float = 0
+    meant_reply: float = 0
 
     @classmethod
     def draw(cls, rng):
@@ -64,6 +66,8 @@ class Weather:
             "bad_delivery": 0.1,
             "bad_save": 0.6,
             "meddling": 0.12,
+            "outage": 0.2,
+            "meant_reply": 0.75,
         }
         return cls(**{name: rng.choice([0, most / 3, most]) for name, most in levels.items()})
 
@@ -223,7 +227,7 @@ class Process:
 
     async def append(self, entry):
         log, life = self._log, self._log.life
-        self._world.before_append(entry)
+        self._world.before_append(entry, self._epoch)
         await self.moment()
         self._check_up(life)
         if self._rng.random() < self._world.weather.bad_append:

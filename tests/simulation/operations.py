@@ -80,7 +80,7 @@ async def restore(world, defences):
     if defences.journals_kept:
         world.person.submit_again()
     if rng.random() < 0.4:
-        world.person.start_run("f" * 32, [*OF_CAPABILITIES, "one save"])
+        world.person.start_run("f" * 32, [*OF_CAPABILITIES, "one save", "meant replies", "find or create"])
 
 
 async def _until_every_host_has_seen_more(world, backup):

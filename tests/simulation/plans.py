@@ -27,7 +27,46 @@ BEFORE_ONE_SAVE = {
     "review": ({}, "review"),
     "work by hand": ({"check": "verifier"}, "actuate"),
 }
-SHAPES = [*OF_CAPABILITIES, *OF_CAPABILITIES, *BEFORE_ONE_SAVE, *["one save"] * 14]
+WANTED, LINES = {"wanted": "boolean"}, {"lines": [{"number": "text"}]}
+# Under our own schema, with replies that have a meaning: their children, and the rest of their parent.
+OWN = {
+    "meant replies": (["intake"], {"outputs": ["intake.made"]}),
+    "find or create": (["person"], {"outputs": ["person.made"]}),
+    **{
+        f"{first}, then a test of its fact": (
+            [first, "posting"],
+            {
+                "handoffs": [f"{first}.made=posting.referral_id"],
+                "when": {"posting": {f"{first}.kept": "1"}},
+                "outputs": [f"{first}.made", "posting.made"],
+            },
+        )
+        for first in ("person", "lookup")
+    },
+    "a test of an input": (
+        ["intake", "posting"],
+        {"inputs": WANTED, "when": {"intake": {"wanted": True}}, "handoffs": [HANDOFF]},
+    ),
+    "list": (
+        ["posting"],
+        {
+            "inputs": WANTED | LINES,
+            "for_each": {"posting": "lines"},
+            "when": {"posting": {"wanted": True}},
+            "outputs": ["posting.made"],
+        },
+    ),
+    "list with an allowed halt": (
+        ["posting"],
+        {
+            "inputs": LINES,
+            "for_each": {"posting": "lines"},
+            "allow_halt": {"posting": ["baseline.already_there", "action.refused"]},
+        },
+    ),
+}
+OF_ONE_SAVE = [*["one save"] * 7, *["meant replies"] * 9, *["find or create"] * 4]
+SHAPES = [*OF_CAPABILITIES, *BEFORE_ONE_SAVE, *OWN, *OF_ONE_SAVE]
 
 DIGEST = "sha256:" + "0" * 64
 EDGE = {"from_child": "make", "from_output": "file", "to_child": "check", "to_input": "it", "verifier_child": "check"}
@@ -36,22 +75,24 @@ EDGE = {"from_child": "make", "from_output": "file", "to_child": "check", "to_in
 @cache
 def plan(shape, scoped, lasts_s, edition) -> Plan:
     """`edition` only makes the admissions new ones, as after qualifying again."""
-    bundles = {name: systems.bundle(name, scoped) for name in systems.SUBJECTS}
-    if shape in BEFORE_ONE_SAVE:
-        del bundles["posting"]
+    names = OWN[shape][0] if shape in OWN else ["intake"] if shape in BEFORE_ONE_SAVE else ["intake", "posting"]
+    bundles = {name: systems.bundle(name, scoped, shape in OWN) for name in names}
     interfaces = {name: bundle.capability.interface for name, bundle in bundles.items()}
     digests = {name: bundle.digest for name, bundle in bundles.items()}
     lasts = timedelta(hours=1, seconds=lasts_s)
     if shape in OF_CAPABILITIES:
         made = history.plan_of(interfaces, digests, lasts, **OF_CAPABILITIES[shape])
     else:
-        both = history.plan_of(interfaces | {"other": interfaces["intake"]}, digests | {"other": "0" * 64}, lasts)
-        made = _before_intake(shape, both, lasts, edition)
+        both = history.plan_of(interfaces | {"other": interfaces[names[0]]}, digests | {"other": "0" * 64}, lasts)
+        made = (
+            history.own(both, names, **OWN[shape][1]) if shape in OWN else _before_intake(shape, both, lasts, edition)
+        )
     paths = {name: {"bundle_path": str(bundle.folder)} for name, bundle in bundles.items()}
     steps = {name: step.model_copy(update=paths.get(name)) for name, step in made.steps.items()}
     return made.model_copy(update={"steps": steps})
 
 
+@cache
 def make_all():
     """Their admissions are really signed, so this comes before signing is switched off."""
     for kind in itertools.product(set(SHAPES), (True, False)):

@@ -2,11 +2,24 @@
 
 import asyncio
 from collections import Counter
-from dataclasses import dataclass
+from unittest.mock import ANY
 
-from handfast.events.log.bodies import Acted, Answered, Claimed, ReceiptSigned, Resolved, Restored, Revoked, Stopped
+from handfast.events.log.bodies import (
+    Acted,
+    Answered,
+    Checked,
+    Claimed,
+    ReceiptSigned,
+    Resolved,
+    Restored,
+    Revoked,
+    Stopped,
+)
+from handfast.events.run import outputs
 from handfast.events.run.ledger import Ledger
 from handfast.events.run.state import Rejection
+from tests.simulation.budgets import Budgets
+from tests.simulation.truth import COLLEAGUE, Send, Truth
 from tests.support.history import loading
 
 JUNK = b"junk"
@@ -17,18 +30,6 @@ class Broken(AssertionError):
     pass
 
 
-@dataclass
-class Send:
-    """It happened, whatever the log says of it later."""
-
-    origin: str
-    run_id: str
-    step: str
-    claim: str
-    lost: bool = False  # With the stretch of the log that held its claim.
-    ruled_out: bool = False
-
-
 class Promises:
     """Of one line of the log's history. A restore starts another, which shares `world.sends` with it."""
 
@@ -36,6 +37,8 @@ class Promises:
         self._world = world
         self.ledger = Ledger(world.full_trust)
         self.runs = {}
+        self.truth = Truth(world, self.runs)
+        self.budgets = Budgets(world, self.require)
         self.claims = set()
         self.restored_at = None
         self._entries = []
@@ -57,13 +60,17 @@ class Promises:
             self.require(entry.data == JUNK, f"P7: an honest service wrote an entry that breaks a rule: {event}")
             return applied
         run_id, step = event.address.run, event.address.step
+        self.budgets.note(event)
+        held = self.runs[run_id].steps.get(step) if run_id in self.runs else None
+        if held and (held.ending is None or held.ending.digest == event.digest):
+            self.truth.note(held, event)
         match event.body:
             case Revoked(admission_id=admission_id):
                 self._first.setdefault(("revoked", admission_id), event.seq)
             case Stopped():
                 self._first["stopped", run_id] = event.seq
-            case Claimed(withheld=None):
-                self._first["claimed", run_id, step] = event.seq
+            case Claimed(nonce=str()):
+                self._first["claimed", event.digest] = event.seq
                 self.claims.add(event.digest)
             case Answered(approved=True):
                 self._first["approved", run_id, step] = event.seq
@@ -77,6 +84,7 @@ class Promises:
         event, runs = self.fold(entry)
         if not isinstance(event, Rejection) and (run := self.runs.get(event.address.run)):
             self._check_event(run, run.steps.get(event.address.step), event)
+            self.budgets.check(run, event)
         for run in runs:
             for step in run.steps.values():
                 self._check_ending(run, step)
@@ -84,11 +92,15 @@ class Promises:
     def _check_event(self, run, step, event):
         match event.body:
             case Resolved(finding="not_saved") if step.resolution is event:
-                for send in self._sends(run, step.name):
+                for send in self.truth.sends(run, step.name):
                     send.ruled_out = True
             case Resolved(finding="handled_outside") if run.closure is event:
                 seen = self._world.seen_resolutions.get(event.address.mark, step.resolution)
                 self.require(step.resolution in (event, seen), "a run was closed on a state that had moved")
+            case Checked(reason=reason) if reason and reason.code in ("check.added", "check.duplicate"):
+                self._check_refutation(run, step, event)
+            case ReceiptSigned() if run.plan.graph.outputs and not (run.delivery and run.delivery.body.withheld):
+                self._check_outputs(run)
             case Acted(status="lost"):
                 self.require(self._age_s(step.claim) >= 2, "clocks: an action was given up before its deadline")
                 storing = step.planned.code and self._world.calm and step.planned.kind == "transform"
@@ -100,22 +112,23 @@ class Promises:
         return asyncio.get_running_loop().time() - self._world.log.stored_at[event.seq - 1] + 1e-3
 
     def on_send(self, run, step, fields):
-        claim, first = step.claim, self._first
+        claim, first, truth = step.claim, self._first, self.truth
         run = self.runs[run.id]
-        step, place = run.steps[step.name], (run.id, step.name)
-        earlier = self._sends(run, step.name)
-        self.require(not any(send.run_id == run.id and not send.lost for send in earlier), "P1: sent twice")
+        step, earlier = run.steps[step.name], truth.sends(run, step.name)
+        said_busy = (send.reply == "busy" and truth.was_not_taken(send) for send in truth.own_sends(run, step.name))
+        self.require(all(said_busy), "P1: sent twice")
         if step.can_have_effect:
-            open_sends = [send for send in earlier if not send.ruled_out]
+            open_sends = [send for send in earlier if not (send.ruled_out or truth.was_not_taken(send))]
             self.require(not any(send.lost for send in open_sends), "P1: a save that a restore lost was sent again")
             self.require(not open_sends, "P1: a continuation repeated a save that nobody had ruled out")
-        lost = self is not self._world.promises
-        send = Send(run.origin, run.id, step.name, claim.digest if claim else "", lost)
-        self._world.sends.append(send)
+            again = truth.own_sends(run, step.name) and any(send.ruled_out for send in earlier)
+            self.require(not again, "P1: `busy` was believed of a step that had been in doubt")
+        now, lost = asyncio.get_running_loop().time(), self is not self._world.promises
+        send = Send(run.origin, run.id, step.name, claim.digest if claim else "", now, lost)
 
-        claimed = first.get(("claimed", *place))
+        claimed = first.get(("claimed", send.claim))
         self.require(claimed, "P1: an action was sent with no claim in the log")
-        planned = run.plan.steps[step.name]
+        planned = run.plan.steps[step.child]
         admission = (planned.code or planned).admission.payload
         for forbidden in (("revoked", admission.admission_id), ("stopped", run.id)):
             self.require(
@@ -125,68 +138,95 @@ class Promises:
             self.require(step.claim.time.isoformat() < admission.expires_at[:-1], "P4: claimed after its expiry")
         if fields is not None:
             self._check_save(run, step, fields)
+            self._check_key(run, send, fields["key"], earlier)
+        self._world.sends.append(send)
+        return send
+
+    def _check_key(self, run, send, key, earlier):
+        send.key, before = key, self.runs.get(run.request.body.continues)
+        ending = before and send.step in before.steps and before.steps[send.step].ending
+        if ending and ending.reason and ending.reason.code == "action.refused":
+            send.refusals = 1  # The person resumes a run only once.
+        for other in earlier:
+            self.require((other.key == key) == (other.refusals == send.refusals), "key: only a refusal changes it")
 
     def _check_save(self, run, step, fields):
         approved = ("approved", run.id, step.name) in self._first
         self.require(approved or not run.request.body.terms.gated, "P4: sent with no approval")
         self.require(step.outcome not in _UNSENT, "P5: a halted step was sent")
-        for name in run.plan.graph.predecessors[step.name]:
-            before, rows = run.steps[name], self._rows(run, name)
+        self.require(self.truth.should_run(run, step) is not False, "when: a step ran whose test failed")
+        expected = self.truth.fields(run, step)
+        self.require(expected["subject"] in (None, fields["subject"]), "P3: an unconfirmed value was handed off")
+        self.require(expected["number"] == fields["number"], "P3: another value was sent than was given")
+        for name in step.follows:
+            before = run.steps[name]
             if not before.planned.is_capability:
                 self.require(before.outcome == "VERIFIED", "P3: a save followed work that was not confirmed")
-            elif self._may_be_blurred(run, before):
-                continue
-            elif run.plan.graph.into(step.name):
-                self.require([row.id for row in rows] == [fields["subject"]], "P3: an unconfirmed value was handed off")
-            elif any(send.run_id == run.id and not send.lost for send in self._sends(run, name)):
-                self.require(len(rows) == 1, "P5: a save in doubt was absorbed")
-        if self.restored_at and step.baseline.seq > self.restored_at and step.name == "intake":
+            elif before.outcome != "VERIFIED":
+                sends = self.truth.own_sends(run, name)
+                self.require(all(map(self.truth.was_not_taken, sends)), "P5: a save in doubt was absorbed")
+        if self.restored_at and step.baseline and step.baseline.seq > self.restored_at and step.name == "intake":
             self._check_scope_is_free(run, step)
 
     def _check_scope_is_free(self, run, step):
         for rival in self.runs.values():
-            other = rival.steps["intake"]
-            if other.unresolved and self._world.patients[rival.origin] == self._world.patients[run.origin]:
+            other = rival.steps.get("intake")
+            if other and other.unresolved and self.truth.params(rival)["mrn"] == self.truth.params(run)["mrn"]:
                 in_doubt_then = other.unattested or any(doubt.seq < step.baseline.seq for doubt in other.doubts)
                 self.require(not in_doubt_then, "P9: a step in doubt held no scope")
 
     def _check_ending(self, run, step):
-        if step.can_have_effect and (step.outcome in _UNSENT or step.attested_unsent) and not step.doubts:
-            sends = [send for send in self._sends(run, step.name) if send.run_id == run.id and not send.ruled_out]
-            self.require(all(send.lost for send in sends), "P5: a step that was sent is said to have halted")
+        truth = self.truth
+        unsent = step.outcome in (*_UNSENT, "SKIPPED") or step.attested_unsent or step.found
+        if step.can_have_effect and unsent and not step.doubts:
+            sends = [send for send in truth.sends(run, step.name) if send.run_id == run.id and not send.ruled_out]
+            sends = [send for send in sends if step.found or not truth.was_not_taken(send)]
+            self.require(all(send.lost for send in sends), "P5: a step that was sent is said to have halted or found")
             if self._world.was_open_when_lost(run, step):
                 self.require(not sends, "P5: a step that the lost stretch sent is said to have halted")
         if step.outcome == "VERIFIED" and step.planned.kind in ("transform", "actuation"):
-            ran = all(self._sends(run, name) for name in run.plan.checkers_of(step.name))
+            ran = all(truth.sends(run, name) for name in run.plan.checkers_of(step.name))
             self.require(ran, "P2: work was confirmed by no checker")
-        if not step.planned.is_capability or self._may_be_blurred(run, step):
-            return
-        if step.confirmation and (run.id, step.name) not in self._confirmed:
+        is_done = step.confirmation or step.found or step.outcome == "SKIPPED"
+        if step.planned.is_capability and is_done and (run.id, step.name) not in self._confirmed:
             self._confirmed.add((run.id, step.name))
-            numbers = [row.number for row in self._rows(run, step.name)]
-            self.require(numbers, "P9: a step was confirmed by another run's save, or by none")
-            self.require(numbers == [self._world.numbers[run.origin]], "P2: a wrong record passed")
-        if step.check and step.check.body.reason and step.check.body.reason.code in ("check.added", "check.duplicate"):
-            self.require(len(self._rows(run, step.name)) > 1, "P9: another run's save made a right one look wrong")
+            self._check_done(run, step)
 
-    def _may_be_blurred(self, run, step):
-        """A baseline from before a restore cannot tell its own step's save from others that the log lost.
+    def _check_done(self, run, step):
+        """An inherited step too, against the inputs as they have been corrected."""
+        truth = self.truth
+        should_run, skipped = truth.should_run(run, step), step.outcome == "SKIPPED"
+        self.require(should_run is not skipped, f"when: a step {'was skipped' if skipped else 'ran'} against its test")
+        if skipped or (records := truth.records(run, step.name)) is None:
+            return
+        if step.found:
+            self.require(len(records) == 1, "P2: a record was found that was not there")
+            self.require(records[:1] and records[0].subject == truth.params(run)["mrn"], "P2: another's record")
+            return
+        self.require(records, "P9: a step was confirmed by another run's save, or by none")
+        expected = truth.fields(run, step)
+        right = [row.number == expected["number"] and expected["subject"] in (None, row.subject) for row in records]
+        self.require(right == [True], "P2: a wrong record passed")
 
-        It can be logged after the restore, by a verifier that slept, but only for a run that began before it.
-        """
-        done_in = self.runs[run.origin] if step.inherited else run
-        lost = any(send.lost and send.step == step.name for send in self._world.sends)
-        before = not self.restored_at or done_in.request.seq < self.restored_at
-        return lost and (before or self._world.landed_after_restore)
+    def _check_refutation(self, run, step, event):
+        truth, reads = self.truth, self._world.reads
+        if step.ending and step.ending.digest == event.digest and not truth.may_be_blurred(run, step):
+            before, own = reads[step.judged_from.baseline.digest].rows, truth.own_sends(run, step.name)
+            innocent = {COLLEAGUE, *(send.claim for send in own)}
+            others = [row for row in reads[event.digest].rows if row not in before and row.claim not in innocent]
+            self.require(all(map(truth.is_stray, others)), "P9: another run's save made a right one look wrong")
 
-    def _sends(self, run, name):
-        return [send for send in self._world.sends if (send.origin, send.step) == (run.origin, name)]
+    def _check_outputs(self, run):
+        def held(step):
+            records = self.truth.records(run, step.name) if step.outcome == "VERIFIED" else []
+            return ANY if records is None else records[0].id if records else None
 
-    def _rows(self, run, name):
-        """What a step saved, in the run that it was done in."""
-        done_in = run.origin if run.steps[name].inherited else run.id
-        claims = {send.claim for send in self._sends(run, name) if send.run_id == done_in and not send.lost}
-        return [row for row in self._world.rows[name] if row.claim in claims]
+        given = outputs.open_outputs(run, self.truth.secret(run).for_outputs())
+        for name in run.plan.graph.outputs:
+            steps = run.steps_of(child := name.partition(".")[0])
+            is_list = child in run.plan.graph.for_each
+            expected = [held(step) for step in steps if step.position] if is_list else held(steps[0])
+            self.require(given[name] == expected, "outputs: they are not what the system holds")
 
     def at_rest(self):
         for run in self.runs.values():

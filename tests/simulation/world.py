@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import itertools
 import logging
 import random
 from collections import Counter
@@ -22,7 +23,7 @@ from handfast.events.run import ledger, rules, sealing
 from handfast.services.admission.service import AdmissionService
 from handfast.services.receipt import service as receipts
 from handfast.services.runtime import follower
-from handfast.services.runtime.worker import Worker
+from handfast.services.runtime.worker import Worker, current_job
 from handfast.services.sandbox import steps as code_steps
 from handfast.services.site.acceptance import Site
 from handfast.services.site.access import Access
@@ -34,12 +35,15 @@ from tests.simulation.machines import Disk, Host, Log, MemoryJournal, Process, W
 from tests.simulation.operations import Defences, trust_with
 from tests.simulation.person import Person
 from tests.simulation.promises import JUNK, Broken, Promises
+from tests.simulation.truth import COLLEAGUE, Row
 from tests.support.history import START
 
 STORM_S = 15
 GIVE_UP_S = 300
-ACCESS = {name: Access(url="http://127.0.0.1", options={"system": name}, timeout=30) for name in systems.SUBJECTS}
-SETTINGS = Settings(approval_expires=8, systems={name: System() for name in ACCESS})
+ACCESS = {name: Access(url="http://127.0.0.1", options={"system": name}, timeout=30) for name in systems.SYSTEMS}
+SETTINGS = [
+    Settings(approval_expires=8, patience=seconds, systems={name: System() for name in ACCESS}) for seconds in (0, 5, 5)
+]
 # Which services share a process. There are always two executors.
 LAYOUTS = [
     *[["admission verifier receipt", "executor", "executor"]] * 3,
@@ -63,6 +67,8 @@ class World:
         self.restore = defences or drawn
         self.rotated = rng.choice(operations.ROTATED) if rng.random() < 0.1 else None
         self.calm &= not (self.restore or self.rotated or self.weather.bad_delivery)
+        self.settings = rng.choice(SETTINGS)
+        self.outages = systems.Outages(self)
         self.full_trust = trust_with(self.rotated)
         self.promises = Promises(self)
         self.earlier_promises = None
@@ -72,10 +78,12 @@ class World:
         self.wake = asyncio.Event()
         # Ground truth.
         self.rows = {name: [] for name in ACCESS}
+        self.rows["people"] += [Row(f"known-{mrn}", mrn, rng.choice("112"), COLLEAGUE) for mrn in rng.choice(["", "A"])]
         self.sends = []
         self.in_the_air = []
-        self.numbers = {}
-        self.patients = {}
+        self.params = {}  # By a request's `inputs_tag`.
+        # By an event's digest: the read behind it, its writer's clock at time 0, and the job that wrote it.
+        self.reads, self.epochs, self.jobs = {}, {}, {}
         self.seen_resolutions = {}
         self.open_at_backup = set()
         self.landed_after_restore = False
@@ -192,27 +200,30 @@ class World:
                 worker.start()
 
     def _services(self, role, host, process):
-        node, site = process.node, Site(SETTINGS, systems.read_bundle)
+        node, settings = process.node, self.settings
+        site = Site(settings, systems.read_bundle)
         match role:
             case "admission":
-                yield AdmissionService(node, SETTINGS)
+                yield AdmissionService(node, settings)
             case "executor":
                 journal = MemoryJournal(host.disks["claims"], process)
                 yield self._executor(node, site, ACCESS, journal, systems.sender_for(self, process))
                 if self.person.has_code:
-                    yield systems.SimulatedTransforms(self, process, SETTINGS, journal)
+                    yield systems.SimulatedTransforms(self, process, settings, journal)
             case "verifier":
                 yield Verifier(node, site, Reads(ACCESS, systems.reader_for(self, process)))
                 if self.person.has_code:
                     yield systems.SimulatedCheckers(
-                        self, process, SETTINGS, MemoryJournal(host.disks["checks"], process)
+                        self, process, settings, MemoryJournal(host.disks["checks"], process)
                     )
             case "receipt":
-                yield receipts.ReceiptService(node, SETTINGS)
+                yield receipts.ReceiptService(node, settings)
 
-    def before_append(self, entry):
+    def before_append(self, entry, epoch):
         """Meddle just as an event is on its way, which is when it is likeliest to matter."""
-        address = Address.parse(entry.subject)
+        address, digest, job = Address.parse(entry.subject), sha256(entry.data), current_job()
+        self.epochs[digest], self.jobs[digest] = epoch, job and job.name.partition(" ")[0]
+        self.reads.setdefault(digest, systems.last_read.get())
         run = self.promises.runs.get(address.run)
         likelihood = self.weather.meddling * (3 if address.slot == Slot.CLAIM else 0.3)
         if run and address.step in run.steps and self.rng.random() < likelihood:
@@ -223,7 +234,7 @@ class World:
     def on_send(self, run, step, fields):
         slept_through_it = self.earlier_promises and step.claim and step.claim.digest not in self.promises.claims
         self.landed_after_restore |= bool(slept_through_it)
-        (self.earlier_promises if slept_through_it else self.promises).on_send(run, step, fields)
+        return (self.earlier_promises if slept_through_it else self.promises).on_send(run, step, fields)
 
     def _on_append(self, entry):
         self.promises.on_append(entry)
@@ -305,11 +316,18 @@ def simulate(seeds, **options) -> Counter:
 def _endings(world):
     if world.restore:
         yield f"restored, with {world.restore}"
+    if any(map(world.promises.truth.is_stray, itertools.chain(*world.rows.values()))):
+        yield "saved after its last read"
     if world.rotated:
         yield f"rotated the {world.rotated} key"
     for run in world.promises.runs.values():
         yield f"{'continuation' if run.request.body.continues else 'run'} {run.statement.predicate.outcome}"
+        if run.corrected:
+            yield f"corrected, {run.statement.predicate.outcome}"
+        if run.delivery:
+            yield "outputs"
         for step in run.steps.values():
+            yield from _ways(run, step)
             yield from (found.code for found in [step.reason] if found)
             yield from (found.body.finding for found in [step.resolution] if found)
             if not step.planned.is_capability:
@@ -317,6 +335,25 @@ def _endings(world):
             if step.action and step.action.body.status == "lost":
                 yield f"executor lost, {step.outcome}"
             yield from (name for name in ("doubts", "attested_unsent", "hold", "extension") if getattr(step, name))
+
+
+def _ways(run, step):
+    """How a step came to its ending."""
+    gated = "gated " * run.asks(step)
+    if step.found and not step.inherited:
+        yield f"{gated}{step.planned.kind} found"
+    elif step.outcome == "SKIPPED" or step.position:
+        yield f"{'inherited ' * step.inherited}{'item' if step.position else 'step'} {step.outcome}"
+    if step.refusals and step.action:
+        yield "sent under a new key"
+    if step.resolution and step.resolution.body.accepts:
+        yield "other changes accepted"
+    for attempt in [] if step.inherited else step.attempts:
+        said = attempt.claim.body.variants if attempt.claim else []
+        said += [attempt.status, *("outage after" if wait.body.after_action else "outage" for wait in attempt.waits)]
+        said += ["scope wait"] * bool(attempt.pause_before and attempt.pause_before.is_for_scope)
+        usual = (None, "nonce", "withheld", "found", "skipped", "pause", "replied", "failed", "unanswered", "lost")
+        yield from (f"{what}, {step.outcome}" for what in dict.fromkeys(said) if what not in usual)
 
 
 def play(seed, **options) -> World:

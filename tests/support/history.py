@@ -9,6 +9,7 @@ from handfast.contracts.capability.definition import Interface
 from handfast.contracts.encoding import sha256
 from handfast.contracts.keys import PrivateKey
 from handfast.contracts.policy import Terms
+from handfast.contracts.process.own import HandfastProcess
 from handfast.contracts.process.plan import Plan, PlannedStep
 from handfast.contracts.process.v0 import ProcessContract
 from handfast.contracts.receipts.parent import Receipt
@@ -76,6 +77,13 @@ def plan_of(steps: dict[str, Interface], digests=None, lasts=timedelta(days=1), 
             for name in steps
         },
     )
+
+
+def own(admitted: Plan, names, **parent) -> Plan:
+    """Some of a plan's steps, under our own schema."""
+    children = [child for child in admitted.parent.children if child.name in names]
+    made = HandfastProcess.model_validate({"name": "referral", "children": children} | parent)
+    return Plan(parent=made, steps={name: admitted.steps[name] for name in names}, package_digest=f"sha256:{'0' * 64}")
 
 
 def referral(intake=None, **parent) -> Plan:
