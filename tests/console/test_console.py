@@ -8,7 +8,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from handfast import api
-from handfast.console import pages, signin
+from handfast.console import signin
+from handfast.console.pages import cards
 from handfast.console.server import Listener
 from handfast.demo import apps
 from handfast.services.site.keyring import read_key
@@ -95,14 +96,14 @@ async def test_each_answer_is_signed_by_whoever_is_signed_in(clinic, open_consol
         assert "first has already approved" in (await visitor.submit("/approve", chosen=chosen[:1])).text
         answer = {"answer": "decline", "question": chosen[2].split()[2], "note": "Wrong <b>patient</b>"}
         page = (await visitor.submit(f"/runs/{run_ids[2]}/steps/intake/answer", **answer)).text
-        assert "second declined. <q>Wrong &lt;b&gt;patient" in page
+        assert "second declined. <q><bdi>Wrong &lt;b&gt;patient" in page
         await visitor.submit(f"/runs/{run_ids[0]}/cancel")
         assert [signer for signer, _ in await logged(session, "answer")] == [key_id(first)] * 2 + [key_id(second)]
         assert [signer for signer, _ in await logged(session, "stop")] == [key_id(second)]
 
 
 async def test_runs_are_found_by_value_state_and_id_until_they_are_erased(clinic, open_console, monkeypatch):
-    monkeypatch.setattr(pages, "PAGE_ROWS", 2)
+    monkeypatch.setattr(cards, "PAGE_ROWS", 2)
 
     def listed(page):
         return re.findall('id="run-(.*?)"', page)

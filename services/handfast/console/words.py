@@ -1,17 +1,20 @@
 """Runs, events and refusals as a coordinator would say them."""
 
 import json
-from collections.abc import Iterator
-from datetime import datetime
 from typing import NamedTuple
 
 from handfast.contracts.capability.judge import Difference
-from handfast.contracts.outcomes import IN_WORDS
+from handfast.contracts.encoding import as_text
+from handfast.contracts.outcomes import IN_WORDS, StepOutcome
+from handfast.contracts.process.items import child_of, position_of
+from handfast.contracts.process.labels import plain, step_label, value_label
 from handfast.contracts.refusal import Reason, Refusal
-from handfast.events.run.sealing import Secret
+from handfast.contracts.values.params import Param
+from handfast.events.log.bodies import Body, Claimed, Requested
+from handfast.events.log.signing import Event
+from handfast.events.run import waits
 from handfast.events.run.state import Run
 from handfast.events.run.steps import Step
-from handfast.events.views.wording import describe
 
 STATES = {
     "approval": "Waiting for approval",
@@ -20,6 +23,7 @@ STATES = {
     "stopped": "Stopped",
     "settled": "Ready to carry on",
     "running": "Running",
+    "waiting": "Waiting, and will go on",
     "VERIFIED": IN_WORDS["VERIFIED"],
     "COMPLETED_UNVERIFIED": IN_WORDS["COMPLETED_UNVERIFIED"],
     "HALTED": "Stopped on purpose",
@@ -31,6 +35,15 @@ APPROVAL_MODES = {
     "each_item": "A person approves each save",
     "problems_only": "Only problems go to a person",
     "not_gated": "Saves do not wait for a person",
+}
+
+LIKELY_A_TYPO = ("action.refused", "identity.not_found", "param.mistyped")
+HINTS = {
+    "integer": "a whole number",
+    "decimal": "like 1250.50",
+    "date": "like 2026-03-31",
+    "datetime": "like 2026-03-31T14:30:00+01:00",
+    "list": 'like ["a", "b"]',
 }
 
 _PROBLEMS = {
@@ -57,15 +70,22 @@ _CAUSES = {
     "reconcile.executor_unaccounted": "The program that was sending this save may still be running.",
     "log.restored_unsent": "Handfast was put back from a backup. Nothing was sent for this step.",
     "approval.expired": "Nobody approved it in time.",
+    "action.refused": "The system refused the save.",
+    "action.busy": "The system was too busy to take the save.",
+    "scope.yet_to_appear": "An earlier save to the same records was accepted, and has yet to appear.",
 }
 # The commands' remedies name flags. These name what is on the page.
 _REMEDIES = {
     "reconcile.not_confirmed": "Correct the record and try again, or choose another answer.",
     "reconcile.not_absent": "Choose another answer, or remove what was saved and try again.",
     "reconcile.executor_unaccounted": "Make sure that it has stopped, tick the box that says so, and try again.",
+    "reconcile.possible_duplicate": "Look at each in the system, and tick it only if it is no copy.",
     "reconcile.no_baseline": "Look at the system, and close the run as dealt with elsewhere.",
     "scope.unreconciled": "Find it under Records to check in the inbox, settle it, then try this one again.",
-    "identity.not_found": "If the details are wrong, correct them in the worklist. If the record is missing, add it.",
+    "identity.not_found": "If the details are wrong, correct them. If the record is missing, add it and try again.",
+    "action.refused": "Correct what it objects to, here or in the system.",
+    "action.busy": "Try again later.",
+    "param.missing": "Fill it in.",
     "identity.several": "Merge or correct the records in the system.",
 }
 
@@ -86,12 +106,9 @@ TASKS = {
 }
 
 
-class Moment(NamedTuple):
-    seq: int
-    time: datetime
-    step: str | None
+class Standing(NamedTuple):
+    look: str  # The class of its badge.
     text: str
-    note: str | None
 
 
 class Comparison(NamedTuple):
@@ -107,14 +124,79 @@ def place(step: Step) -> str:
     )
 
 
-def settled(step: Step) -> str:
-    assert step.resolution is not None
-    saved = "Done and checked, later" if step.confirmation else "Done, to be checked again"
-    return {"saved": saved, "not_saved": "Not saved"}.get(step.resolution.body.finding, STATES["closed"])
+def legible(text: str) -> str:
+    """Escaping keeps markup out. This shows the characters that would hide or reorder what is approved."""
+    return as_text(text, keep="\r\n\xa0")
 
 
-def label(name: str) -> str:
-    return name.replace("_", " ")
+def choices(param: Param, current: str) -> dict[str, str]:
+    """What a list to pick from offers. It always holds the current value, so that an untouched form changes nothing."""
+    offered = {"true": "Yes", "false": "No"} if param.type == "boolean" else {code: code for code in param.choices}
+    blank = {"": ""} if param.optional else {}
+    return blank | ({} if current in offered else {current: current}) | offered if offered else {}
+
+
+def standing(step: Step) -> Standing:
+    if step.resolution:
+        saved = "Done and checked, later" if step.confirmation else "Done, to be checked again"
+        text = {"saved": saved, "not_saved": "Not saved"}.get(step.resolution.body.finding, STATES["closed"])
+        return Standing("VERIFIED" if step.confirmation else "closed", text)
+    if step.unresolved:
+        return Standing("check", STATES["check"])
+    if step.found:
+        return Standing("VERIFIED", "Looked up" if step.planned.kind == "look_up" else "Found, nothing saved")
+    if step.outcome:
+        return Standing(step.outcome, IN_WORDS[step.outcome])
+    if step.awaits_answer:
+        return Standing("approval", STATES["task" if step.lifecycle.is_task else "approval"])
+    if awaited := waits_for(step):
+        return Standing("waiting", f"Waiting for {awaited}")
+    return Standing("running", "Under way") if step.in_progress else Standing("NOT_STARTED", "Still to do")
+
+
+def waits_for(step: Step) -> str | None:
+    """What a step is riding out by itself."""
+    if pause := waits.current(step):
+        return "an earlier save" if pause.is_for_scope else step.interface.system
+    return f"the record to appear in {step.interface.system}" if step.is_yet_to_appear else None
+
+
+def why_waiting(step: Step) -> str:
+    if (pause := waits.current(step)) is None:
+        return f"{step.interface.system} accepted the save, and has yet to show it."
+    return cause(pause.reason)
+
+
+def why_skipped(run: Run, step: Step) -> str:
+    plan = run.plan
+    if step.child in plan.graph.for_each and step.position is None:
+        return f"There is nothing under {value_label(plan, plan.graph.for_each[step.child])}."
+    needed = (name for name in plan.graph.order if name in plan.required_steps(step.child))
+    if skipped := [name for name in needed if run.steps_of(name)[0].outcome == StepOutcome.SKIPPED]:
+        return f"It needs {step_label(plan, skipped[0])}, which was skipped."
+    tests = (f"{value_label(plan, name)} {test}" for name, test in plan.graph.when.get(step.child, {}).items())
+    return f"It is done only when {' and '.join(tests)}."
+
+
+def coordinators(run: Run, event: Event[Body]) -> str | None:
+    """The sentences that need the author's labels."""
+    if isinstance(event.body, Claimed) and event.body.skipped is not None:
+        return f"Skipped. {why_skipped(run, run.steps[event.address.step])}"
+    if isinstance(event.body, Requested) and event.body.corrected:
+        lists = run.plan.graph.for_each
+        names = (
+            f"item {position_of(name)} of {value_label(run.plan, lists[child_of(name)])}"
+            if position_of(name)
+            else value_label(run.plan, name)
+            for name in event.body.corrected
+        )
+        return f"{event.signer.holder} corrected {', '.join(dict.fromkeys(names))}, and carried the run on."
+    return None
+
+
+def system_said(reply: str) -> dict[str, str]:
+    """A reply's members by name, if it is a JSON object. Otherwise all of it, under no name."""
+    return _fields(None, reply)
 
 
 def cause(reason: Reason | Refusal) -> str:
@@ -127,17 +209,9 @@ def remedy(reason: Reason | Refusal) -> str:
 
 
 def comparison(difference: Difference) -> Comparison:
-    where = label(difference.read) + (f", record {difference.record}" if difference.record else "")
+    where = plain(difference.read) + (f", record {difference.record}" if difference.record else "")
     expected, found = (_fields(difference.field, text) for text in (difference.expected, difference.found))
     return Comparison(_PROBLEMS[difference.problem], where, expected, found)
-
-
-def timeline(run: Run, secret: Secret | None) -> Iterator[Moment]:
-    for event in sorted([*run.events, *run.alerts], key=lambda event: event.seq):
-        note = secret.unbox_text(getattr(event.body, "note", None)) if secret else None
-        step = event.address.step if event.address.step in run.steps else None
-        wording = describe(run, event, cause)
-        yield Moment(event.seq, event.time, step, wording.brief or wording.full, note)
 
 
 def _fields(name: str | None, text: str | None) -> dict[str, str]:
@@ -146,8 +220,15 @@ def _fields(name: str | None, text: str | None) -> dict[str, str]:
         return {}
     try:
         record = None if name else json.loads(text, parse_int=str, parse_float=str)
-    except ValueError:
+    except (ValueError, RecursionError):
         record = None
     if not isinstance(record, dict):
         return {name or "": text}
-    return {key: value if isinstance(value, str) else json.dumps(value) for key, value in record.items()}
+    return {key: _spelt(value) for key, value in record.items()}
+
+
+def _spelt(value: object) -> str:
+    """Many systems give a field's complaints as a list of sentences."""
+    if isinstance(value, list) and value and all(isinstance(part, str) for part in value):
+        return "; ".join(value)
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

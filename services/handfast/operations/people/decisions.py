@@ -6,7 +6,7 @@ may come between that check and `record`. The log's order settles what races wit
 
 import asyncio
 import secrets
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -188,13 +188,15 @@ async def reconcile(
         return status_of(node, run)
 
 
-async def carry_on(client: Client, run_id: str, revision: str | None, key: PrivateKey) -> str:
+async def carry_on(
+    client: Client, run_id: str, revision: str | None, key: PrivateKey, params: Mapping[str, object] | None = None
+) -> str:
     """Resume a run without following it. Returns the id of the run that goes on."""
     async with client.open_log() as host:
         later = await host.node.follower.run(continuation_id(run_id))
         check_unmoved(await find_run(host.node, run_id), revision, whole_run=True)
         if later is None or revision is None:
-            if await continue_run(client, run_id, person=key) == run_id:
+            if await continue_run(client, run_id, params=params, person=key) == run_id:
                 return run_id
             later = await find_run(host.node, continuation_id(run_id))
             if later.closure:

@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 
 from handfast.contracts.encoding import sha256
 from handfast.contracts.refusal import Refusal
+from handfast.events.run import waits
 from handfast.events.run.state import Run
 from handfast.events.views import attention
 from handfast.services.site.files import explained
@@ -58,7 +59,11 @@ def state_of(run: Run) -> str:
         return "closed"
     if run.ended and run.plan.parent.kind == "trial":
         return "trial"
-    return run.outcome.value if run.outcome else "running"
+    if run.outcome:
+        return run.outcome.value
+    return (
+        "waiting" if any(waits.current(step) or step.is_yet_to_appear for step in run.watched.values()) else "running"
+    )
 
 
 class RunIndex:
