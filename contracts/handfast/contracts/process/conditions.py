@@ -7,11 +7,12 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, ConfigDict, StrictBool, StrictStr, model_validator
 
 from handfast.contracts.capability.reads import one_or_more
-from handfast.contracts.documents import Plain
+from handfast.contracts.documents import Misplaced, Plain
 from handfast.contracts.encoding import Model, added
 from handfast.contracts.values.typed import SPELLING, ScalarType, Value, compare, number, ordinal
 
 _ORDERED: tuple[ScalarType, ...] = ("decimal", "date", "datetime")
+_TESTS = "give a value, a list of values, or one of `not`, `present`, `at_least` and `below`"
 
 
 def _operand(given: Any) -> bool | str:
@@ -48,16 +49,23 @@ class Condition(Model):
     @model_validator(mode="before")
     @classmethod
     def _from_bare_value(cls, given: Any) -> Any:
+        for test in given if isinstance(given, dict) else ():
+            if test not in [field.alias or name for name, field in cls.model_fields.items()]:
+                raise Misplaced((test,), f"there is no such test; {_TESTS}")
         return given if isinstance(given, dict | cls) else {"is": given}
 
     @model_validator(mode="after")
     def _can_hold(self) -> Self:
         if not self.compares and self.present is None:
-            raise ValueError("give a value, a list of values, or one of `not`, `present`, `at_least` and `below`")
+            raise ValueError(_TESTS)
         if self.compares and self.present is False:
             raise ValueError("an absent value meets only `present: false`, so this could never hold")
         if not all(map(_order_of, self._bounds)):
             raise ValueError("`at_least` and `below` take a number, a date, or a time with its zone")
+        if self.at_least and self.below and (kind := _order_of(self.below)):
+            least = ordinal(kind, self.at_least)
+            if least is None or least >= ordinal(kind, self.below):
+                raise ValueError("this could never hold; give an `at_least` that is below `below`, and of its type")
         return self
 
     @property

@@ -117,7 +117,8 @@ class Graph:
             if source and handoff.source not in source.facts:
                 yield (
                     f"{handoff.from_child}.{handoff.source} is not effect-bound: no record check confirms it "
-                    f"(the facts of {handoff.from_child} are: {', '.join(source.facts) or 'none'})"
+                    f"(the facts of {handoff.from_child} are: {', '.join(source.facts) or 'none'}); use one of those, "
+                    "or add it to that capability's `facts`"
                 )
             if target and handoff.target not in target.params:
                 yield (

@@ -1,5 +1,6 @@
 """What is wrong with a parent's inputs, conditions, lists and outputs, given what its children take and confirm."""
 
+import difflib
 from collections.abc import Iterator
 
 from handfast.contracts.documents import Misplaced
@@ -25,11 +26,16 @@ def _in_inputs(plan: Plan) -> Iterator[Misplaced]:
 def _in_lists(plan: Plan) -> Iterator[Misplaced]:
     for child, name in plan.graph.for_each.items():
         place, params = ("for_each", child), plan.steps[child].interface.params
-        if not (item := plan.input_types[name].item) or not item.fields:
+        taken_whole = any(name in plan.supplied(other) for other in plan.steps)
+        if (listed := _listed_inputs(plan)) and name not in listed and not taken_whole:
+            yield Misplaced(place, f"there is no input named {name}; declare it, or use one of {', '.join(listed)}")
+        elif not (item := plan.input_types[name].item) or not item.fields:
             example = ", ".join(f"{param}: {params[param].type}" for param in plan.supplied(child)[:2])
             yield Misplaced(place, f"{name} must be a list of items with fields, as in `{name}: [{{{example}}}]`")
         elif not plan.item_params(child):
-            yield Misplaced(place, f"{child} takes no field of {name}; it takes {', '.join(params) or 'nothing'}")
+            yield Misplaced(
+                place, f"{child} takes no field of {name}; name one as it does: {', '.join(params) or 'none'}"
+            )
         else:
             for field in plan.item_params(child):
                 if problem := _misfit(item.fields[field], params[field], child):
@@ -44,8 +50,8 @@ def _in_conditions(plan: Plan) -> Iterator[Misplaced]:
                 yield Misplaced(place, problem)
             elif name in plan.item_params(child) and name not in plan.input_types:
                 yield Misplaced(place, "it is a field of each item, and a `when` is tested once for the whole list")
-            elif declared is None and "." not in name:
-                yield Misplaced(place, f"there is no such input; declare it, as in `inputs: {{{name}: text}}`")
+            elif declared is None and "." not in name and name not in _listed_inputs(plan):
+                yield Misplaced(place, _no_such_input(plan, name))
             elif declared:
                 problems = condition.problems(declared.type, declared.choices)
                 yield from (Misplaced(place, problem) for problem in problems)
@@ -83,6 +89,18 @@ def _in_labels(plan: Plan) -> Iterator[Misplaced]:
     for name in parent.labels:
         if name not in known:
             yield Misplaced(("labels", name), "there is no input, parameter, field of an item, or fact of this name")
+
+
+def _listed_inputs(plan: Plan) -> list[str]:
+    return list(plan.parent.inputs) if isinstance(plan.parent, HandfastProcess) else []
+
+
+def _no_such_input(plan: Plan, name: str) -> str:
+    facts = [f"{child}.{name}" for child, step in plan.steps.items() if name in step.interface.facts]
+    inputs = [*_listed_inputs(plan), *(param for child in plan.steps for param in plan.supplied(child))]
+    near = facts or difflib.get_close_matches(name, inputs, n=1)
+    guess = f" (is it `{near[0]}`?)" if near else ""
+    return f"there is no such input{guess}; declare it under `inputs`, or name a fact as `step.fact`"
 
 
 def _unconfirmed(plan: Plan, name: str) -> str | None:

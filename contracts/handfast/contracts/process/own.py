@@ -7,13 +7,13 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Annotated, Any, Literal, get_args
 
-from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, TypeAdapter
+from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter
 
-from handfast.contracts.documents import Misplaced
+from handfast.contracts.documents import Misplaced, Place
 from handfast.contracts.encoding import NAME, Label, Name, ParamName, added
 from handfast.contracts.outcomes import NEVER_ALLOWED
 from handfast.contracts.process.conditions import Condition
-from handfast.contracts.process.graph import Graph, Handoff, spelt_handoff
+from handfast.contracts.process.graph import MAX_STEPS, Graph, Handoff, spelt_handoff
 from handfast.contracts.process.v0 import HaltClass
 from handfast.contracts.process.v1 import LOCAL, ProcessContractV1
 from handfast.contracts.templates.text import Title
@@ -59,8 +59,13 @@ def _fact(name: str) -> str:
     return name
 
 
-Tested = Annotated[str, StringConstraints(pattern=rf"^({NAME}\.)?{_PARAM}$")]  # An input, or `step.fact`.
-Conditions = Annotated[dict[Tested, Condition], Field(min_length=1)]
+def _tested(name: str) -> str:
+    if not re.fullmatch(rf"({NAME}\.)?{_PARAM}", name):
+        raise ValueError("name an input, or `step.fact`, and put the test after it, as in `amount: {at_least: 5}`")
+    return name
+
+
+Conditions = Annotated[dict[Annotated[str, AfterValidator(_tested)], Condition], Field(min_length=1)]
 
 
 class HandfastProcess(ProcessContractV1):
@@ -104,39 +109,81 @@ class HandfastProcess(ProcessContractV1):
     def _format_problems(self) -> Iterator[str]:
         for name in self.systems.keys() - {child.name for child in self.code_children + self.human_children}:
             yield f"`systems` places code and human children, and {name} is neither"
-        for mistake in self._mistakes():
+        for mistake in self._mistakes() if len(self.names) <= MAX_STEPS else ():
             raise mistake
 
     def _mistakes(self) -> Iterator[Misplaced]:
         """Those that have a place, and need none of the children's files to be seen."""
         unknown = f"there is no child of this name; the children are {', '.join(self.names)}"
         yield from (Misplaced(("step_labels", name), unknown) for name in self.step_labels if name not in self.names)
+        yield from (Misplaced(place, unknown) for place, name in self._mentions() if name not in self.names)
         for child in self.for_each:
             if child not in [capability.name for capability in self.children]:
                 problem = "only a capability can be repeated; code and people are given the whole list"
-                yield Misplaced(("for_each", child), problem if child in self.names else unknown)
+                yield Misplaced(("for_each", child), problem)
         for index, handoff in enumerate(self.handoffs):
             if handoff.from_child in self.for_each:
                 yield Misplaced(("handoffs", index), _one_for_each_item(handoff.from_child))
+            if wrong := self._handoff_problem(index):
+                yield Misplaced(("handoffs", index), wrong)
         for index, output in enumerate(self.outputs):
-            if output.partition(".")[0] not in self.names:
-                yield Misplaced(("outputs", index), unknown)
             if output in self.outputs[:index]:
-                yield Misplaced(("outputs", index), "it is listed twice")
+                yield Misplaced(("outputs", index), "it is listed twice; remove one")
         for child, conditions in self.when.items():
-            if child not in self.names:
-                yield Misplaced(("when", child), unknown)
             if child in self._with_role("verifier"):
                 yield Misplaced(("when", child), "a checker runs whenever what it checks did; put the `when` there")
             for name in conditions:
                 source, place = name.partition(".")[0], ("when", child, name)
-                if "." in name and source not in self.names:
-                    yield Misplaced(place, unknown)
                 if "." in name and source in self.for_each:
                     yield Misplaced(place, _one_for_each_item(source))
+                if "." in name and source == child:
+                    yield Misplaced(place, "this makes a cycle: a step cannot test its own fact; test an earlier one's")
                 if "." in name and self._waits_for(source, child):
                     problem = f"this makes a cycle: {child} must wait for {source} to test it, and {source} follows it"
-                    yield Misplaced(place, f"{problem}; test an earlier step, or change the order")
+                    yield Misplaced(place, f"{problem}; test an earlier step, or {self._to_reorder(source, child)}")
+        for child, before in self.after.items():
+            if earlier := next((name for name in before if self._waits_for(name, child)), None):
+                problem = (
+                    f"this makes a cycle: {child} waits for {earlier}, which waits for it; remove one of the waits"
+                )
+                yield Misplaced(("after", child), problem)
+
+    def _mentions(self) -> Iterator[tuple[Place, str]]:
+        """Each place that names a child."""
+        for field in ("after", "allow_halt", "when", "for_each"):
+            yield from (((field, child), child) for child in getattr(self, field))
+        for child, before in self.after.items():
+            yield from ((("after", child, index), name) for index, name in enumerate(before))
+        for index, handoff in enumerate(self.handoffs):
+            yield from ((("handoffs", index), name) for name in (handoff.from_child, handoff.to_child))
+        for child, names in self.when.items():
+            yield from ((("when", child, name), name.partition(".")[0]) for name in names if "." in name)
+        yield from ((("outputs", index), output.partition(".")[0]) for index, output in enumerate(self.outputs))
+
+    def _handoff_problem(self, index: int) -> str | None:
+        handoff = self.handoffs[index]
+        source, target = handoff.from_child, handoff.to_child
+        if any((other.to_child, other.target) == (target, handoff.target) for other in self.handoffs[:index]):
+            return f"two handoffs lead into {target}.{handoff.target}; remove one"
+        if source == target:
+            return "a step cannot hand a fact to itself; name an earlier step"
+        if {source, target} <= self._positions.keys() and self._positions[source] > self._positions[target]:
+            return f"it points backward, since {target} runs before {source}; {self._to_reorder(source, target)}"
+        return None
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        """Of the steps that can start. None can be told while the graph names what is not there."""
+        if any(self._problems()):
+            return {}
+        return {name: position for position, name in enumerate(self.graph.order)}
+
+    def _to_reorder(self, first: str, second: str) -> str:
+        if any(self.after.values()):
+            return f"put {first} under `after.{second}`, and nothing that makes it follow {second}"
+        if first in [child.name for child in self.children]:
+            return f"list {first} before {second}"
+        return f"give the order under `after`, as in `after: {{{second}: [{first}]}}`"
 
     def _waits_for(self, later: str, earlier: str) -> bool:
         declared, tested = Graph(self.names, self.after, self.handoffs).predecessors, self._tested_steps()

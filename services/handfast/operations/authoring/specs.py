@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from handfast.contracts.admission import Admission
-from handfast.contracts.documents import Place, load_json, load_yaml
+from handfast.contracts.documents import Place, load_json, load_yaml, where
 from handfast.contracts.encoding import Model
 from handfast.contracts.process.v1 import ProcessContractV1
 from handfast.contracts.refusal import Refusal
@@ -18,6 +18,11 @@ from handfast.services.site.bundles import PROCESS_FILE
 from handfast.services.site.files import explained, read_bytes, read_json, write_bytes
 
 _PINS = {"admission_id", "workflow_version_id", "bundle_content_digest"}
+_POINTING = {
+    "children": ("envelope", "bundle"),
+    "code_children": ("manifest", "admission", "source_archive"),
+    "human_children": ("authentication_template",),
+}
 
 
 class WrittenProcess(Model):
@@ -33,15 +38,16 @@ def process_from_spec(spec: StrPath, out: StrPath) -> WrittenProcess:
         document, lines = load_json(data, str(spec), parse_float=str), dict[Place, int]()  # A bound keeps its digits.
     else:
         document, lines = load_yaml(data, str(spec))
-    parent = parse_contract(_pinned(document, source), str(spec), lines)
+    parent = parse_contract(_pinned(document, source, Spec(str(spec), lines)), str(spec), lines)
     if not isinstance(parent, ProcessContractV1):
         cause = f"{spec} is not of version 1."
         raise Refusal("parent.invalid", cause, "Give it `schema_version: handfast.process-contract/v1`.")
-    pointers = _pointers(parent)
-    if outside := [
-        pointer for pointer in pointers if not Path(os.path.normpath(source / pointer)).is_relative_to(source)
-    ]:
-        raise refused_parent([f"{pointer} is outside the folder of {spec}" for pointer in outside])
+    places = _pointers(parent)
+    pointers = list(places.values())
+    for place, pointer in places.items():
+        if Path(pointer).is_absolute() or os.pardir in Path(os.path.normpath(pointer)).parts:
+            cause = f"{spec}, {where(place, lines)}: {pointer} is outside the spec's folder, or is not a path from it."
+            raise Refusal("parent.invalid", cause, "Put the spec in a folder above all that it points at.")
     missing = tuple(pointer for pointer in pointers if not (source / pointer).exists())
     with explained(folder, "write"):
         if folder.exists() and any(folder.iterdir()):
@@ -60,19 +66,31 @@ def process_from_spec(spec: StrPath, out: StrPath) -> WrittenProcess:
     return WrittenProcess(path=folder / PROCESS_FILE, missing=missing)
 
 
-def _pinned(document: Any, source: Path) -> Any:
+def _pinned(document: Any, source: Path, spec: Spec) -> Any:
     """Nobody should have to copy ids out of an envelope by hand."""
     children = document.get("children") if isinstance(document, dict) else None
-    for child in children if isinstance(children, list) else ():
-        if isinstance(child, dict) and isinstance(child.get("envelope"), str) and not child.keys() & _PINS:
+    for index, child in enumerate(children if isinstance(children, list) else ()):
+        if not isinstance(child, dict) or child.keys() & _PINS:
+            continue
+        place = f"{spec.name}, {where(('children', index), spec.lines)}"
+        if not isinstance(child.get("envelope"), str):
+            cause = f"{place}: the child names no admission."
+            raise Refusal("file.invalid", cause, "Qualify its bundle, and give the file as `envelope: FILE`.")
+        try:
             child |= read_json(Admission, source / child["envelope"]).payload.model_dump(include=_PINS)
+        except Refusal as refusal:
+            raise refusal.at(place) from None
     return document
 
 
-def _pointers(parent: ProcessContractV1) -> list[str]:
-    pointers = [pointer for child in parent.children for pointer in (child.envelope, child.bundle)]
-    pointers += [p for code in parent.code_children for p in (code.manifest, code.admission, code.source_archive)]
-    return pointers + [task.authentication_template for task in parent.human_children if task.authentication_template]
+def _pointers(parent: ProcessContractV1) -> dict[Place, str]:
+    return {
+        (kind, index, field): pointer
+        for kind, fields in _POINTING.items()
+        for index, child in enumerate(getattr(parent, kind))
+        for field in fields
+        if (pointer := getattr(child, field))
+    }
 
 
 def _copy(source: Path, target: Path) -> None:

@@ -9,14 +9,16 @@ from pathlib import Path
 from typing import Any, get_args
 
 from handfast.contracts.admission import Admission, AdmissionPayload
-from handfast.contracts.documents import validate
+from handfast.contracts.documents import validate, where
 from handfast.contracts.encoding import NAME
 from handfast.contracts.process.composition import Composition
 from handfast.contracts.process.graph import Graph, Handoff, spelt_handoff
+from handfast.contracts.process.mistakes import mistakes
+from handfast.contracts.process.own import HandfastProcess
 from handfast.contracts.process.v0 import HaltClass, ProcessContract
 from handfast.contracts.process.v1 import ProcessContractV1
 from handfast.contracts.refusal import Refusal
-from handfast.operations.plans.loading import parent_file, refused_parent
+from handfast.operations.plans.loading import load_plan, parent_file, refused_parent
 from handfast.operations.plans.v1 import read_contract
 from handfast.operations.session import StrPath
 from handfast.services.site.bundles import COMPOSITION_FILE, PROCESS_FILE, Bundle
@@ -125,8 +127,15 @@ def renewable(
             cause = f"In {parent}, {admission} is the admission of {child.name}, which runs another bundle."
             raise Refusal("qualify.bad_output", cause, "Name another file.")
     if not names:
-        raise Refusal("parent.invalid", f"No child of {parent} runs {bundle.folder}.", "Name a process that does.")
-    if problems := list(contract.graph.handoff_problems(dict.fromkeys(names, bundle.capability.interface))):
+        remedy = "Name a process that does."
+        if isinstance(contract, ProcessContractV1):
+            remedy += " One written from a spec runs copies: after an edit, qualify, and write it again."
+        raise Refusal("parent.invalid", f"No child of {parent} runs {bundle.folder}.", remedy)
+    problems = list(contract.graph.handoff_problems(dict.fromkeys(names, bundle.capability.interface)))
+    if isinstance(contract, HandfastProcess) and not problems:
+        plan = load_plan(path, with_paths=False)  # Which holds a changed bundle to nothing until it is pinned.
+        problems = [f"{where(mistake.place, {})}: {mistake}" for mistake in mistakes(plan)]
+    if problems:
         raise refused_parent(problems).at(path)
     return path, contract, names
 

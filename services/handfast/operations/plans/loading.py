@@ -81,7 +81,7 @@ def read_parent(
     plan = Plan(parent=parent, steps=steps, parent_path=str(folder) if with_paths else None, package_digest=package)
     lines = spec.lines if spec else {}
     for index, handoff in enumerate(parent.graph.handoffs):
-        line = f"line {lines['handoffs', index]}: " if ("handoffs", index) in lines else ""
+        line = f"{where(('handoffs', index), lines)}: " if ("handoffs", index) in lines else ""
         problems += [line + problem for problem in parent.graph.handoff_problems(pinned, handoff)]
     if len(pinned) == len(steps):
         problems += [f"{where(mistake.place, lines)}: {mistake}" for mistake in mistakes(plan)]

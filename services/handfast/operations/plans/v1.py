@@ -6,7 +6,7 @@ from pathlib import Path
 
 from handfast.contracts.capability.definition import Interface
 from handfast.contracts.code.manifest import CodeAdmission, Manifest, dig
-from handfast.contracts.documents import Place, load_json, validate
+from handfast.contracts.documents import Place, load_json, validate, where
 from handfast.contracts.encoding import sha256
 from handfast.contracts.process.own import HandfastProcess
 from handfast.contracts.process.plan import Plan, PlannedStep, SealedCode
@@ -26,6 +26,8 @@ _STORED_BYTES_PER_S = 5 << 20
 _START_AND_REPORT_S = 3
 _LONGEST_STORING_S = 3600
 
+_OUR_SCHEMA = HandfastProcess.model_fields["schema_version"].default
+
 
 def read_contract(path: Path) -> ProcessContract | ProcessContractV1:
     return _contract_in(read_bytes(path), str(path))
@@ -40,10 +42,21 @@ def parse_contract(
     document: object, source: str, lines: Mapping[Place, int] | None = None
 ) -> ProcessContract | ProcessContractV1:
     schema = document.get("schema_version") if isinstance(document, dict) else None
+    if isinstance(document, dict) and schema != _OUR_SCHEMA:
+        _check_nothing_of_ours(document, source, lines or {})
     for model in (ProcessContractV1, HandfastProcess):
         if schema == model.model_fields["schema_version"].default:
             return validate(model, document, source, lines=lines)
-    return validate(ProcessContract, document, source)
+    return validate(ProcessContract, document, source, lines=lines)
+
+
+def _check_nothing_of_ours(document: Mapping[str, object], source: str, lines: Mapping[Place, int]) -> None:
+    ours = HandfastProcess.model_fields.keys() - ProcessContractV1.model_fields.keys()
+    for field, given in document.items():
+        if field in ours or (field == "inputs" and isinstance(given, dict)):
+            what = "types for its inputs" if field == "inputs" else "such field"
+            cause = f"{source}, {where((field,), lines)}: under OpenAdapt's schemas a process has no {what}."
+            raise Refusal("file.invalid", cause, f"Give it `schema_version: {_OUR_SCHEMA}`.")
 
 
 def added_steps(
