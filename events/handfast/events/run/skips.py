@@ -33,8 +33,10 @@ def has_nothing_to_do(run: Run, step: Step) -> bool:
 
 
 def skipped_needs(run: Run, step: Step) -> list[str]:
-    skipped = {name for name in step.follows if run.steps[name].outcome == StepOutcome.SKIPPED}
-    return sorted(skipped.intersection(run.plan.required_steps(step.child))) if skipped else []
+    """Not only among those that it follows directly: the reader of a file follows its checker, and not its maker."""
+    return sorted(
+        name for name in run.plan.required_steps(step.child) if run.steps[name].outcome == StepOutcome.SKIPPED
+    )
 
 
 def should_run(run: Run, step: Step, opened: Mapping[str, Value] | None = None) -> bool | None:
