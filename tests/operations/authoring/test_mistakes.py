@@ -135,8 +135,9 @@ def test_the_command_names_the_line(authored):
 async def test_the_spec_runs_with_types_or_with_names_alone(shop, inputs):
     parent = write(shop, JOB.replace(TYPED, inputs))
     async with shop.connect() as session:
-        with pytest.raises(api.Refusal, match="billable"):
-            await api.run(session, parent, params(billable="perhaps"))
+        for unclear in ("perhaps", ""):
+            with pytest.raises(api.Refusal, match="billable"):
+                await api.run(session, parent, params(billable=unclear))
         with pytest.raises(api.Refusal, match="billable is missing"):
             await api.run(session, parent, params(billable=None))
         billed = await api.run(session, parent, params())
@@ -144,6 +145,13 @@ async def test_the_spec_runs_with_types_or_with_names_alone(shop, inputs):
     assert billed.outputs == {"invoice.invoice_no": "I-0001"}
     assert results(free) == {"customer": "found", "reserve:1": "saved", "reserve:2": "saved", "invoice": "SKIPPED"}
     assert [len(shop.app.tables[table]) for table in ("customers", "lines", "invoices")] == [1, 4, 1]
+
+
+@pytest.mark.slow
+def test_a_person_who_leaves_a_tested_text_blank_does_not_skip_the_step(shop):
+    write(shop, JOB.replace("billable: boolean", "billable: text"))
+    shop.write("params.json", json.dumps(params(billable=" ")))
+    assert "billable is blank" in shop.cli("run", "written", "--params-file", "params.json", expect=2).stderr
 
 
 def test_one_child_is_enough(shop):

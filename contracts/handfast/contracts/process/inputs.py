@@ -73,9 +73,11 @@ def tested_inputs(plan: Plan, child: str, params: Mapping[str, object]) -> dict[
     """The inputs that a child's `when` tests. One that it could not judge is refused now, and not after a save."""
     names = [name for name in plan.graph.when.get(child, ()) if "." not in name]
     texts = as_texts({name: params.get(name) for name in names}, names)
-    for name in filter(texts.get, names):
-        (plan.type_of(name) or Param(type="text")).bind(name, texts[name])
-        if plan.meets(child, name, Value("text", texts[name])) is None:
+    for name, text in texts.items():
+        declared, asks_presence = plan.type_of(name), plan.graph.when[child][name].present is not None
+        (declared or Param(type="text")).bind(name, text)
+        is_left_blank = not (declared or asks_presence or text.strip())  # It would skip the step without a word.
+        if is_left_blank or plan.meets(child, name, Value("text", text)) is None:
             cause = f"The parameter {name} is not like what it is compared with, in the `when` of {child}."
             raise Refusal("param.mistyped", cause, "Correct it, or declare its type under the parent's `inputs`.")
     return {name: Value("text", texts[name]) if name in texts else None for name in names}

@@ -67,7 +67,9 @@ def check_filled(
     texts, skipped = as_texts(typed, plan.graph.for_each.values()), sure_to_be_skipped(plan, typed)
     running = {child: step for child, step in plan.steps.items() if step.is_capability and child not in skipped}
     params = [(name, step.interface.params[name]) for child, step in running.items() for name in plan.supplied(child)]
-    for name, param in [*params, *((name, plan.input_types[name]) for name in plan.graph.for_each.values())]:
+    tested = {name for conditions in plan.graph.when.values() for name in conditions}
+    of_the_parent = (*plan.graph.for_each.values(), *sorted(tested.intersection(plan.input_types)))
+    for name, param in [*params, *((name, plan.input_types[name]) for name in of_the_parent)]:
         if name in texts and (blank := first_blank(name, param, texts[name])):
             remedy = "Fill it in or, if it may be left blank, declare it `optional text`."
             raise Refusal("param.missing", f"The parameter {blank} is blank.", remedy)
