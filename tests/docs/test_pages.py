@@ -1,6 +1,8 @@
 import re
 import sqlite3
 
+import pytest
+
 from tests.docs import lifecycles
 from tests.support.pages import DOCS, follow
 
@@ -14,6 +16,17 @@ def test_the_tutorial_does_what_it_says(tmp_path, nats_server):
         shipped = warehouse.execute("select order_id from shipments where customer_id = 42").fetchall()
     assert [number for _, number in orders] == ["SO-1001", "SO-1002", "SO-1003"]
     assert shipped == [(order_id,) for order_id, _ in orders]
+
+
+@pytest.mark.slow
+def test_the_page_on_steps_does_what_it_says(tmp_path, nats_server):
+    printed = follow("steps.md", tmp_path)
+    with sqlite3.connect(tmp_path / "shop.db") as shop:
+        ((kim,),) = shop.execute("select id from customers where email = 'kim@example.org'")
+        lines = shop.execute("select order_no, sku, count from lines where customer_id = ?", [kim]).fetchall()
+        ((order_no, number),) = shop.execute("select order_no, number from invoices where customer_id = ?", [kim])
+    assert (order_no, lines) == ("SO-1", [("SO-1", "bolt", 4), ("SO-1", "nut", 2), ("SO-2", "nut", 1)])
+    assert number in printed and "gold" in printed
 
 
 def test_every_link_between_pages_leads_somewhere():
