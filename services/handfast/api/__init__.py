@@ -38,13 +38,15 @@ from handfast.operations.deployment.keys import (
 from handfast.operations.deployment.operating import acknowledge, erase, init, revoke, serve
 from handfast.operations.deployment.streams import create_streams
 from handfast.operations.deployment.topology import Layout, write_hosts
+from handfast.operations.people.bulk import cancel_all, reconcile_all
 from handfast.operations.people.decisions import approve, cancel, decline, evidence, files, reconcile
 from handfast.operations.people.evidence import Evidence, Input
 from handfast.operations.runs.continuing import resume
 from handfast.operations.runs.monitoring import watch
 from handfast.operations.runs.restores import restored, vouch
-from handfast.operations.runs.resuming import resumable, resume_all
+from handfast.operations.runs.resuming import resume_all
 from handfast.operations.runs.running import DryRun, dry_run, run, submit, wait
+from handfast.operations.runs.selection import cancellable, reconcilable, resumable
 from handfast.operations.runs.statuses import RunStatus, StepStatus, inbox, status, statuses
 from handfast.operations.session import Session, connect
 from handfast.operations.worklist.results import RowResult, Worklist
@@ -90,6 +92,8 @@ __all__ = [
     "approve",
     "backup",
     "cancel",
+    "cancel_all",
+    "cancellable",
     "certify",
     "compose",
     "connect",
@@ -111,7 +115,9 @@ __all__ = [
     "process",
     "process_from_spec",
     "qualify",
+    "reconcilable",
     "reconcile",
+    "reconcile_all",
     "replay",
     "restore",
     "restored",

@@ -4,7 +4,18 @@ import logging
 
 import typer
 
-from handfast.cli import audit, authoring, backups, demo, deployment, monitoring, operations, people, running
+from handfast.cli import (
+    audit,
+    authoring,
+    backups,
+    demo,
+    deployment,
+    monitoring,
+    operations,
+    people,
+    reconciling,
+    running,
+)
 from handfast.cli.common import TextFormatter
 
 app = typer.Typer(
@@ -16,7 +27,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for group in (demo, operations, authoring, running, people, audit, monitoring, deployment, backups):
+for group in (demo, operations, authoring, running, people, reconciling, audit, monitoring, deployment, backups):
     app.add_typer(group.commands)
 
 

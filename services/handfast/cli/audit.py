@@ -21,12 +21,13 @@ from handfast.cli.common import (
     show,
 )
 from handfast.cli.lazy import api
-from handfast.cli.views import step_state
+from handfast.cli.views import counted, step_state
 from handfast.contracts.outcomes import IN_WORDS
 from handfast.contracts.refusal import Refusal
 
 if TYPE_CHECKING:
     from handfast.contracts.receipts.evidence import Evidence
+    from handfast.contracts.receipts.parent import ChildReceipt, ItemReceipt
 
 commands = typer.Typer()
 
@@ -59,7 +60,7 @@ async def export(
 @command(commands)
 async def disclose(
     run_id: RunArgument,
-    value: Annotated[str, typer.Argument(metavar="VALUE", help="An input's name, or STEP.FACT.")],
+    value: Annotated[str, typer.Argument(metavar="VALUE", help="An input's name, an item as STEP:N, or STEP.FACT.")],
     out: Annotated[Path, typer.Option(metavar="FILE", help="The file to write.")],
     config: ConfigOption = DEPLOY,
 ) -> None:
@@ -77,7 +78,9 @@ async def replay(
         Path | None, typer.Option(metavar="FILE", help="An earlier export, or its last line, that the log must extend.")
     ] = None,
     receipt: Annotated[list[Path] | None, typer.Option(metavar="FILE", help="A receipt that must be in it.")] = None,
-    disclosure: Annotated[list[Path] | None, typer.Option(metavar="FILE", help="A disclosed value to check.")] = None,
+    disclosure: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE", help="A disclosed value. Repeatable.")
+    ] = None,
     explain: Annotated[str | None, typer.Option(metavar="RUN", help="Tell this run's story.")] = None,
     at: Annotated[int | None, typer.Option(metavar="SEQ", min=1, help="Show the state just after this entry.")] = None,
     report: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Write a report.")] = None,
@@ -204,13 +207,28 @@ def _receipt_lines(statement: "api.Statement") -> Iterator[str]:
     yield f"Policy {run.policy}; approvals {run.approval_mode}; model calls {calls}; {'a' if run.seal else 'no'} Seal."
     for child in run.children:
         how = f"[{child.code}]" if child.code else f"({child.read_back})"
-        yield f"  {child.name} on {child.system}: {IN_WORDS[child.outcome]} {how}"
+        yield f"  {child.name} on {child.system}: {_ending(child, how)}"
         yield f"    admission {child.admission_id or 'none'}"
+        if child.items:
+            yield f"    {counted(item.result or IN_WORDS[item.outcome].lower() for item in child.items)}"
+        for position, item in enumerate(child.items, 1):
+            if item.code or item.attempts or item.other_changes_accepted:
+                yield f"    item {position}: {_ending(item, f'[{item.code}]' if item.code else '')}"
     for handoff in run.handoffs:
         fate = "confirmed and handed off" if handoff.delivered else "not handed off"
         yield f"  {handoff.source} -> {handoff.target}: {fate}"
     if run.continues:
         yield f"  It continues run {run.continues}."
+    if run.corrected:
+        yield f"  A person corrected {', '.join(run.corrected)}."
+
+
+def _ending(step: "ChildReceipt | ItemReceipt", how: str) -> str:
+    parts = [f"{IN_WORDS[step.outcome]} {'' if step.outcome == 'SKIPPED' else how}".strip()]
+    parts += [{"saved": "saved", "found": "found, nothing saved"}[step.result]] if step.result else []
+    parts += [f"attempts: {', '.join(step.attempts)}"] if step.attempts else []
+    parts += ["a person accepted other changes"] if step.other_changes_accepted else []
+    return "; ".join(parts)
 
 
 def _evidence_lines(evidence: "Evidence") -> Iterator[str]:

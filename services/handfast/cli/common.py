@@ -29,8 +29,8 @@ DEPLOY = Path("deploy.yaml")
 
 ConfigOption = Annotated[Path, typer.Option("--config", metavar="FILE", help="The deployment's settings.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="A run's id.")]
-StepArgument = Annotated[str, typer.Argument(metavar="STEP", help="A step's name.")]
+RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, or a unique prefix of it.")]
+StepArgument = Annotated[str, typer.Argument(metavar="STEP", help="A step's name; an item's is STEP:N.")]
 
 
 def command(group: typer.Typer, name: str | None = None) -> Callable[[Callable[..., Any]], Callable[..., Any]]:

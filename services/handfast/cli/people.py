@@ -1,13 +1,13 @@
-"""`inbox`, `approve`, `decline`, `cancel`, `reconcile` and `console`."""
+"""`inbox`, `approve`, `decline`, `cancel` and `console`."""
 
 import asyncio
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from handfast.cli import views
+from handfast.cli import bulk, views
 from handfast.cli.common import (
     DEPLOY,
     ConfigOption,
@@ -16,19 +16,13 @@ from handfast.cli.common import (
     RunArgument,
     StepArgument,
     command,
-    complain,
     say,
     show,
 )
 from handfast.cli.lazy import api
-from handfast.contracts.refusal import Refusal
-
-if TYPE_CHECKING:
-    from handfast.events.log.bodies import Finding
+from handfast.cli.replies import show_replies
 
 commands = typer.Typer()
-
-_NOT_BORNE_OUT = ("reconcile.not_confirmed", "reconcile.changes_differ", "reconcile.possible_duplicate")
 
 NoteOption = Annotated[str | None, typer.Option(metavar="TEXT", help="Kept, encrypted, with your decision.")]
 RevisionOption = Annotated[
@@ -50,7 +44,12 @@ async def inbox(
     """List the runs that need you: approvals, records to check, and stops."""
     async with api.connect(config) as session:
         waiting = await api.inbox(session, everyones=everyones, person=person)
-    show(as_json, waiting, [line for status in waiting for line in views.run_lines(status)] or ["Nothing needs you."])
+        if as_json or not waiting:
+            show(as_json, waiting, ["Nothing needs you."])
+            return
+        for status in waiting:
+            say(*views.run_lines(status))
+            await show_replies(session, status, person, asked=False)
 
 
 @command(commands)
@@ -64,8 +63,8 @@ async def approve(
 ) -> None:
     """Approve a save that is waiting."""
     async with api.connect(config) as session:
-        await api.approve(session, run_id, step, note=note, revision=revision, person=person)
-    say(f"Approved {step}. If no service is running, go on with: handfast resume {run_id}")
+        status = await api.approve(session, run_id, step, note=note, revision=revision, person=person)
+    say(f"Approved {step}. If no service is running, go on with: handfast resume {status.run_id}")
 
 
 @command(commands)
@@ -84,79 +83,31 @@ async def decline(
 
 @command(commands)
 async def cancel(
-    run_id: RunArgument,
+    run_id: bulk.OneRunArgument = None,
+    every: Annotated[bool, typer.Option("--all", help="Every open run.")] = False,
+    stop_code: bulk.CodeOption = None,
+    system: bulk.SystemOption = None,
+    process: bulk.ProcessOption = None,
+    batch: bulk.BatchOption = None,
+    yes: bulk.YesOption = False,
     note: NoteOption = None,
     revision: RevisionOption = None,
     person: PersonOption = None,
-    config: ConfigOption = DEPLOY,
-) -> None:
-    """Start nothing more in a run. A save in flight is still checked."""
-    async with api.connect(config) as session:
-        say(*views.run_lines(await api.cancel(session, run_id, note=note, revision=revision, person=person)))
-
-
-@command(commands)
-async def reconcile(
-    run_id: RunArgument,
-    step: StepArgument,
-    saved: Annotated[bool, typer.Option("--saved", help="The record is right. The verifier must agree.")] = False,
-    not_saved: Annotated[bool, typer.Option("--not-saved", help="Nothing was saved, nor will be.")] = False,
-    handled_outside: Annotated[bool, typer.Option("--handled-outside", help="Close the run as dealt with.")] = False,
-    executor_stopped: Annotated[bool, typer.Option("--executor-stopped", help="A lost executor is gone.")] = False,
-    accept: Annotated[
-        bool, typer.Option("--accept-other-changes", help="With --saved: what else changed, as shown, is right too.")
-    ] = False,
-    not_duplicate: Annotated[
-        list[str] | None, typer.Option(metavar="READ:RECORD", help="An added record that is no duplicate. Repeatable.")
-    ] = None,
-    note: NoteOption = None,
-    revision: RevisionOption = None,
-    person: PersonOption = None,
+    as_json: JsonOption = False,
     config: ConfigOption = DEPLOY,
 ) -> Exit:
-    """Settle a save that is in doubt, once you have looked at the record."""
-    answers: dict[Finding, bool] = {
-        "saved": saved,
-        "not_saved": not_saved,
-        "handled_outside": handled_outside,
-    }
-    findings = [finding for finding, given in answers.items() if given]
-    if len(findings) != 1:
-        raise Refusal("usage", "Say what you found.", "Give one of --saved, --not-saved and --handled-outside.")
+    """Start nothing more in a run. A save in flight is still checked."""
+    filters = {"code": stop_code, "system": system, "process": process, "batch": batch}
+    bulk.check_usage("cancel", run_id, every, filters, revision=revision)
     async with api.connect(config) as session:
-        before = await api.evidence(session, run_id, step, person=person) if accept else None
-        try:
-            await api.reconcile(
-                session,
-                run_id,
-                step,
-                findings[0],
-                note=note,
-                executor_stopped=executor_stopped,
-                accept_other_changes=accept,
-                not_duplicates=not_duplicate or (),
-                revision=revision,
-                person=person,
-            )
-        except Refusal as refusal:
-            if refusal.code not in _NOT_BORNE_OUT:
-                raise
-            complain(refusal)
-            with suppress(Refusal):  # Settling a step needs no key to its values.
-                _show_other_changes(await api.evidence(session, run_id, step, person=person), before)
-            return Exit.NOT_VERIFIED
-    onward = "The run is closed for good." if handled_outside else f"Carry the run on with: handfast resume {run_id}"
-    say(f"Settled {step}. {onward}")
-    return Exit.OK
-
-
-def _show_other_changes(now: "api.Evidence", before: "api.Evidence | None") -> None:
-    """The read just made is the one that the next command would sign for, so its person must see it."""
-    if now.may_accept_changes:
-        for item in now.differences:
-            is_new = before is not None and item not in before.differences
-            say(f"  {'New: ' * is_new}{views.difference_line(item)}", err=True)
-        say(f"If all of that is right, answer with: {views.accepting_flags(now)}", err=True)
+        if run_id is not None:
+            status = await api.cancel(session, run_id, note=note, revision=revision, person=person)
+            show(as_json, status, views.run_lines(status))
+            return Exit.OK
+        runs = await api.cancellable(session, **filters)
+        await bulk.confirm("cancel", "Runs to cancel", list(map(views.list_line, runs)), yes=yes, as_json=as_json)
+        results = await api.cancel_all(session, runs, note=note, on_result=bulk.tell_refusal, person=person)
+    return bulk.show_totals(results, lambda _: "Cancelled", as_json)
 
 
 @command(commands)

@@ -1,14 +1,12 @@
 """`resume`."""
 
-import asyncio
-import sys
-from collections import Counter
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from handfast.cli.common import DEPLOY, ConfigOption, Exit, JsonOption, command, say, show
+from handfast.cli import bulk, views
+from handfast.cli.common import DEPLOY, ConfigOption, Exit, JsonOption, command, say
 from handfast.cli.following import (
     CodeTrustOption,
     RunDirOption,
@@ -17,23 +15,27 @@ from handfast.cli.following import (
     ValuesOption,
     code_options,
     follow,
+    typed_params,
 )
 from handfast.cli.lazy import api
 from handfast.cli.people import PersonOption, RevisionOption
 from handfast.contracts.outcomes import IN_WORDS
-from handfast.contracts.refusal import Reason, Refusal
+from handfast.contracts.refusal import Reason
 
 commands = typer.Typer()
 
 
 @command(commands)
 async def resume(
-    run_id: Annotated[str | None, typer.Argument(metavar="RUN", help="A run's id.")] = None,
+    run_id: bulk.OneRunArgument = None,
     every: Annotated[bool, typer.Option("--all", help="Every stopped run that is in no doubt.")] = False,
-    stop_code: Annotated[str | None, typer.Option("--code", metavar="CODE", help="With --all: only this stop.")] = None,
-    system: Annotated[str | None, typer.Option(metavar="NAME", help="With --all: only stops on this system.")] = None,
-    process: Annotated[str | None, typer.Option(metavar="NAME", help="With --all: only this process.")] = None,
-    yes: Annotated[bool, typer.Option("--yes", help="With --all: do not ask first.")] = False,
+    stop_code: bulk.CodeOption = None,
+    system: bulk.SystemOption = None,
+    process: bulk.ProcessOption = None,
+    batch: bulk.BatchOption = None,
+    yes: bulk.YesOption = False,
+    param: Annotated[list[str] | None, typer.Option(metavar="K=V", help="A corrected input. Repeatable.")] = None,
+    params_file: Annotated[Path | None, typer.Option(metavar="FILE", help="Corrections, as JSON or YAML.")] = None,
     parent: Annotated[Path | None, typer.Option(metavar="DIR", help="Go on with this parent's bundles.")] = None,
     admission: Annotated[Path | None, typer.Option(metavar="FILE", help="Another, for a bundle run alone.")] = None,
     run_dir: RunDirOption = None,
@@ -47,20 +49,26 @@ async def resume(
     config: ConfigOption = DEPLOY,
 ) -> Exit:
     """Go on with an open run, or carry a stopped one on without repeating its saves."""
-    if every == (run_id is not None):
-        raise Refusal("usage", "`resume` takes one run, or --all.", "Give one or the other.")
-    if (parent or admission or run_dir or revision) if every else (stop_code or system or process):
-        cause = "--parent, --admission, --run-dir and --revision are for one run, and the filters are for --all."
-        raise Refusal("usage", cause, "Leave out those that do not apply.")
+    filters = {"code": stop_code, "system": system, "process": process, "batch": batch}
+    for_one = {"param": param, "params_file": params_file, "parent": parent, "admission": admission}
+    bulk.check_usage("resume", run_id, every, filters, run_dir=run_dir, revision=revision, **for_one)
+    params = typed_params(param, params_file)
     code = code_options(code_trust, code_runtime_environment_digest, allow_trusted_code)
     async with api.connect(config, code=code) as session:
         if run_id is None:
-            chosen = await api.resumable(session, code=stop_code, system=system, process=process)
+            chosen = await api.resumable(session, **filters)
             return await _resume_all(session, chosen, yes, as_json, person, show_values)
         return await follow(
             session,
             lambda heard: api.resume(
-                session, run_id, parent=parent, admission=admission, on_progress=heard, revision=revision, person=person
+                session,
+                run_id,
+                parent=parent,
+                admission=admission,
+                params=params,
+                on_progress=heard,
+                revision=revision,
+                person=person,
             ),
             run_dir,
             as_json,
@@ -78,23 +86,19 @@ async def _resume_all(
     show_values: bool,
 ) -> Exit:
     listed = [f"{run.run_id}  {run.name}  {' '.join(step.code for step in run.steps if step.code)}" for run in runs]
-    say(*listed, f"Runs to resume: {len(runs)}.", err=as_json)
-    if runs and not yes and not (sys.stdin.isatty() and await asyncio.to_thread(typer.confirm, "Go on?", err=True)):
-        raise Refusal("resume.unconfirmed", "Nothing was resumed.", "Add --yes to resume these without being asked.")
-    totals = Counter[str]()
-
-    def report(run_id: str, result: "api.RunStatus | Reason") -> None:
-        if isinstance(result, Reason):
-            totals["Refused"] += 1
-            say(f"{run_id}: {result}", err=True)
-        else:
-            totals[IN_WORDS[result.outcome] if result.outcome else "Waiting for a person"] += 1
-
-    results = await api.resume_all(session, [run.run_id for run in runs], on_result=report, person=person)
+    await bulk.confirm("resume", "Runs to resume", listed, yes=yes, as_json=as_json)
+    revisions = {run.run_id: run.revision for run in runs}
+    results = await api.resume_all(session, revisions, revisions=revisions, on_result=bulk.tell_refusal, person=person)
     if not show_values:
         results = {run_id: _without_values(result) for run_id, result in results.items()}
-    if as_json or totals:
-        show(as_json, results, (f"{state}: {count}" for state, count in totals.most_common()))
+    bulk.show_totals(results, lambda run: IN_WORDS[run.outcome] if run.outcome else views.headline(run), as_json)
+    for run in () if as_json else results.values():
+        if isinstance(run, Reason):
+            continue
+        if run.outputs:
+            say(f"Run {run.run_id}:", *views.output_lines(run))
+        elif run.outcome is None and not run.waiting_for_person:
+            say(f"Still open. If no service is running, go on with: handfast resume {run.run_id}")
     outcomes = {"refused" if isinstance(result, Reason) else result.outcome for result in results.values()}
     return Exit.NOT_VERIFIED if outcomes - {"VERIFIED", None} else Exit.WAITING if None in outcomes else Exit.OK
 

@@ -17,9 +17,11 @@ from handfast.cli.following import (
     code_options,
     follow,
     given,
+    typed_params,
 )
 from handfast.cli.lazy import api
 from handfast.cli.people import PersonOption
+from handfast.cli.replies import show_replies
 from handfast.contracts.policy import ApprovalMode
 from handfast.contracts.refusal import Refusal
 
@@ -73,7 +75,7 @@ async def run(
     """Run a parent, once or for each row of a worklist, and write its receipt."""
     from handfast.operations.runs.inputs import check_filled
 
-    params = (read_params(params_file) if params_file else {}) | named("--param", param, "NAME=VALUE")
+    params = typed_params(param, params_file)
     pace = given(concurrency=concurrency, pause_after=pause_after, max_waiting=max_waiting, wait=wait or None)
     reading = given(key_column=key_column, sheet=sheet, encoding=encoding, date_order=date_order)
     reading |= given(decimal_mark=decimal_mark, timezone=timezone)
@@ -154,6 +156,8 @@ async def status(
             for path in await api.files(session, found.run_id, step.name, folder, person=person):
                 say(f"Wrote {path}", err=True)
         show(as_json, found, views.run_lines(found))
+        if not (as_json or show_values):
+            await show_replies(session, found, person, asked=False)
         for step in found.steps if show_values and not as_json else ():
             if lines := list(views.evidence_lines(await api.evidence(session, found.run_id, step.name, person=person))):
                 say(f"  Values of {step.name}:", *lines)
@@ -172,10 +176,3 @@ def _dry_run_lines(plan: "api.DryRun") -> Iterator[str]:
     if plan.outputs:
         yield f"Outputs: {', '.join(plan.outputs)}."
     yield f"Policy {plan.terms.policy}; approvals {plan.terms.approval_mode}; parent digest {plan.parent_digest}."
-
-
-def read_params(path: Path) -> dict[str, Any]:
-    from handfast.contracts.values.params import load_params
-    from handfast.services.site.files import read_bytes
-
-    return load_params(read_bytes(path), str(path), is_yaml=path.suffix.lower() in (".yaml", ".yml"))

@@ -1,17 +1,21 @@
 """Runs and steps in plain words."""
 
 import shlex
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import groupby
 from typing import TYPE_CHECKING
 
 from handfast.cli.common import Exit
 from handfast.cli.lazy import api
 from handfast.contracts.outcomes import IN_WORDS, Outcome, step_outcome
+from handfast.contracts.process.items import child_of
 
 if TYPE_CHECKING:
     from handfast.contracts.capability.judge import Difference
     from handfast.events.views.timeline import StepState
 
+_MAX_ITEMS_SHOWN = 10
 _RESOLUTIONS = {
     "saved": "A person has since settled it as saved.",
     "not_saved": "A person has since settled it: nothing was saved.",
@@ -28,7 +32,9 @@ def exit_code(status: "api.RunStatus") -> Exit:
 def headline(status: "api.RunStatus") -> str:
     if status.outcome is not None:
         return f"{IN_WORDS[status.outcome]} ({status.outcome})"
-    return "Waiting for a person" if status.waiting_for_person else "Running"
+    if status.waiting_for_person:
+        return "Waiting for a person"
+    return "Waiting" if any(step.waiting_until for step in status.steps) else "Running"
 
 
 def list_line(status: "api.RunStatus") -> str:
@@ -41,13 +47,11 @@ def list_line(status: "api.RunStatus") -> str:
 
 def run_lines(status: "api.RunStatus") -> Iterator[str]:
     yield f"Run {status.run_id} of {status.name}: {headline(status)}"
-    for step in status.steps:
-        yield from _step_lines(status, step)
+    for child, group in groupby(status.steps, key=lambda step: child_of(step.name)):
+        yield from _child_lines(status, child, list(group))
     if status.stopped_because and not any(step.code for step in status.steps):
         yield f"  {status.stopped_because}"
-    for name, value in (status.outputs or {}).items():
-        values = value if isinstance(value, list) else [value]
-        yield f"  Output {name} = {', '.join('(none)' if text is None else text for text in values) or '(none)'}"
+    yield from output_lines(status)
     yield from (f"  Alert: {alert}" for alert in status.alerts)
     if status.continues:
         yield f"  It continues run {status.continues}."
@@ -61,6 +65,14 @@ def run_lines(status: "api.RunStatus") -> Iterator[str]:
         yield f"  Carry it on with: handfast resume {status.run_id}"
     elif status.continues and status.outcome == Outcome.HALTED:  # Resuming the earlier run only reports this one.
         yield f"  To try again, resume this run: handfast resume {status.run_id}"
+    elif status.outcome == Outcome.HALTED and status.stopped_because and status.kind != "trial":
+        yield f"  Once that is dealt with: handfast resume {status.run_id}"
+
+
+def output_lines(status: "api.RunStatus") -> Iterator[str]:
+    for name, value in (status.outputs or {}).items():
+        values = value if isinstance(value, list) else [value]
+        yield f"  Output {name} = {', '.join('(none)' if text is None else text for text in values) or '(none)'}"
 
 
 def step_state(step: "api.StepStatus | StepState") -> str:
@@ -69,9 +81,42 @@ def step_state(step: "api.StepStatus | StepState") -> str:
     return f"Waiting for {step.waiting_for or 'an earlier step'}"
 
 
+def until(step: "api.StepStatus") -> str:
+    return f", until {step.waiting_until:%Y-%m-%d %H:%M:%S}Z at the latest" if step.waiting_until else ""
+
+
+def counted(states: Iterable[str]) -> str:
+    """A list's items, by how they stand."""
+    counts = Counter(states)
+    each = ", ".join(f"{count} {state}" for state, count in counts.items())
+    return f"{counts.total()} item{'s' * (counts.total() > 1)}: {each}"
+
+
+def _child_lines(status: "api.RunStatus", child: str, steps: list["api.StepStatus"]) -> Iterator[str]:
+    """A long list is counted, and only the items that need attention are shown."""
+    if len(steps) > _MAX_ITEMS_SHOWN:
+        yield f"  {child} on {steps[0].system}, {counted(map(_item_state, steps))}"
+        if steps[0].skipped_because:
+            yield f"    {steps[0].skipped_because}"
+        steps = [step for step in steps if step.code or step.waiting_for]
+    for step in steps[:_MAX_ITEMS_SHOWN]:
+        yield from _step_lines(status, step)
+    if len(steps) > _MAX_ITEMS_SHOWN:
+        yield f"  {len(steps) - _MAX_ITEMS_SHOWN} more need attention: handfast status {status.run_id} --json"
+
+
+def _item_state(step: "api.StepStatus") -> str:
+    if step.outcome is None:
+        return "under way" if step.waiting_for else "to do"
+    return step.result or IN_WORDS[step.outcome].lower()
+
+
 def _step_lines(status: "api.RunStatus", step: "api.StepStatus") -> Iterator[str]:
     place = f", a person's task ({step.task})" if step.task else f" on {step.system}"
-    yield f"  {step.name}{place}: {step_state(step)}{', in an earlier run' if step.inherited else ''}"
+    attempts = f" ({step.attempts} attempts)" if step.attempts > 1 else ""
+    yield f"  {step.name}{place}: {step_state(step)}{until(step)}{attempts}{', in an earlier run' * step.inherited}"
+    if step.skipped_because:
+        yield f"    {step.skipped_because}"
     where = f"{status.run_id} {step.name}"
     seen = f" --revision {status.revision}" if status.revision else ""
     if step.code:

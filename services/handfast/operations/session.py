@@ -3,15 +3,16 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 from handfast.contracts.refusal import Refusal
-from handfast.events.log.slots import RUN_ID
+from handfast.events.log.slots import RUN_ID, Address, Slot, of_slot
 from handfast.events.log.store import Unavailable
 from handfast.events.run.ledger import Applied
+from handfast.events.run.prefixes import MAX_CANDIDATES, PREFIX, ambiguous
 from handfast.events.run.state import Run
 from handfast.events.run.steps import Step
 from handfast.services.nats.embedded import EmbeddedServer
@@ -172,6 +173,9 @@ class Client(Session):
 
 
 async def find_run(node: Node, run_id: str) -> Run:
+    """By its id, or by a prefix that no other run has."""
+    if PREFIX.fullmatch(run_id):
+        run_id = await retry_until_timeout(partial(_completed, node, run_id))
     run = await retry_until_timeout(lambda: node.follower.run(run_id)) if RUN_ID.fullmatch(run_id) else None
     node.ledger.check_judged()
     if run is None:
@@ -179,9 +183,21 @@ async def find_run(node: Node, run_id: str) -> Run:
     return run
 
 
+async def _completed(node: Node, prefix: str) -> str:
+    requests = map(Address.parse, await node.store.subjects(of_slot(Slot.REQUEST)))
+    run_ids = [request.run for request in requests if request and request.run.startswith(prefix)]
+    if len(run_ids) <= MAX_CANDIDATES:  # Junk in a request's slot is no run.
+        run_ids = [run_id for run_id in run_ids if await node.follower.run(run_id)]
+    if len(run_ids) > 1:
+        raise ambiguous(prefix, run_ids)
+    return run_ids[0] if run_ids else prefix
+
+
 async def find_step(node: Node, run_id: str, name: str) -> tuple[Run, Step]:
     run = await find_run(node, run_id)
     if name not in run.steps:
-        cause = f"Run {run_id} has no step {name[:128]!r}."
-        raise Refusal("run.unknown_step", cause, f"Its steps are: {', '.join(run.steps)}.")
+        last = {step.child: step for step in run.steps.values()}.values()
+        names = [f"{step.child}:1 to {step.name}" if (step.position or 0) > 1 else step.name for step in last]
+        cause = f"Run {run.id} has no step {name[:128]!r}."
+        raise Refusal("run.unknown_step", cause, f"Its steps are: {', '.join(names)}.")
     return run, run.steps[name]

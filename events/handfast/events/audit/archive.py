@@ -49,6 +49,10 @@ class Archive:
     def run(self, run_id: str) -> Run | None:
         return self._loading(lambda: self.ledger.run(run_id))
 
+    def runs_beginning(self, prefix: str) -> list[Run]:
+        rows = self._db.execute("select distinct run from entry where run between ?1 and ?1 || 'g'", (prefix,))
+        return [run for (run_id,) in rows.fetchall() if (run := self.run(run_id))]
+
     def chain_at(self, seq: int) -> str | None:
         row = self._db.execute("select chain from entry where seq = ?", (seq,)).fetchone()
         return row[0] if row else None if seq else EMPTY_CHAIN

@@ -12,6 +12,8 @@ from handfast.events.log.bodies import RunId
 from handfast.events.run.sealing import Opened, Secret, open_inputs
 from handfast.events.run.state import Run, Source
 
+_MAX_LISTED = 30
+
 
 class Disclosure(Model):
     """It holds the value in the clear. It opens no other value, and no key."""
@@ -24,13 +26,21 @@ class Disclosure(Model):
     text: str = Field(repr=False)
     salt: PublicKey = Field(repr=False)  # Likewise the base64 of 32 bytes.
 
+    @property
+    def full_name(self) -> str:
+        return f"{self.step}.{self.name}" if self.step else self.name
+
+    @property
+    def opened(self) -> Opened:
+        return Opened(self.name, self.type, self.text, self.salt)
+
 
 def disclose(run: Run, secret: Secret, value: str) -> Disclosure:
-    """`value` is an input's name, or `STEP.FACT`."""
+    """`value` is an input's name, an item's as `STEP:N`, or `STEP.FACT`."""
     sources = _sources(run)
     if value not in sources:
         cause = f"Run {run.id} has no input or confirmed fact named {value[:128]!r}."
-        raise Refusal("disclose.unknown", cause, f"It has: {', '.join(sources) or 'none'}.")
+        raise Refusal("disclose.unknown", cause, f"It has: {_listed(list(sources), ', ') or 'none'}.")
     opened = open_inputs(secret, {value: sources[value]})[value]
     if opened.type == FILE:
         cause = f"{value} is a file. Its sealed value holds the key to the whole of it."
@@ -43,9 +53,8 @@ def disclose(run: Run, secret: Secret, value: str) -> Disclosure:
 
 def check_disclosure(shown: Disclosure, run: Run | None) -> str:
     """What the log proves about a disclosed value, in words."""
-    value = f"{shown.step}.{shown.name}" if shown.step else shown.name
+    value, tag = shown.full_name, shown.opened.tag
     source = _sources(run).get(value) if run else None
-    tag = Opened(shown.name, shown.type, shown.text, shown.salt).tag
     if run is None or source is None or not hmac.compare_digest(tag, source.sealed.tag):
         problem = "is not the one that the log commits to" if source else "is not in this export"
         raise Refusal("disclosure.mismatch", f"The disclosed value of {value} {problem}.", "Do not rely on it.")
@@ -53,12 +62,17 @@ def check_disclosure(shown: Disclosure, run: Run | None) -> str:
     receivers = [
         f"{step.name} as {name}"
         for step in run.steps.values()
-        if step.permit
-        for name, sealed in step.permit.body.inputs.items()
+        if (permit := step.attempts[0].permit)
+        for name, sealed in permit.body.inputs.items()
         if sealed.tag == tag
     ]
-    received = f", and was delivered to {' and '.join(receivers)}" if receivers else ""
+    received = f", and was delivered to {_listed(receivers, ' and ')}" if receivers else ""
     return f'In run {run.id}, {shown.name} = "{shown.text}" was {origin}{received}.'
+
+
+def _listed(names: list[str], joint: str) -> str:
+    more = f" and {len(names) - _MAX_LISTED} more" if len(names) > _MAX_LISTED else ""
+    return joint.join(names[:_MAX_LISTED]) + more
 
 
 def _sources(run: Run) -> dict[str, Source]:

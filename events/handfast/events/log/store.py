@@ -27,6 +27,9 @@ class Store(Protocol):
     async def find(self, pattern: str) -> list[Entry]:
         """Every entry whose subject matches, in order. Meant for a few: one run, or the revocations."""
 
+    async def subjects(self, pattern: str) -> list[str]:
+        """Those that match and hold an entry. It costs more as the log grows."""
+
     async def end(self) -> int:
         """The latest sequence number. Refuses if the store has lost entries, or is set up so that it may."""
 

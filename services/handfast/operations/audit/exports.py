@@ -86,6 +86,7 @@ async def _export_run(client: Client, path: Path, run_id: str) -> int:
         ledger, store = host.node.ledger, host.store
         through, entries = ledger.position, set[Entry]()
         needed = set(ledger.lasting.values())
+        run_id = (await find_run(host.node, run_id)).id
         current: str | None = run_id
         while current is not None:
             request = (await find_run(host.node, current)).request.body

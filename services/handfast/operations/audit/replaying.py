@@ -13,16 +13,19 @@ from pathlib import Path
 from handfast.contracts.code.manifest import CodeTrust
 from handfast.contracts.receipts.evidence import EvidenceReceipt
 from handfast.contracts.receipts.parent import Receipt
-from handfast.contracts.refusal import Refusal
+from handfast.contracts.refusal import Reason, Refusal
 from handfast.contracts.trust import Trust
+from handfast.contracts.values.typed import Value
 from handfast.events.audit.archive import Archive
+from handfast.events.audit.conditions import judge_conditions
 from handfast.events.audit.disclosure import Disclosure, check_disclosure
 from handfast.events.audit.replay import Audit, Auditor
 from handfast.events.audit.tally import Tally
 from handfast.events.log.bodies import Body, Revoked
 from handfast.events.log.signing import Entry, Event
 from handfast.events.log.slots import NONE
-from handfast.events.run.state import Rejection, continuation_id
+from handfast.events.run.prefixes import PREFIX, ambiguous
+from handfast.events.run.state import Rejection, Run, continuation_id
 from handfast.events.views.timeline import RunState, state_of, timeline
 from handfast.operations.audit.exports import last_checkpoint
 from handfast.operations.audit.lookahead import verified_ahead
@@ -50,8 +53,9 @@ async def replay(
     """Audit an export, or one and its continuations in order, with public keys alone.
 
     The log must extend `checkpoint` (an earlier export, or its last line), hold each of `receipts`, and
-    commit to each of `disclosures`. `explain` names a run, for `Audit.timeline`. `at` is a sequence
-    number, for `Audit.state`. `report` is an HTML file to write. `on_progress` gets bytes read and in all.
+    commit to each of `disclosures`, by which each `when` that tests them is judged. `explain`
+    names a run, for `Audit.timeline`. `at` is a sequence number, for `Audit.state`. `report` is an HTML file
+    to write. `on_progress` gets bytes read and in all.
     `code_trust` lists those who may admit sealed code, besides the qualifiers in `trust`.
     """
     paths = [Path(log)] if isinstance(log, str | PathLike) else [Path(path) for path in log]
@@ -93,6 +97,10 @@ def _check_files(paths: Sequence[Path], report: Path | None) -> None:
         check_writable(report.parent)
 
 
+def _named(archive: Archive, given: str) -> list[Run]:
+    return archive.runs_beginning(given) if PREFIX.fullmatch(given) else list(filter(None, [archive.run(given)]))
+
+
 @dataclass
 class _Replay:
     """One pass over the files, which also gathers whatever else was asked for."""
@@ -124,7 +132,8 @@ class _Replay:
                     auditor.read(self._reported(lines, total), str(path) if len(self.paths) > 1 else None)
             if self.held is not None:
                 auditor.check_extends(self.held)
-            self._check_shown(archive, auditor)
+            self._check_receipts(archive, auditor)
+            self._check_disclosed(archive, auditor)
             audit = auditor.finish()
             if self.report is not None:
                 write_bytes(self.report, render_report(audit, self._tally, archive.ledger, self.paths).encode())
@@ -147,10 +156,10 @@ class _Replay:
             elif self.report and result.address.run != NONE and (run := archive.run(result.address.run)):
                 self._tally.count(result, run)
         if result.seq == self.at:
-            runs = filter(None, [archive.run(self.explain)]) if self.explain else archive.ledger.live_runs
+            runs = _named(archive, self.explain) if self.explain else archive.ledger.live_runs
             self._state = [state_of(run, archive.ledger.scopes) for run in runs]
 
-    def _check_shown(self, archive: Archive, auditor: Auditor) -> None:
+    def _check_receipts(self, archive: Archive, auditor: Auditor) -> None:
         for receipt in self.receipts:
             run_id = None
             try:
@@ -168,16 +177,28 @@ class _Replay:
                     raise Refusal("receipt.not_logged", cause, "Unless it is newer than the export, do not rely on it.")
             except Refusal as refusal:
                 auditor.note(refusal.reason, run_id)
+
+    def _check_disclosed(self, archive: Archive, auditor: Auditor) -> None:
+        proven: dict[str, dict[str, Value]] = {}
         for shown in self.disclosures:
             try:
                 auditor.audit.disclosed.append(check_disclosure(shown, archive.run(shown.run_id)))
+                proven.setdefault(shown.run_id, {})[shown.full_name] = shown.opened.value
             except Refusal as refusal:
                 auditor.note(refusal.reason, shown.run_id)
+        for run in filter(None, map(archive.run, proven)):
+            for verdict in judge_conditions(run, proven[run.id]):
+                if isinstance(verdict, Reason):
+                    auditor.note(verdict, run.id)
+                else:
+                    auditor.audit.disclosed.append(verdict)
 
     def _answer(self, archive: Archive, audit: Audit) -> None:
         """A question about something that is not there is refused, unless findings may explain its absence."""
         if self.explain is not None:
-            if run := archive.run(self.explain):
+            if len(named := _named(archive, self.explain)) > 1:
+                raise ambiguous(self.explain, [run.id for run in named])
+            if run := next(iter(named), None):
                 moments = timeline(run, self._revocations, archive.run(continuation_id(run.id)))
                 audit.timeline = [moment for moment in moments if self.at is None or moment.seq <= self.at]
             elif audit.holds:

@@ -95,7 +95,7 @@ async def decline(
         run, found = await find_step(host.node, run_id, step)
         _check_question(found, question)
         await _answer(acting_as(host.node, person), run, found, approved=False, note=note, revision=revision)
-        return status_of(host.node, await let_close(client, run_id))
+        return status_of(host.node, await let_close(client, run.id))
 
 
 async def cancel(
@@ -114,16 +114,16 @@ async def cancel(
         check_unmoved(run, revision, whole_run=True)
         if run.address(Slot.STOP) not in run.taken:
             # A cancel that a restore lost can be made again, so that `resume --all` leaves the run.
-            again = run.stopping == STOPPED_BY_RESTORE and await host.node.follower.run(continuation_id(run_id)) is None
+            again = run.stopping == STOPPED_BY_RESTORE and await host.node.follower.run(continuation_id(run.id)) is None
             if run.statement is not None and not again:
-                raise Refusal("run.ended", f"Run {run_id} has already ended.", "There is nothing to cancel.")
+                raise Refusal("run.ended", f"Run {run.id} has already ended.", "There is nothing to cancel.")
             await node.record(Role.PERSON, run, None, stopped)
-            run = await find_run(host.node, run_id)
+            run = await find_run(host.node, run.id)
         stop = next((event for event in run.events if isinstance(event.body, Stopped)), None)
         if stop is None or not await _is_own(node, run, stop, note):
             cause = f"{stop.signer.holder} has already cancelled the run." if stop else "The run is already stopped."
             raise Refusal("run.already_cancelled", cause + _unrecorded(note), _see_status(run))
-        return status_of(node, await let_close(client, run_id))
+        return status_of(node, await let_close(client, run.id))
 
 
 async def reconcile(
@@ -163,7 +163,7 @@ async def reconcile(
             if revision is None:
                 _check_settled_by_nobody_else(node, run)
             await close(node, run, found, resolution, mark, revision)
-            return status_of(node, await find_run(host.node, run_id))
+            return status_of(node, await find_run(host.node, run.id))
         _check_unresolved(run, found)
         check_unmoved(run, revision, step=found, whole_run=closing)
         if not closing and found.lifecycle.is_reconciled_by_a_read:
@@ -178,7 +178,7 @@ async def reconcile(
                 resolution = resolution.model_copy(update={"accepts": tag})
         check_resolution(found, resolution, mark)
         await node.record(Role.PERSON, run, found, resolution, mark=mark)
-        run, found = await find_step(host.node, run_id, step)
+        run, found = await find_step(host.node, run.id, step)
         if not _has_mark(found.resolution, mark):
             # In a run of the first format, a closure holds even when it comes second.
             moves = [found.resolution, run.closure if _has_mark(run.closure, mark) else None]
@@ -243,7 +243,11 @@ async def _answer(node: Node, run: Run, step: Step, *, approved: bool, note: str
         if now >= run.question_expires(step):
             raise Refusal("approval.expired", "The question has expired.", "Resume the run to ask again.")
         if not may_answer(node, run):
-            raise Refusal("approval.own_run", "You submitted this run.", "Someone else must answer for it.")
+            raise Refusal(
+                "approval.own_run",
+                "You submitted this run." if run.submitter == name_of(node) else "You corrected its inputs.",
+                "Someone else must answer for it.",
+            )
         check_unmoved(run, revision, step=step)
         await node.record(Role.PERSON, run, step, body, at=now)
     if (answer := step.answer) is None:

@@ -16,6 +16,7 @@ from handfast.operations.plans.alone import is_alone, plan_again
 from handfast.operations.plans.loading import parent_file, plan_for
 from handfast.operations.runs import requests
 from handfast.operations.runs.corrections import check_made, corrected_inputs
+from handfast.operations.runs.foresight import warn_of_later_stops
 from handfast.operations.runs.persons import with_recipients
 from handfast.operations.runs.requests import Person, acting_as
 from handfast.operations.runs.restores import hear_executors
@@ -71,6 +72,7 @@ async def continue_run(
     async with client.open_log() as host:
         await hear_executors(client)
         earlier = await find_run(host.node, run_id)
+        run_id = earlier.id
         check_unmoved(earlier, revision, whole_run=True)
         if not earlier.ended and (earlier.statement or earlier.stopping or _lapsed(earlier, host.node.now())):
             earlier = await let_close(client, run_id)
@@ -89,6 +91,7 @@ async def continue_run(
             client.own_runs.add(later_id)
             node = acting_as(host.node, person)
             corrected = await corrected_inputs(client, node, earlier, plan, params) if params else None
+            warn_of_later_stops(host.node, plan, terms, done=_wholly_inherited(earlier))
             await requests.request_continuation(node, earlier, plan, terms, corrected)
         if params and (later := await host.node.follower.run(later_id)):
             await check_made(acting_as(host.node, person), later, params)

@@ -12,7 +12,7 @@ from handfast.events.log.versions import not_upgraded
 from handfast.events.run.continuations import check_correction
 from handfast.events.run.sealing import Opened
 from handfast.events.run.state import Run
-from handfast.operations.runs.inputs import fingerprint, to_seal
+from handfast.operations.runs.inputs import check_filled, fingerprint, to_seal
 from handfast.operations.runs.requests import Inputs, inputs_of
 from handfast.operations.runs.run_keys import inputs_tag
 from handfast.operations.session import Client
@@ -22,6 +22,8 @@ from handfast.services.runtime.node import Node
 async def corrected_inputs(client: Client, person: Node, run: Run, plan: Plan, params: Mapping[str, object]) -> Inputs:
     earlier = await inputs_of(person, run)
     texts = _merged(plan, earlier, params)
+    tested = {name: texts[name] for tests in plan.graph.when.values() for name in tests if name in texts}
+    check_filled(client, plan, {**tested, **params})
     changed = await asyncio.to_thread(_differing, plan, earlier.values, texts)
     if not changed:
         return earlier

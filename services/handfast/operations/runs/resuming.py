@@ -1,69 +1,106 @@
 """Carrying on many stopped runs at once."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+import time
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from datetime import datetime
+from typing import TypeAlias
 
-from handfast.contracts.outcomes import AS_PLANNED, StepOutcome
 from handfast.contracts.refusal import Reason, Refusal
-from handfast.events.views.attention import A_PERSONS_CHOICE
-from handfast.operations.runs.continuing import resume
+from handfast.events.run import decisions, waits
+from handfast.events.run.state import Run
+from handfast.events.run.steps import Step
+from handfast.operations.runs.continuing import continue_run
 from handfast.operations.runs.requests import Person
-from handfast.operations.runs.restores import hear_executors
-from handfast.operations.runs.statuses import RunStatus, statuses
+from handfast.operations.runs.statuses import (
+    RunStatus,
+    may_wait_for_a_person,
+    status_of,
+    with_continuation,
+    with_outputs,
+)
 from handfast.operations.session import Client, Session
+from handfast.services.runtime.node import Node
 from handfast.services.site.config import SERVICES
 
-_AT_ONCE = 32
+Results: TypeAlias = dict[str, RunStatus | Reason]
+OnResult: TypeAlias = Callable[[str, RunStatus | Reason], None] | None
 
-
-async def resumable(
-    session: Session, *, code: str | None = None, system: str | None = None, process: str | None = None
-) -> list[RunStatus]:
-    """The stopped runs that are in no doubt, and that nobody has carried on or closed, oldest first.
-
-    `code` and `system` are those of a step that stopped. Declined and cancelled runs count only if `code` names them.
-    """
-    client = Client.of(session)
-    async with client.open_log():
-        await hear_executors(client)
-        return [run for run in await statuses(client) if process in (None, run.name) and _selected(run, code, system)]
+AT_ONCE = 32
+_LINGER_S = 10  # Enough for a rate limit to pass, and far short of an outage.
 
 
 async def resume_all(
     session: Session,
     run_ids: Iterable[str],
     *,
+    revisions: Mapping[str, str | None] | None = None,
     on_result: Callable[[str, RunStatus | Reason], None] | None = None,
     person: Person = None,
 ) -> dict[str, RunStatus | Reason]:
-    """`resume` each run. Gives its continuation once that ends or waits for a person, or why it was refused."""
-    results: dict[str, RunStatus | Reason] = {}
-    waiting = iter(dict.fromkeys(run_ids))
+    """`resume` each run. Gives its continuation once that ends or waits for a person, or why it was refused.
 
-    async def work() -> None:
-        for run_id in waiting:
-            try:
-                results[run_id] = await resume(session, run_id, person=person)
-            except Refusal as refusal:
-                results[run_id] = refusal.reason
-            if on_result is not None:
-                on_result(run_id, results[run_id])
+    One that waits out trouble holds up no other, and is given as it stands once all else has been still for ten
+    seconds. `revisions` has the revision of each run as it was listed.
+    """
+    client, run_ids = Client.of(session), list(dict.fromkeys(run_ids))
+    turns, unstarted, moved_at = asyncio.Semaphore(AT_ONCE), set(run_ids), time.monotonic()
 
-    async with Client.of(session).open_log(*SERVICES), asyncio.TaskGroup() as workers:
-        for _ in range(_AT_ONCE):
-            workers.create_task(work())
+    def rests(run: Run) -> bool:
+        return run.ended or (may_wait_for_a_person(run) and status_of(host.node, run).waiting_for_person)
+
+    def is_left_waiting(run: Run) -> bool:
+        return not unstarted and time.monotonic() > moved_at + _LINGER_S and _is_held_up(host.node, run)
+
+    async def resume(run_id: str) -> RunStatus:
+        nonlocal moved_at
+        try:
+            async with turns:
+                later = await continue_run(client, run_id, revision=(revisions or {}).get(run_id), person=person)
+                await client.wait_until(host, later, lambda run: rests(run) or _is_held_up(host.node, run), SERVICES)
+        finally:
+            unstarted.discard(run_id)
+            moved_at = time.monotonic()
+        run = await client.wait_until(host, later, lambda run: rests(run) or is_left_waiting(run), SERVICES)
+        if rests(run):
+            moved_at = time.monotonic()
+        return await with_outputs(host.node, run, await with_continuation(host.node, run))
+
+    async with client.open_log(*SERVICES) as host:
+        return await for_each_run(run_ids, resume, on_result)
+
+
+async def for_each_run(
+    run_ids: Iterable[str], decide: Callable[[str], Awaitable[RunStatus]], on_result: OnResult
+) -> Results:
+    """One run's refusal stops no other."""
+    results: Results = {}
+
+    async def one(run_id: str) -> None:
+        try:
+            results[run_id] = await decide(run_id)
+        except Refusal as refusal:
+            results[run_id] = refusal.reason
+        if on_result is not None:
+            on_result(run_id, results[run_id])
+
+    async with asyncio.TaskGroup() as tasks:
+        for run_id in run_ids:
+            tasks.create_task(one(run_id))
     return results
 
 
-def _selected(run: RunStatus, code: str | None, system: str | None) -> bool:
-    # With no reason to stop, any halt was one that the process allows.
-    if run.outcome is None or run.stopped_because is None or run.kind == "trial" or run.closed or run.continued_by:
-        return False
-    left = [step for step in run.steps if step.outcome not in (*AS_PLANNED, StepOutcome.COMPLETED_UNVERIFIED)]
-    if any(step.in_doubt for step in left):
-        return False
-    stops = [(step.code, step.system) for step in left if step.code]
-    stops = stops or [(run.stopped_because.code, step.system) for step in left[:1]]
-    if chosen := {run.stopped_because.code, *dict(stops)}.intersection(A_PERSONS_CHOICE):
-        return code in chosen and system in (None, *dict(stops).values())
-    return any(code in (None, stop) and system in (None, where) for stop, where in stops)
+def _is_held_up(node: Node, run: Run) -> bool:
+    """Whether each step that is under way waits, or is in line with one that does."""
+    scopes, now = node.ledger.scopes, node.now()
+
+    def is_held_up(step: Step) -> bool:
+        is_queued = step.permit is not None and step.baseline is None and scopes.ahead_of(step) is not None
+        return _has_to_wait(step, now) or (is_queued and any(_has_to_wait(rival, now) for rival in scopes.rivals(step)))
+
+    under_way = [run.steps[name] for name in decisions.awaited(run, scopes)]
+    return bool(under_way) and all(map(is_held_up, under_way))
+
+
+def _has_to_wait(step: Step, now: datetime) -> bool:
+    return step.awaits_answer or step.first_pause is not None or waits.expected_until(step, now) is not None

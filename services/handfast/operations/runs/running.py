@@ -5,12 +5,11 @@ import math
 import secrets
 import time
 from collections.abc import Callable, Mapping
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import TypeAlias
 
 from handfast.contracts.encoding import Model
-from handfast.contracts.policy import APPROVAL_STRENGTH, ApprovalMode, Terms, check_rank
+from handfast.contracts.policy import APPROVAL_STRENGTH, ApprovalMode, Terms
 from handfast.contracts.process.describing import skipped_by, undecided_by
 from handfast.contracts.process.graph import MAX_STEPS
 from handfast.contracts.process.inputs import checked_inputs
@@ -24,6 +23,7 @@ from handfast.operations.plans.alone import plan_alone
 from handfast.operations.plans.loading import plan_for
 from handfast.operations.plans.v1 import check_code_runnable
 from handfast.operations.runs import requests
+from handfast.operations.runs.foresight import known_stops, warn_of_later_stops
 from handfast.operations.runs.inputs import Fingerprint, fingerprint
 from handfast.operations.runs.persons import with_recipients
 from handfast.operations.runs.reports import write_run_folder
@@ -35,7 +35,7 @@ from handfast.operations.runs.statuses import (
     with_continuation,
     with_outputs,
 )
-from handfast.operations.session import Client, Session, StrPath
+from handfast.operations.session import Client, Session, StrPath, find_run
 from handfast.services.runtime.retry import retry_until_timeout
 from handfast.services.site.acceptance import check_accepted, check_reached
 from handfast.services.site.config import SERVICES
@@ -107,6 +107,7 @@ async def wait(
     async with client.open_log(*SERVICES, fresh=False) as host:
         if host.node.ledger.live_run(run_id) is None:
             await host.node.follower.catch_up()
+            run_id = (await find_run(host.node, run_id)).id
 
         told_at = -math.inf
 
@@ -143,20 +144,9 @@ async def dry_run(
     async with client.open_log() as host:
         if key is not None and (joined := await host.node.follower.run(keyed_id(client, plan, key))):
             await same_work(host.node, joined, plan, inputs_tag(client, joined.id, content))
-        ledger = host.node.ledger
-        terms = with_recipients(terms, client.settings, ledger, plan)
-        for name, step in plan.steps.items():
-            try:
-                plan.admit(
-                    name,
-                    signers=ledger.trust.qualification,
-                    now=datetime.now(UTC),
-                    withdrawn=ledger.withdrawn,
-                )
-                if step.is_capability:
-                    check_rank(step.interface.rank, terms.policy)
-            except Refusal as refusal:
-                raise refusal.at(f"Step {name}") from None
+        terms = with_recipients(terms, client.settings, host.node.ledger, plan)
+        for name, refusal in known_stops(host.node, plan, terms, plan.steps):
+            raise refusal.at(f"Step {name}")
     return DryRun(
         name=plan.parent.name,
         parent_digest=plan.parent_digest,
@@ -185,6 +175,7 @@ async def submit_plan(
             await follower.reach(earlier.seq)
         else:
             terms = with_recipients(terms, client.settings, host.node.ledger, plan)
+            warn_of_later_stops(host.node, plan, terms)
             await requests.request(host.node, run_id, plan, terms, texts, tag, content.files)
         joined = await follower.run(run_id)
         if joined is None:

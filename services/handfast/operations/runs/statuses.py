@@ -16,6 +16,7 @@ from handfast.events.run.projection import model_calls, result_of
 from handfast.events.run.scopes import Scopes
 from handfast.events.run.state import Run, continuation_id
 from handfast.events.run.steps import Step
+from handfast.events.views.wording import why_skipped
 from handfast.operations.runs.inbox import inbox_of
 from handfast.operations.runs.index import RunIndex
 from handfast.operations.runs.indexer import Indexer
@@ -48,6 +49,8 @@ class StepStatus(Model):
     result: Result | None = None  # Of a VERIFIED capability: whether it saved its record, or found it.
     attempts: int = 0  # How often its action was claimed.
     waiting_until: datetime | None = None  # While it waits out trouble: when it gives up, at the latest.
+    waiting_code: str | None = None  # Of that trouble, or `approval.waiting`.
+    skipped_because: str | None = None
 
 
 class RunStatus(Model):
@@ -209,4 +212,12 @@ def _step_status(run: Run, step: Step, waiting_for: str | None, now: datetime) -
         result=result_of(step),
         attempts=sum(attempt.started for attempt in step.attempts),
         waiting_until=waits.expected_until(step, now),
+        waiting_code=_waiting_code(step) if waiting_for else None,
+        skipped_because=why_skipped(run, step) if step.outcome == StepOutcome.SKIPPED else None,
     )
+
+
+def _waiting_code(step: Step) -> str | None:
+    if pause := waits.current(step):
+        return pause.reason.code
+    return "approval.waiting" if step.awaits_answer else None

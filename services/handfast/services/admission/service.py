@@ -25,11 +25,13 @@ from handfast.services.site.config import Settings
 
 _Move: TypeAlias = Ask | Permit | Skip | Decide | Withhold
 
-_TOO_LARGE = Reason(
-    code="outputs.too_large",
-    cause="The run's outputs do not fit in one event.",
-    remedy="Read them with `handfast status RUN --show-values`, and ask for smaller ones in future.",
-)
+
+def _too_large(run: Run) -> Reason:
+    return Reason(
+        code="outputs.too_large",
+        cause="The run's outputs do not fit in one event.",
+        remedy=f"Read them with `handfast status {run.id} --show-values`, and ask for smaller ones in future.",
+    )
 
 
 class AdmissionService(Service):
@@ -93,7 +95,7 @@ class AdmissionService(Service):
         except Refusal as refusal:
             body = Delivered(withheld=refusal.reason)
         if len(body.outputs or "") > MAX_EVENT_BYTES - 2000:
-            body = Delivered(withheld=_TOO_LARGE)
+            body = Delivered(withheld=_too_large(run))
         await self.node.record(self.role, run, None, body)
 
     async def _hold(self, run: Run, step: Step) -> None:

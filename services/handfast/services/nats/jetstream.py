@@ -187,6 +187,9 @@ class JetStreamStore:
         groups = await asyncio.gather(*(all_at(subject, count) for subject, count in counts.items()))
         return sorted(entry for group in groups for entry in group)
 
+    async def subjects(self, pattern: str) -> list[str]:
+        return list(await self._subjects(LOG_STREAM, pattern))
+
     async def scan(self, through: int, *, start: int = 1, pattern: str | None = None) -> AsyncIterator[Entry]:
         """Stream a stretch of the log, however long."""
         # The leader says where it ends. The consumer's own count may be that of a node which is behind.

@@ -1,0 +1,80 @@
+"""Which runs a command with `--all` is for. Each list is oldest first, and holds the revisions to decide on."""
+
+from handfast.contracts.outcomes import AS_PLANNED, StepOutcome
+from handfast.events.views.attention import A_PERSONS_CHOICE
+from handfast.operations.runs.restores import hear_executors
+from handfast.operations.runs.statuses import RunStatus, StepStatus, statuses
+from handfast.operations.session import Client, Session
+
+
+async def resumable(
+    session: Session,
+    *,
+    code: str | None = None,
+    system: str | None = None,
+    process: str | None = None,
+    batch: str | None = None,
+) -> list[RunStatus]:
+    """The stopped runs that are in no doubt, and that nobody has carried on or closed.
+
+    `code` and `system` are those of a step that stopped. Declined and cancelled runs count only if `code` names them.
+    """
+    return [run for run in await _runs(session, process, batch) if _stopped_by(run, code, system)]
+
+
+async def reconcilable(
+    session: Session,
+    *,
+    code: str | None = None,
+    system: str | None = None,
+    process: str | None = None,
+    batch: str | None = None,
+) -> list[tuple[RunStatus, StepStatus]]:
+    """The steps that are in doubt, each with its run. `code` and `system` are the step's."""
+    return [
+        (run, step)
+        for run in await _runs(session, process, batch)
+        for step in run.steps
+        if step.in_doubt and code in (None, step.code) and system in (None, step.system)
+    ]
+
+
+async def cancellable(
+    session: Session,
+    *,
+    code: str | None = None,
+    system: str | None = None,
+    process: str | None = None,
+    batch: str | None = None,
+) -> list[RunStatus]:
+    """The open runs that nobody has cancelled. `code` and `system` are those of a step that is under way."""
+    return [run for run in await _runs(session, process, batch) if _waits_on(run, code, system)]
+
+
+async def _runs(session: Session, process: str | None, batch: str | None) -> list[RunStatus]:
+    client = Client.of(session)
+    async with client.open_log():
+        await hear_executors(client)
+        runs = await statuses(client)
+    return [run for run in runs if run.kind != "trial" and process in (None, run.name) and batch in (None, run.batch)]
+
+
+def _waits_on(run: RunStatus, code: str | None, system: str | None) -> bool:
+    if run.outcome is not None or (run.stopped_because and run.stopped_because.code == "run.cancelled"):
+        return False
+    under_way = [step for step in run.steps if step.waiting_for]
+    return any(code in (None, step.waiting_code) and system in (None, step.system) for step in under_way)
+
+
+def _stopped_by(run: RunStatus, code: str | None, system: str | None) -> bool:
+    # With no reason to stop, any halt was one that the process allows.
+    if run.outcome is None or run.stopped_because is None or run.closed or run.continued_by:
+        return False
+    left = [step for step in run.steps if step.outcome not in (*AS_PLANNED, StepOutcome.COMPLETED_UNVERIFIED)]
+    if any(step.in_doubt for step in left):
+        return False
+    stops = [(step.code, step.system) for step in left if step.code]
+    stops = stops or [(run.stopped_because.code, step.system) for step in left[:1]]
+    if chosen := {run.stopped_because.code, *dict(stops)}.intersection(A_PERSONS_CHOICE):
+        return code in chosen and system in (None, *dict(stops).values())
+    return any(code in (None, stop) and system in (None, where) for stop, where in stops)

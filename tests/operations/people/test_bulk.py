@@ -1,0 +1,69 @@
+"""`resume`, `reconcile` and `cancel`, each with `--all`."""
+
+import json
+
+from handfast import api
+from handfast.operations.runs import resuming
+from tests.support.web import HANG_UP, Reply
+
+
+async def orders(shop, session, count, **options):
+    """Each for a customer of its own."""
+    params = [shop.params(order_no=f"SO-{n}", email=f"{n}@example.org", parts=[]) for n in range(count)]
+    return [await api.run(session, shop.parent, each, **options) for each in params]
+
+
+async def test_each_answer_is_checked_by_its_own_read(shop):
+    shop.app.answer_saves("invoices", HANG_UP, HANG_UP)
+    async with shop.connect() as session:
+        landed, lost, _ = await orders(shop, session, 3)
+        for nothing in ({"code": "check.wrong"}, {"system": "other"}, {"process": "other"}, {"batch": "0" * 32}):
+            assert await api.reconcilable(session, **nothing) == []
+    shop.app.save("invoices", shop.app.saves("invoices")[0].fields)
+    assert "Steps to settle as saved: 2." in shop.cli("reconcile", "--all", "--saved", expect=2).stdout
+    done = shop.cli("reconcile", "--all", "--saved", "--code=check.missing", "--yes", "--json", expect=1)
+    answers = json.loads(done.stdout)
+    assert answers[landed.run_id]["steps"][-1]["resolution"] == "saved"
+    assert answers[lost.run_id]["code"] == "reconcile.not_confirmed"
+    async with shop.connect() as session:
+        await api.reconcile_all(session, await api.reconcilable(session), "not_saved")
+    resumed = shop.cli("resume", "--all", "--yes", "--json").stdout
+    assert sorted(invoice["order"] for invoice in shop.app.tables["invoices"]) == ["SO-0", "SO-1", "SO-2"]
+    assert (len(json.loads(resumed)), "I-000" in resumed) == (2, False)
+
+
+async def test_a_run_that_someone_has_decided_on_since_it_was_listed_is_left(shop):
+    async with shop.connect() as session:
+        moved, unmoved = await orders(shop, session, 2, approval_mode="each_item")
+        assert await api.cancellable(session, code="read.failed") == []
+        listed = await api.cancellable(session, code="approval.waiting", system="shop")
+        await api.approve(session, moved.run_id, "customer")
+        results = await api.cancel_all(session, listed)
+        assert (results[moved.run_id].code, results[unmoved.run_id].outcome) == ("run.changed", "HALTED")
+        stale = await api.resume_all(session, [unmoved.run_id], revisions={unmoved.run_id: unmoved.revision})
+        assert stale[unmoved.run_id].code == "run.changed"
+    assert shop.cli("cancel", "--all", "--yes").stdout.endswith("Runs to cancel: 1.\nCancelled: 1\n")
+
+
+async def test_a_step_that_was_found_or_skipped_meanwhile_refuses_no_decision(shop):
+    async with shop.connect() as session:
+        shop.app.save("customers", {"email": "kim@example.org", "name": "Kim", "account": 1})
+        run_id = await api.submit(session, shop.parent, shop.params(parts=[]), approval_mode="each_item")
+        listed = await api.cancellable(session)
+        assert (await api.wait(session, run_id)).steps[-1].needs_approval
+        assert (await api.cancel_all(session, listed))[run_id].outcome == "HALTED"
+
+
+async def test_runs_that_wait_hold_up_neither_the_others_nor_the_command(shop, monkeypatch):
+    monkeypatch.setattr(resuming, "AT_ONCE", 1)
+    monkeypatch.setattr(resuming, "_LINGER_S", 1)
+    shop.app.meddle = lambda request: Reply({}, 503)
+    async with shop.connect() as session:
+        accounts = ["A-2", "A-2", "A-2", "A-1"]  # Two are in line behind the first.
+        stopped = [(await api.run(session, shop.parent, shop.params(account_no=no))).run_id for no in accounts]
+    shop.configure(patience=3600)
+    shop.app.meddle = lambda request: request.query.get("number") == "A-2" and Reply({}, 503)
+    async with shop.connect() as session:
+        results = await api.resume_all(session, stopped)
+    assert [results[run_id].outcome for run_id in stopped] == [None, None, None, "VERIFIED"]
+    assert results[stopped[0]].steps[0].waiting_code == "read.failed"
