@@ -86,13 +86,13 @@ class ForYaml(ForJson):
             return self._one_kind(schema["schema"])
         if name == "_count":
             return {"type": ["integer", "string"]}
-        if name == "_parameter":
+        if name == "parameter":
             return {"type": ["string", "array"]}
         parsed = super().function_before_schema(schema)
         if name == "_statements":
             statement = {"anyOf": [TEXT, parsed["items"]]}
             return {"anyOf": [statement, parsed | {"items": statement}]}
-        if name in ("_password_out_of_url", "not_blank"):
+        if name in ("_password_out_of_url", "not_blank", "_no_word_on_several_requests"):
             return parsed
         return {"anyOf": [parsed, parsed.get("items", TEXT) if name == "one_or_more" else TEXT]}
 
