@@ -14,8 +14,8 @@ from handfast.contracts.refusal import Refusal
 from handfast.contracts.trust import Role
 from handfast.events.log.bodies import MAX_NOTE_CHARACTERS, Acknowledged, Revoked
 from handfast.operations.session import DEFAULT_CONFIG, Client, Session, StrPath, find_run
+from handfast.services.nats.batches import batch_events
 from handfast.services.receipt.erasure import erase_batch, erase_copies_of, erase_run
-from handfast.services.runtime.batches import batch_events
 from handfast.services.runtime.retry import retry_until_timeout
 from handfast.services.site import locks
 from handfast.services.site.config import SERVICES, Config

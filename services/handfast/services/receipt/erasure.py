@@ -10,7 +10,7 @@ from handfast.contracts.trust import Role
 from handfast.events.log.bodies import Acted, BaselineTaken, Batched, Discarded, Erased, Requested
 from handfast.events.log.signing import Event
 from handfast.events.run.state import Run, continuation_id
-from handfast.services.runtime.batches import batch_events, manifest_of
+from handfast.services.nats.batches import batch_events, manifest_of
 from handfast.services.runtime.node import Node
 from handfast.services.runtime.retry import retry_until_timeout
 

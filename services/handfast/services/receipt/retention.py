@@ -12,9 +12,9 @@ from handfast.contracts.refusal import Refusal
 from handfast.contracts.trust import Role
 from handfast.events.log.slots import RUN_ID
 from handfast.events.log.store import Unavailable
+from handfast.services.nats.batches import batch_events
 from handfast.services.nats.jetstream import KEYS_STREAM, JetStreamStore, outages
 from handfast.services.receipt.erasure import erase_batch, erase_run
-from handfast.services.runtime.batches import batch_events
 from handfast.services.runtime.node import Node
 
 _LONGEST_PAUSE_S = 3600
