@@ -93,6 +93,7 @@ def authored(tmp_path_factory):
         ("count: integer", "count: date", 3, "reserve takes it as integer; make them the same"),
         ("billable: boolean", "billable: bool", 3, "a type is one of"),
         ("billable: boolean", "billable: boolean, amount: date", 3, "make them the same"),
+        ("name: reserve", "name: reserve parts", 6, "starts with a letter"),
         ("bundle: reserve", "bundle: ../reserve", 6, "Put the spec in a folder above"),
         ("envelope: reserve.json", "envelope: reserved.json", 6, "reserved.json"),
         (", envelope: reserve.json", "", 6, "`envelope: FILE`"),

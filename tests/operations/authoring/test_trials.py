@@ -137,6 +137,20 @@ async def test_a_trial_does_not_wait_for_a_busy_system(shop):
     assert (reason.endswith("[action.busy]"), len(shop.app.saves("invoices"))) == (True, 1)
 
 
+async def test_a_bad_save_that_meets_a_busy_system_shows_nothing_and_one_refused_in_name_only_is_caught(shop):
+    def answer(fields):
+        if fields["customer"] != 1:
+            return Reply({}, 429)
+        if float(fields["amount"]) == 6:
+            shop.app.save("invoices", fields)
+        return None if float(fields["amount"]) == 5 else Reply({}, 422)
+
+    on_invoice(shop, answer)
+    busy, belied = (await qualify(shop, "invoice", INVOICE, TOO_MUCH, inject=True)).refused_because
+    assert "`altered.customer_id` could not be made, because the system was busy" in busy
+    assert belied.startswith(cases.BROKEN_WORD)
+
+
 @pytest.mark.slow
 async def test_saves_that_appear_late_are_qualified_without_waiting_out_appears_within(shop):
     shop.edit("invoice", "appears_within: 60", "appears_within: 86400")
