@@ -122,6 +122,7 @@ class Requested(Body):
     corrected: tuple[ValueName, ...] = added(())  # The inputs that differ from those of the run that it continues.
     batch: BatchId | None = added(None)  # The worklist that it is a row of. A continuation has its first run's.
     given_by: Holder | None = added(None)  # The person who gave that worklist, and so chose the inputs.
+    caller: Name | None = added(None)  # The gateway's token that asked for it. A continuation has its first run's.
 
     @property
     def allowed_roles(self) -> tuple[Role, ...]:

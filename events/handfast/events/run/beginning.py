@@ -28,6 +28,7 @@ def begin(request: Event[Requested], plan: Plan, earlier: Run | None) -> Run:
     run = Run(request, plan, steps, origin, submitter, events=[request], taken={request.address})
     run.changed_at, run.batch = request.seq, earlier.batch if earlier else body.batch
     run.given_by = earlier.given_by if earlier else body.given_by
+    run.caller = earlier.caller if earlier else body.caller
     if earlier:
         _carry_over(run, earlier)
     _link(run)

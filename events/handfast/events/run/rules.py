@@ -64,7 +64,8 @@ def check_request(event: Event[Requested], plan: Event[PlanLogged] | None, earli
     )
     mode, gated = request.terms.approval_mode, request.terms.gated
     _require(mode == "problems_only" or gated == (mode == "each_item"), "approval", "Its terms contradict.")
-    needs = 2 if request.corrected or request.batch or request.given_by else plan.body.plan.log_version
+    is_new = request.corrected or request.batch or request.given_by or request.caller
+    needs = 2 if is_new else plan.body.plan.log_version
     _require(request.version >= needs, "shape", "It is of a version that cannot run its plan.")
     items = {name for name in plan.body.plan.step_names(request.inputs) if position_of(name)}
     given = {name for name in request.inputs if position_of(name)}

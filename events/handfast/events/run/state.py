@@ -59,6 +59,7 @@ class Run:
     submitter: str  # Who submitted that first run, and so chose the inputs.
     batch: str | None = None  # The worklist that started that first run.
     given_by: str | None = None  # The person who gave that worklist.
+    caller: str | None = None  # The gateway's token that asked for that first run.
     correctors: frozenset[str] = frozenset()  # Who has changed some of them since.
     corrected: frozenset[str] = frozenset()
     pasts: dict[str, Past] = field(default_factory=dict)

@@ -85,6 +85,8 @@ def _of_run(run: Run, event: Event[bodies.Body], cause: Callable[[Reason], str])
             if batch := event.body.batch:
                 giver = event.body.given_by or who
                 return Wording(f"{full} It is of batch {batch}, from {giver}.", f"{giver} started it from a worklist.")
+            if run.caller and not earlier:
+                return Wording(f"{full} It came over HTTP, from {run.caller}.", f"{run.caller} started it over HTTP.")
             if corrected:
                 names = input_names(run, corrected)
                 return Wording(f"{full} They corrected {names}.", f"{who} corrected {names}, and carried the run on.")

@@ -49,16 +49,18 @@ async def request(
     files: Mapping[str, str] | None = None,
     batch: str | None = None,
     given_by: str | None = None,
+    caller: str | None = None,
 ) -> None:
     """Offer the request for its slot. If the run exists by then, the earlier request stands.
 
     `files` names the inputs that are paths, each with the digest that its file must have.
     """
     _check_may_request(node, Role.SUBMITTER, plan)
-    inputs, pieces = await to_seal(node.store, plan, texts, files or {})
-    await _append(
-        node, Role.SUBMITTER, run_id, plan, terms, Inputs(inputs, inputs_tag, pieces), batch=batch, given_by=given_by
-    )
+    if caller and node.store.version < 2:
+        raise not_upgraded("A request over HTTP")
+    values, pieces = await to_seal(node.store, plan, texts, files or {})
+    inputs = Inputs(values, inputs_tag, pieces)
+    await _append(node, Role.SUBMITTER, run_id, plan, terms, inputs, batch=batch, given_by=given_by, caller=caller)
 
 
 async def inputs_of(node: Node, run: Run) -> Inputs:
@@ -99,6 +101,7 @@ async def _append(
     facts: Mapping[str, Mapping[str, Opened]] | None = None,
     batch: str | None = None,
     given_by: str | None = None,
+    caller: str | None = None,
 ) -> None:
     plan_at, plan_digest = await log_plan(node, role, plan)
     secret, trusted = Secret.generate(), node.keys.trust().keys
@@ -125,6 +128,7 @@ async def _append(
         corrected=changed_inputs(earlier, values) if earlier else (),
         batch=batch,
         given_by=given_by,
+        caller=caller,
     )
     node.keep_keys(body.keys_digest, sealed)
     await node.append(role, Address(Slot.REQUEST, run_id), body)
