@@ -46,8 +46,8 @@ class Web(ThreadingHTTPServer):
 
     request_queue_size = 512
 
-    def __init__(self, answer=lambda request: [], tls=None):
-        super().__init__(("127.0.0.1", 0), _Handler)
+    def __init__(self, answer=lambda request: [], tls=None, port=0):
+        super().__init__(("127.0.0.1", port), _Handler)
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.answer = answer

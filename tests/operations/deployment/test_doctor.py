@@ -147,3 +147,10 @@ def test_a_certificate_near_its_end_is_a_warning(running):
     path, now = running.clinic.folder / "tls/cert.pem", datetime.now(UTC)
     found = [certificate_check(path, now + timedelta(days=days)).status for days in (0, 800, 830)]
     assert found == ["ok", "warning", "failed"]
+
+
+async def test_it_tries_a_look_up_on_a_system_that_is_only_read(shop):
+    shop.configure(systems={"shop": {"read": {"url": shop.app.url}, "bundles": ["account"]}})
+    checks = await checks_at(shop, shop.parent)
+    assert (checks["read shop"].status, [request.path for request in shop.app.requests]) == ("ok", ["/accounts"])
+    assert "failed" not in statuses(checks).values()

@@ -5,10 +5,12 @@ import ssl
 
 import pytest
 
+from handfast.api import plugins
 from handfast.contracts.refusal import Refusal, Transient
 from handfast.services.executor.http import HttpSender
+from handfast.services.verifier.reads import Reads
 from tests.services.executor.test_http_action import self_signed
-from tests.support.checks import access, act, read, send
+from tests.support.checks import access, act, bind, capability, read, send
 from tests.support.outside import free_port
 from tests.support.web import HANG_UP, Reply, Web
 
@@ -142,3 +144,32 @@ async def test_a_file_that_is_on_its_way_can_pass_and_a_missing_folder_cannot(tm
     assert await wait_after(read(report, folder=str(tmp_path), timeout=0.2)) == 0
     for spec in (report, "{kind: mail}"):
         assert await wait_after(read(spec, folder=str(tmp_path / "absent"))) is FINAL
+
+
+@pytest.mark.parametrize(
+    ("error", "wait"),
+    [(plugins.unavailable("read.failed", "it is away", 7), 7), (ConnectionResetError(), 0), (KeyError(), FINAL)],
+)
+async def test_a_plug_ins_read_can_say_that_its_failure_can_pass(web, error, wait):
+    class Failing(plugins.Reader):
+        async def read(self, spec, bindings, table):
+            raise error
+
+    declared, reads = capability(f"reads: {{it: {ROWS}}}"), Reads({"app": access(url=web.url)}, lambda kind: Failing)
+    assert await wait_after(reads.take(declared, ["it"], bind(declared))) == wait
+
+
+def test_a_plug_in_can_give_busy_its_meaning_only_for_one_request():
+    class Several(plugins.ActionSpec):
+        busy: tuple[str, ...] = ()
+
+        @property
+        def meanings(self):
+            return ("busy",) if self.busy else ()
+
+    class Single(Several):
+        one_request = True
+
+    assert (Single(kind="ours", busy=["E42"]).meanings, Several(kind="ours").meanings) == (("busy",), ())
+    with pytest.raises(ValueError, match="only for an action of one request"):
+        Several(kind="ours", busy=["E42"])

@@ -8,7 +8,9 @@ import subprocess
 import sys
 import tempfile
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 from tests.support.deployment import eventually
 
@@ -137,6 +139,13 @@ def tryton(folder):
 @contextmanager
 def postgresql():
     """Yields the URL of an empty database."""
+    with postgresql_server() as server:
+        yield server.url
+
+
+@contextmanager
+def postgresql_server():
+    """Yields its `url`, and `stop` and `start`. Leave it started."""
     programs = max(Path("/usr/lib/postgresql").glob("*/bin"), default=None)
     programs = programs or Path(shutil.which("initdb") or "initdb").parent
     user = "nobody" if os.geteuid() == 0 else None  # PostgreSQL refuses to run as root.
@@ -146,8 +155,11 @@ def postgresql():
         data, port, options = Path(folder, "data"), free_port(), {"user": user, "cwd": folder}
         call(programs / "initdb", "-D", data, "-U", "tests", "-A", "trust", "-E", "UTF8", "--no-sync", **options)
         settings = f"-p {port} -h 127.0.0.1 -k {folder} -F"
-        call(programs / "pg_ctl", "-D", data, "-o", settings, "-l", f"{folder}/log", "-w", "start", **options)
+        pg_ctl = partial(call, programs / "pg_ctl", "-D", data, "-w", **options)
+        start = partial(pg_ctl, "-o", settings, "-l", f"{folder}/log", "start")
+        stop = partial(pg_ctl, "-m", "immediate", "stop")
+        start()
         try:
-            yield f"postgresql://tests@127.0.0.1:{port}/postgres"
+            yield SimpleNamespace(url=f"postgresql://tests@127.0.0.1:{port}/postgres", start=start, stop=stop)
         finally:
-            call(programs / "pg_ctl", "-D", data, "-m", "immediate", "-w", "stop", **options)
+            stop()
