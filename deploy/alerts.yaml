@@ -33,6 +33,11 @@ groups:
         for: 5m
         labels: {severity: page}
         annotations: {summary: "A run has not moved. `handfast status` says what it waits for."}
+      - alert: HandfastStepsWaiting
+        expr: max by (system) (handfast_waiting_steps{awaits="system"}) > 0
+        for: 5m
+        labels: {severity: ticket}
+        annotations: {summary: "Steps wait for {{ $labels.system }} to recover, and stop when their patience ends."}
       - alert: HandfastManyHalts
         expr: >-
           max(increase(handfast_runs_total{outcome="HALTED"}[30m])) > 4

@@ -18,6 +18,7 @@ from handfast.services.site.config import SERVICES
 from tests.support.faults import jetstream, until
 from tests.support.monitors import receiver, stored_notices
 from tests.support.outside import free_port
+from tests.support.web import Reply
 
 DEPLOY = Path(__file__).parents[3] / "deploy"
 MARKER = "Zq7MarkerValue9Xk"
@@ -103,6 +104,43 @@ async def test_a_marker_in_every_kind_of_value_is_in_nothing_that_is_stored_sent
     places |= {"traces": b"".join(body for _, body in collector.posts)}
     assert any(b"handfast.check.v1" in data for name, data in places.items() if name.endswith(".blk"))
     assert [name for name, data in places.items() if any(form in data for form in spellings(MARKER))] == []
+
+
+async def test_waits_attempts_finds_and_skips_are_counted_and_a_wait_is_no_notice(shop):
+    shop.configure(patience=60)
+    shop.app.save("customers", {"email": "kim@example.org", "name": "Kim", "account": 1})
+    shop.app.meddle, port = lambda request: Reply({}, 503), free_port()
+
+    def counted():
+        return samples(httpx.get(f"http://127.0.0.1:{port}/metrics").text)
+
+    with receiver() as collector:
+        shop.env["OTEL_EXPORTER_OTLP_ENDPOINT"] = collector.url
+        serve = shop.serve("--listen", f"127.0.0.1:{port}")
+        async with shop.connect() as session:
+            run_id = await api.submit(session, shop.parent, shop.params(billable=False))
+            await until(lambda: counted()["handfast_waiting_steps", "system", "shop"] == 1)
+            shop.app.answer_saves("lines", Reply({}, 429))
+            assert (await api.wait(session, run_id)).outcome == "VERIFIED"
+            await until(lambda: counted()["handfast_runs_total", "VERIFIED"] == 1)
+            final, notices = counted(), await stored_notices(shop)
+        serve.terminate()
+        await asyncio.to_thread(serve.wait, 60)
+
+    assert final["handfast_waiting_steps", "system", "shop"] == 0
+    assert [final["handfast_attempts_total", status, "shop"] for status in ("busy", "replied")] == [1, 2]
+    assert final["handfast_found_steps_total", "shop"] == 2
+    assert sum(count for key, count in final.items() if key[0] == "handfast_steps_total" and "SKIPPED" in key) == 1
+    assert {notice.subject.split(".")[2] for notice in notices} <= {"heartbeat", "expiry"}
+    jobs = {
+        item.value.string_value: span.name
+        for _, body in collector.posts
+        for group in ExportTraceServiceRequest.FromString(body).resource_spans
+        for span in group.scope_spans[0].spans
+        for item in span.attributes
+        if item.key == "handfast.job"
+    }
+    assert [jobs[job] for job in ("act reserve:1", "act reserve:1 2", "act reserve:2")] == ["act reserve"] * 3
 
 
 async def test_readiness_follows_the_log_and_health_does_not(deployment):

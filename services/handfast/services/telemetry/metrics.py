@@ -1,17 +1,21 @@
 """Prometheus metrics. Their labels are names and codes from the log, which holds no values."""
 
-from collections.abc import Iterator, Sequence
+import collections
+from collections.abc import Iterable, Iterator, Sequence
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from handfast.contracts.outcomes import Outcome
-from handfast.events.log.bodies import Checked, ReceiptSigned
+from handfast.events.log.bodies import Acted, Checked, ReceiptSigned
+from handfast.events.run import waits
 from handfast.events.run.ledger import Applied
 from handfast.events.run.state import Rejection, Run
+from handfast.events.run.steps import Step
 from handfast.services.host import Condition, Host
 
 _STEP_SECONDS = (0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 900)
+_WAITED_FOR = ("system", "scope", "record")
 
 
 class Metrics:
@@ -24,10 +28,12 @@ class Metrics:
         self._runs = Counter("handfast_runs", "Runs that got their receipt.", ["outcome"], registry=registry)
         self._steps = Counter("handfast_steps", "Steps that ended.", ["system", "outcome", "code"], registry=registry)
         self._verdicts = Counter("handfast_verdicts", "Record checks.", ["system", "verdict"], registry=registry)
+        self._attempts = Counter("handfast_attempts", "Actions reported.", ["system", "status"], registry=registry)
+        self._found = Counter("handfast_found_steps", "Steps that found a record.", ["system"], registry=registry)
         self._rejected = Counter("handfast_rejected_entries", "Entries that broke a rule.", registry=registry)
         self._step_time = Histogram(
             "handfast_step_duration_seconds",
-            "From a step's permit to its ending.",
+            "From a step's first permit to its ending.",
             ["system"],
             buckets=_STEP_SECONDS,
             registry=registry,
@@ -69,11 +75,14 @@ class Metrics:
         yield from (ready, lag, busy, jobs)
         if self._counted is not None:
             yield from _open_work(self._counted.node.ledger.live_runs)
+            yield _waiting_steps(self._counted.node.ledger.live_runs, self._counted.config.settings.systems)
 
     def _on_applied(self, applied: Applied) -> None:
         event = applied.result
         if isinstance(event, Rejection):
             self._rejected.inc()
+        elif isinstance(event.body, Acted):
+            self._attempts.labels(event.address.system, event.body.status).inc()
         elif isinstance(event.body, Checked):
             self._verdicts.labels(event.address.system, event.body.verdict).inc()
         elif isinstance(event.body, ReceiptSigned):
@@ -88,8 +97,10 @@ class Metrics:
                 continue
             outcome, reason, digest = step.ending
             self._steps.labels(step.interface.system, outcome, reason.code if reason else "").inc()
-            if step.permit and digest in times:  # The two times may come from different clocks.
-                seconds = max((times[digest] - step.permit.time).total_seconds(), 0)
+            if step.found:
+                self._found.labels(step.interface.system).inc()
+            if (permit := step.attempts[0].permit) and digest in times:  # The two times may come from different clocks.
+                seconds = max((times[digest] - permit.time).total_seconds(), 0)
                 self._step_time.labels(step.interface.system).observe(seconds)
 
 
@@ -108,3 +119,19 @@ def _open_work(live: Sequence[Run]) -> Iterator[Metric]:
         ("waiting_approvals", "Steps that wait for a person.", sum(step.awaits_answer for step in steps)),
     ):
         yield GaugeMetricFamily(f"handfast_{name}", meaning, count)
+
+
+def _waiting_steps(live: Sequence[Run], systems: Iterable[str]) -> Metric:
+    counts = collections.Counter({(system, what): 0 for system in systems for what in _WAITED_FOR})
+    steps = (step for run in live for step in run.watched.values())
+    counts.update((step.interface.system, what) for step in steps if (what := _waited_for(step)))
+    gauge = GaugeMetricFamily("handfast_waiting_steps", "Steps that wait out trouble.", labels=["system", "awaits"])
+    for labels, count in counts.items():
+        gauge.add_metric(labels, count)
+    return gauge
+
+
+def _waited_for(step: Step) -> str | None:
+    if pause := waits.current(step):
+        return "scope" if pause.is_for_scope else "system"
+    return "record" if step.is_yet_to_appear else None

@@ -9,6 +9,7 @@ from typing import Any
 
 from handfast.contracts.encoding import sha256
 from handfast.contracts.outcomes import Outcome
+from handfast.contracts.process.items import child_of
 from handfast.contracts.refusal import Refusal
 from handfast.events.log.bodies import ReceiptSigned
 from handfast.events.log.signing import Event
@@ -65,7 +66,10 @@ class Tracing:
         api = self._api
         root = api.SpanContext(int(job.run_id, 16), _root_span_id(job.run_id), True, api.TraceFlags(1))
         parent = api.set_span_in_context(api.NonRecordingSpan(root))
-        span = self._tracer.start_span(job.name, parent, attributes={"handfast.run_id": job.run_id})
+        # Collectors group spans by name, so an item's position and an attempt's number are left to the attribute.
+        name = " ".join(map(child_of, job.name.split()[:2]))
+        attributes = {"handfast.run_id": job.run_id, "handfast.job": job.name}
+        span = self._tracer.start_span(name, parent, attributes=attributes)
         try:
             yield
         except Exception as error:  # Its message may quote a record.
