@@ -8,12 +8,14 @@ def rows(database, query):
         return db.execute(query).fetchall()
 
 
-def test_the_demo_tells_four_runs_and_leaves_a_folder_that_runs(deployment):
+def test_the_demo_tells_five_runs_and_leaves_a_folder_that_runs(deployment):
     printed = deployment.cli("demo").stdout
     folder = deployment.folder / "handfast-demo"
 
     endings = [line.split("(")[1].split(")")[0] for line in printed.splitlines() if "Signed receipt" in line]
-    assert endings == ["VERIFIED", "RECONCILIATION_REQUIRED", "VERIFIED", "HALTED"]
+    assert endings == ["VERIFIED", "RECONCILIATION_REQUIRED", "VERIFIED", "HALTED", "VERIFIED"]
+    assert "finds the record" in printed and "Skipped." in printed
+    assert rows(folder / "billing.db", "select count(*) from accounts where patient_id = 'P-7001'") == [(1,)]
     assert "It verifies" in printed
     charges = "select patient_id, reference from charges where reference like 'R-%'"
     assert rows(folder / "billing.db", charges) == [("P-7001", "R-1001"), ("P-7003", "R-1003")]

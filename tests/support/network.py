@@ -163,7 +163,7 @@ class Network(ExitStack):
             "people": ["desk"],
             "submitters": ["portal"],
             "monitors": ["pager"],
-            "settings": {"approval": "not_gated"} | settings,
+            "settings": {"approval": "not_gated", "patience": 0} | settings,
         }
 
     def generate(self):

@@ -1,1 +1,1 @@
-"""`handfast demo`: two small real apps, and four runs between them."""
+"""`handfast demo`: two small real apps, and five runs between them."""

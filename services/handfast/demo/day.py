@@ -23,7 +23,7 @@ async def open_console(folder: Path, say: story.Say, on_link: Callable[[str], ob
             mrn, patient_id = _referral(number)["mrn"], f"P-{7200 + number}"
             emr.sql("insert into patients values (?, ?)", patient_id, mrn)
             billing.sql("insert into accounts (patient_id) values (?)", patient_id)
-        config = workspace.lay_out(folder, emr, billing)
+        config = workspace.lay_out(folder, emr, billing, workspace.PATIENCE_S)
         _write_worklist(folder / "referrals.csv")
         say("Qualifying two steps, and running a morning's referrals through an EMR and a billing app.")
         async with api.connect(config) as session:

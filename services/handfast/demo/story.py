@@ -8,7 +8,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from handfast import api
-from handfast.contracts.outcomes import IN_WORDS, Outcome
+from handfast.contracts.outcomes import IN_WORDS, Outcome, StepOutcome
 from handfast.demo import apps, workspace
 from handfast.services.site.config import Config
 from handfast.services.site.files import explained
@@ -40,7 +40,7 @@ async def tell(folder: Path, say: Say) -> bool:
     make_empty(folder)
     with apps.emr(folder) as emr, apps.billing(folder) as billing:
         say(f"Started an EMR at {emr.url} and a billing app at {billing.url}.")
-        async with api.connect(workspace.lay_out(folder, emr, billing)) as session:
+        async with api.connect(workspace.lay_out(folder, emr, billing, workspace.PATIENCE_S)) as session:
             held = await _Story(folder, session, emr, billing, say).tell()
     say(
         "",
@@ -89,9 +89,11 @@ class _Story:
         await api.revoke(self.session, admissions["posting"])
         held.append(await self._run(4, "The admission of posting is revoked", Outcome.HALTED, (1, 0)))
 
-        self.say("", "Qualifying posting again, so that the folder is ready for you:")
-        await self._qualify("posting")
+        self.say("", "Qualifying posting again, and a step that finds or creates a patient's account:")
+        for step in ("posting", "opening"):
+            await self._qualify(step)
         workspace.write_process(self.folder)
+        held.append(await self._visit(5, "The account is there already, and the visit is not billable"))
         return await self._audit() and all(held)
 
     async def _qualify(self, step: str) -> str:
@@ -108,16 +110,35 @@ class _Story:
             "reason": "knee",
             "amount": "125.10",
         }
-        run_dir = self.folder / f"runs/{number}"
-        status = await api.run(self.session, self.folder / workspace.PROCESS, params, run_dir=run_dir)
-        for step in status.steps:
-            await self._narrate(status.run_id, step)
+        await self._run_aloud(number, self.folder / workspace.PROCESS, params)
         stored = len(self.emr.records(number=referral_no)), len(self.billing.records(reference=referral_no))
         sent = len(self.billing.saves_received) - sent_before
-        receipt = api.verify(run_dir / "receipt.json", self.folder / ".handfast/trust.json").predicate
         self.say(f"   In the databases: referrals {stored[0]}, charges {stored[1]}. Requests sent to billing: {sent}.")
-        self.say(f"   Signed receipt: {IN_WORDS[receipt.outcome]} ({receipt.outcome}), in {run_dir / 'receipt.json'}")
-        return (receipt.outcome, stored, sent) == (expected, records, records[1])
+        return (self._signed_outcome(number), stored, sent) == (expected, records, records[1])
+
+    async def _visit(self, number: int, title: str) -> bool:
+        self.say("", f"{number}. {title}")
+        parent, patient_id, referral_no = self.folder / workspace.VISIT, apps.PATIENTS[0][1], f"R-100{number}"
+        api.process_from_spec(parent.with_suffix(".yaml"), parent)
+        params = {"patient_id": patient_id, "referral_no": referral_no, "amount": "0.00", "billable": "false"}
+        opening, posting = (await self._run_aloud(number, parent, params)).steps
+        accounts = self.billing.sql("select id from accounts where patient_id = ?", patient_id)
+        stored = len(accounts), len(self.billing.records(reference=referral_no))
+        self.say(f"   In the database: accounts of this patient {stored[0]}, charges {stored[1]}.")
+        ended = self._signed_outcome(number), opening.result, posting.outcome
+        return (ended, stored) == ((Outcome.VERIFIED, "found", StepOutcome.SKIPPED), (1, 0))
+
+    async def _run_aloud(self, number: int, parent: Path, params: dict[str, str]) -> api.RunStatus:
+        status = await api.run(self.session, parent, params, run_dir=self.folder / f"runs/{number}")
+        for step in status.steps:
+            await self._narrate(status.run_id, step)
+        return status
+
+    def _signed_outcome(self, number: int) -> Outcome:
+        path = self.folder / f"runs/{number}/receipt.json"
+        outcome = api.verify(path, self.folder / ".handfast/trust.json").predicate.outcome
+        self.say(f"   Signed receipt: {IN_WORDS[outcome]} ({outcome}), in {path}")
+        return outcome
 
     async def _narrate(self, run_id: str, step: api.StepStatus) -> None:
         lines = []
@@ -130,6 +151,10 @@ class _Story:
             ]
             lines.append(f"The executor sends the save. {step.action}")
             lines.append(f"The verifier reads the record back. {step.cause or 'It is there once, and right.'}")
+        elif step.result == "found":
+            lines.append("The verifier's read finds the record, so nothing is sent.")
+        elif step.outcome == StepOutcome.SKIPPED:
+            lines.append("Its condition, under `when`, does not hold.")
         elif step.cause:
             lines.append(step.cause)
         lines.append(f"{IN_WORDS[step.outcome or 'NOT_STARTED']}.")

@@ -9,21 +9,24 @@ from handfast.demo.apps import App
 
 STEPS = ("intake", "posting")
 PROCESS = "referral"
+VISIT = "visit"  # A second process: the step `opening`, and then `posting` if the visit is billable.
+PATIENCE_S = 60
 
 
-def lay_out(folder: Path, emr: App, billing: App) -> Path:
+def lay_out(folder: Path, emr: App, billing: App, patience: int = 0) -> Path:
     """Write the bundles, cases, `deploy.yaml` and keys. Returns the config's path."""
     with as_file(files(__package__) / "folder") as source:
         shutil.copytree(source, folder, dirs_exist_ok=True, copy_function=shutil.copyfile)
     config = folder / "deploy.yaml"
     config.write_text(
         "approval: not_gated   # Try each_item, and a person is asked before each save.\n"
+        f"patience: {patience}   # Seconds for which a step waits out an app that is down.\n"
         "systems:\n"
         "  emr:\n"
         f'    act:  {{url: "{emr.url}"}}\n'
         f'    read: {{url: "{emr.url}", database: "sqlite:///emr.db"}}\n'
         "  billing:\n"
-        f'    act:  {{url: "{billing.url}"}}\n'
+        f'    act:  {{url: "{billing.url}", database: "sqlite:///billing.db"}}\n'
         '    read: {database: "sqlite:///billing.db"}\n'
     )
     api.init(config)

@@ -192,3 +192,18 @@ def test_a_password_is_replaced_when_its_line_is_deleted(write, hosts):
     changed = [str(path.relative_to(hosts)) for path in write().written]
     assert changed == ["authority/secrets.json", "hub/nats.conf", "portal/deploy.yaml"]
     assert old.encode() not in b"".join(contents(hosts).values())
+
+
+def test_new_hosts_get_patience_and_hosts_that_had_none_keep_their_ways(write, hosts):
+    def patience():
+        return Config.load(hosts / "office/deploy.yaml").settings.patience_for("billing")
+
+    for _ in range(2):
+        write("  patience: 900", "")
+        assert patience() == 900
+    for config in hosts.glob("*/deploy.yaml"):
+        config.write_text(config.read_text().replace("patience: 900\n", ""))
+    write("  patience: 900", "")
+    assert patience() == 0
+    write("patience: 900", "patience: 30")
+    assert patience() == 30

@@ -4,6 +4,7 @@ import json
 import secrets
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -31,6 +32,7 @@ data_dir: .
 approval: not_gated
 systems: {}
 """
+_PATIENCE_S = 900
 _RESTORE = "Restore it from your backup of this folder."
 
 
@@ -128,6 +130,12 @@ class Draft:
     def _hub_urls(self) -> list[str]:
         return [f"tls://{node.at(node.port)}" for node in self._topology.hub.values()]
 
+    @cached_property
+    def _default_patience(self) -> dict[str, int]:
+        """Hosts that were written without one keep their ways, until the topology file asks."""
+        earlier = self._out / OPERATOR / "deploy.yaml"
+        return {} if earlier.exists() and b"\npatience:" not in read_bytes(earlier) else {"patience": _PATIENCE_S}
+
     @property
     def _replicas(self) -> dict[str, int]:
         return {"replicas": len(self._topology.hub)}
@@ -193,7 +201,7 @@ class Draft:
         logins = {"credentials": self._login(users[None].name)} | (
             {"service_credentials": services} if services else {}
         )
-        shared = {"data_dir": ".", "production": True, **self._topology.settings}
+        shared = {"data_dir": ".", "production": True, **self._default_patience, **self._topology.settings}
         self._add_config(name, urls, serves_at, {**logins, **shared, **own})
         self._trusting.append(name)
 
