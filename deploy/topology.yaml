@@ -31,4 +31,4 @@ settings:
   production: true
   policy: standard
   approval: each_item
-  patience: 900    # Seconds for which a step waits out a system that is down.
+  # patience: 900    # Seconds for which a step waits out a system that is down. New hosts get this unless you choose.

@@ -199,11 +199,11 @@ def test_new_hosts_get_patience_and_hosts_that_had_none_keep_their_ways(write, h
         return Config.load(hosts / "office/deploy.yaml").settings.patience_for("billing")
 
     for _ in range(2):
-        write("  patience: 900", "")
+        write()
         assert patience() == 900
     for config in hosts.glob("*/deploy.yaml"):
         config.write_text(config.read_text().replace("patience: 900\n", ""))
-    write("  patience: 900", "")
+    write()
     assert patience() == 0
-    write("patience: 900", "patience: 30")
+    write("# patience: 900", "patience: 30")
     assert patience() == 30

@@ -1,6 +1,7 @@
 """`handfast topology`, run again on the folders that the release wrote."""
 
 import shutil
+from pathlib import Path
 
 from handfast import api
 from tests.release.released import ROOT, Released
@@ -26,6 +27,8 @@ def test_it_adds_todays_rights_in_place_and_keeps_every_secret(tmp_path, tmp_pat
 
     after, fresh = contents(tmp_path / "hosts"), contents(tmp_path / "fresh")
     assert {path.name for path in before if after[path] != before[path]} - {"deploy.yaml"} == {"nats.conf"}
+    site = Path("clinic/deploy.yaml")
+    assert (b"patience" in after[site], b"patience: 900" in fresh[site]) == (False, True)
     for path in before:
         if path.name in ("nats.conf", "deploy.yaml"):
             passwords = [line for line in before[path].splitlines() if b"password" in line]
