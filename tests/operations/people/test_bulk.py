@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from handfast import api
 from handfast.operations.runs import resuming
 from tests.support.web import HANG_UP, Reply
@@ -54,16 +56,29 @@ async def test_a_step_that_was_found_or_skipped_meanwhile_refuses_no_decision(sh
         assert (await api.cancel_all(session, listed))[run_id].outcome == "HALTED"
 
 
-async def test_runs_that_wait_hold_up_neither_the_others_nor_the_command(shop, monkeypatch):
+@pytest.fixture
+def one_at_a_time(monkeypatch):
     monkeypatch.setattr(resuming, "AT_ONCE", 1)
     monkeypatch.setattr(resuming, "_LINGER_S", 1)
+
+
+async def test_a_run_that_waits_holds_up_no_other(shop, one_at_a_time):
     shop.app.meddle = lambda request: Reply({}, 503)
     async with shop.connect() as session:
-        accounts = ["A-2", "A-2", "A-2", "A-1"]  # Two are in line behind the first.
-        stopped = [(await api.run(session, shop.parent, shop.params(account_no=no))).run_id for no in accounts]
+        stopped = [run.run_id for run in await orders(shop, session, 2)]
+        shop.app.answer_saves("invoices", Reply({}, 202))
+        results = await api.resume_all(session, stopped)
+    assert [results[run_id].outcome for run_id in stopped] == [None, "VERIFIED"]
+
+
+async def test_the_command_ends_though_a_system_stays_down_and_runs_are_in_line(shop, one_at_a_time):
+    shop.app.meddle = lambda request: Reply({}, 503)
+    async with shop.connect() as session:
+        stopped = [run.run_id for run in await orders(shop, session, 3)]  # All look up one account.
     shop.configure(patience=3600)
-    shop.app.meddle = lambda request: request.query.get("number") == "A-2" and Reply({}, 503)
     async with shop.connect() as session:
         results = await api.resume_all(session, stopped)
-    assert [results[run_id].outcome for run_id in stopped] == [None, None, None, "VERIFIED"]
+    assert [(results[run_id].continues, results[run_id].outcome) for run_id in stopped] == [
+        (it, None) for it in stopped
+    ]
     assert results[stopped[0]].steps[0].waiting_code == "read.failed"

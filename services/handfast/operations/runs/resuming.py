@@ -40,16 +40,21 @@ async def resume_all(
 ) -> dict[str, RunStatus | Reason]:
     """`resume` each run. Gives its continuation once that ends or waits for a person, or why it was refused.
 
-    One that waits out trouble holds up no other, and is given as it stands once all else has been still for ten
-    seconds. `revisions` has the revision of each run as it was listed.
+    One that waits out trouble holds up no other, and is given as it stands once no step of any has ended for
+    ten seconds. `revisions` has the revision of each run as it was listed.
     """
     client, run_ids = Client.of(session), list(dict.fromkeys(run_ids))
     turns, unstarted, moved_at = asyncio.Semaphore(AT_ONCE), set(run_ids), time.monotonic()
+    steps_left: dict[str, list[str]] = {}
 
     def rests(run: Run) -> bool:
         return run.ended or (may_wait_for_a_person(run) and status_of(host.node, run).waiting_for_person)
 
     def is_left_waiting(run: Run) -> bool:
+        nonlocal moved_at
+        unended = [name for name, step in run.watched.items() if step.ending is None]
+        if unended != steps_left.get(run.id):  # A list whose every item meets a rate limit is still getting on.
+            steps_left[run.id], moved_at = unended, time.monotonic()
         return not unstarted and time.monotonic() > moved_at + _LINGER_S and _is_held_up(host.node, run)
 
     async def resume(run_id: str) -> RunStatus:
