@@ -18,9 +18,10 @@ def lay_out(folder: Path, emr: App, billing: App, patience: int = 0) -> Path:
     with as_file(files(__package__) / "folder") as source:
         shutil.copytree(source, folder, dirs_exist_ok=True, copy_function=shutil.copyfile)
     config = folder / "deploy.yaml"
+    waiting = f"patience: {patience}   # Seconds for which a step waits out an app that is down.\n" if patience else ""
     config.write_text(
         "approval: not_gated   # Try each_item, and a person is asked before each save.\n"
-        f"patience: {patience}   # Seconds for which a step waits out an app that is down.\n"
+        f"{waiting}"
         "systems:\n"
         "  emr:\n"
         f'    act:  {{url: "{emr.url}"}}\n'
