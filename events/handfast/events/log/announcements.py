@@ -9,7 +9,7 @@ from itertools import islice
 
 from handfast.contracts.admission import Signer
 from handfast.contracts.keys import dsse_message, is_signed
-from handfast.contracts.trust import Trust, TrustedKey
+from handfast.contracts.trust import Role, Trust, TrustedKey
 from handfast.events.log.bodies import Announced, AnnouncedKey
 from handfast.events.log.signing import PAYLOAD_TYPE, Entry, Event
 
@@ -33,14 +33,18 @@ class Announcements:
 
     def allow(self, key_id: str, key: TrustedKey, systems: tuple[str, ...] | None, seq: int) -> bool:
         """Whether a trusted key may sign for these systems at this place. Before any announcement, all may."""
-        return self._first is None or seq <= self._first or self._cover(key_id, key, systems, seq)
+        return self.allow_as(key.role, key_id, systems, seq)
+
+    def allow_as(self, role: Role, key_id: str, systems: tuple[str, ...] | None, seq: int) -> bool:
+        """The same by the log alone, for a key that this host's trust file may not list yet."""
+        return self._first is None or seq <= self._first or self._cover(key_id, role, systems, seq)
 
     def lacking(self, trust: Trust, seq: int) -> Announced | None:
         """The next announcement, if the trust file lists more than the log has before `seq`."""
         keys = (
             (key_id, AnnouncedKey(role=key.role, public_key=key.public_key, systems=key.systems))
             for key_id, key in trust.keys.items()
-            if not self._cover(key_id, key, key.systems, seq)
+            if not self._cover(key_id, key.role, key.systems, seq)
         )
         signers = trust.qualification.root.items()
         qualifiers = ((key_id, signer) for key_id, signer in signers if signer not in self._qualifiers.get(key_id, ()))
@@ -60,9 +64,9 @@ class Announcements:
     def know_qualifier_better(self, key_id: str, trust: Trust) -> bool:
         return any(signer != trust.qualification.root.get(key_id) for signer in self._qualifiers.get(key_id, ()))
 
-    def _cover(self, key_id: str, key: TrustedKey, systems: tuple[str, ...] | None, seq: int) -> bool:
+    def _cover(self, key_id: str, role: Role, systems: tuple[str, ...] | None, seq: int) -> bool:
         return any(
-            at < seq and announced.role == key.role and includes(announced.systems, systems)
+            at < seq and announced.role == role and includes(announced.systems, systems)
             for at, announced in self._keys.get(key_id, ())
         )
 

@@ -325,6 +325,18 @@ class Erased(Body):
     roles = (Role.OPERATOR, Role.RECEIPT)  # The receipt service keeps the retention period.
 
 
+class Shared(SinceVersion2):
+    """A person gives a colleague the secret of a run, or of a batch's copy of its file. It permits nothing."""
+
+    slot = Slot.SHARE
+    roles = (Role.PERSON,)
+
+    key_id: str = Field(max_length=64)
+    holder: Holder  # As the sharer's trust.json names that key.
+    secret: Box = Field(max_length=512)  # See `RunKeys.share`.
+    batch: BatchId | None = None
+
+
 class Revoked(Body):
     slot = Slot.REVOCATION
     roles = (Role.OPERATOR,)

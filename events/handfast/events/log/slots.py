@@ -32,6 +32,7 @@ class Slot(StrEnum):
     OUTPUTS = "outputs"
     RECEIPT = "receipt"
     ERASURE = "erasure"
+    SHARE = "share"
     # Of a step.
     ASK = "ask"
     ANSWER = "answer"
@@ -61,8 +62,9 @@ OF_ATTEMPT = FROM_CLAIM | {Slot.PERMIT, Slot.BASELINE}  # From the second attemp
 RECONCILING = frozenset({Slot.INQUIRY, Slot.RECHECK, Slot.RESOLUTION})
 _MARKED_OF_STEP = RECONCILING | {Slot.EXTENSION, Slot.WAIT, Slot.DOUBT, Slot.HOLD}
 STEP_SLOTS = BEFORE_CLAIM | FROM_CLAIM | _MARKED_OF_STEP
+_OF_LOG_OR_RUN = frozenset({Slot.ALERT, Slot.SHARE})
 # These can happen more than once, so each carries a mark of its own, and junk cannot block the next.
-MARKED = LOG_SLOTS | _MARKED_OF_STEP | {Slot.ALERT, Slot.ERASURE}
+MARKED = LOG_SLOTS | _MARKED_OF_STEP | _OF_LOG_OR_RUN | {Slot.ERASURE}
 
 _SUBJECT = re.compile(
     rf"hf\.([\w-]+)\.({'|'.join(Slot)})\.({NONE}|{RUN_ID.pattern})\.([\w:-]+)(?:=([\w:-]+))?", re.ASCII
@@ -93,7 +95,7 @@ class Address(NamedTuple):
         well_formed = (
             (system != NONE) == (step != NONE) == of_step
             and (bool(mark) == (slot in MARKED) or (slot in OF_ATTEMPT and mark in _LATER_ATTEMPTS))
-            and (slot == Slot.ALERT or (run == NONE) == (slot in LOG_SLOTS))
+            and (slot in _OF_LOG_OR_RUN or (run == NONE) == (slot in LOG_SLOTS))
         )
         return Address(slot, run, system, step, mark) if well_formed else None
 

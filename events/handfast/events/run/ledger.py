@@ -23,6 +23,7 @@ from handfast.events.log.bodies import (
     Restored,
     Retired,
     Revoked,
+    Shared,
     Systems,
 )
 from handfast.events.log.restores import Restores
@@ -241,6 +242,10 @@ class Ledger:
             event = self._open(entry)
             if event.address.slot in LASTING and self.lasting.setdefault(entry.subject, entry.seq) != entry.seq:
                 raise broken("repeat", "Its slot was already taken.")
+            if isinstance(event.body, Shared):
+                if event.body.batch is None or len(event.body.causes) != 1:
+                    raise broken("shape", "It names neither a run nor one batch.")
+                self._check_recipient(event, ())
         except Refusal as refusal:
             return Applied(self._reject(entry, refusal), [])
         touched: list[Run] = []
@@ -277,6 +282,8 @@ class Ledger:
             if isinstance(run, _Unopened):
                 return self._begin(run, event), event
             rules.check(run, event, self.trust)
+            if isinstance(event.body, Shared):
+                self._check_recipient(event, run.systems)
         except Refusal as refusal:
             rejection = self._reject(entry, refusal, run if isinstance(run, Run) else None)
             if isinstance(run, Run):
@@ -286,6 +293,11 @@ class Ledger:
             return run, rejection
         transitions.evolve(run, event, self.trust, _Before(self.withdrawn, entry.seq))
         return run, event
+
+    def _check_recipient(self, share: Event[Shared], systems: Systems) -> None:
+        """By the announcements, since a new colleague's key is the very one that a trust file may lack."""
+        if not self.announced.allow_as(Role.PERSON, share.body.key_id, systems, share.seq):
+            raise broken("share", "It is to a key that the log had not announced as a person's for those systems.")
 
     def _begin(self, unopened: _Unopened, event: Event[Any]) -> Run:
         request = event.body

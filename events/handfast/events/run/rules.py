@@ -36,6 +36,7 @@ from handfast.events.log.bodies import (
     Rechecked,
     Requested,
     Resolved,
+    Shared,
     Waited,
     tags,
 )
@@ -99,6 +100,10 @@ def check(run: Run, event: Event[Body], trust: Trust) -> None:
     elif isinstance(body, Erased):
         closed = run.ended and not any(step.unresolved and not step.doubts for step in run.steps.values())
         _require(closed, "erasure", "The run was still open, or awaited reconciliation.")
+    elif isinstance(body, Shared):
+        _require(body.batch is None, "shape", "It is of a run, and names a batch.")
+        serves = all(map(event.signer.serves, run.systems))
+        _require(serves, "system", "It is signed by a key that does not serve every system in the run's plan.")
 
 
 def is_overtaken(run: Run, event: Event[Body]) -> bool:

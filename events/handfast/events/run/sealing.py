@@ -2,6 +2,7 @@
 
 import hmac
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
@@ -18,7 +19,7 @@ from handfast.contracts.process.plan import Plan
 from handfast.contracts.refusal import Refusal
 from handfast.contracts.trust import Role, TrustedKey
 from handfast.contracts.values.typed import SPELLING, Value
-from handfast.events.log.bodies import Box, Sealed
+from handfast.events.log.bodies import Box, Sealed, Shared
 from handfast.events.log.lifecycles import LIFECYCLES
 from handfast.events.run.state import Source
 
@@ -144,6 +145,26 @@ class RunKeys(Model):
             return cls.model_validate_json(data)
         except ValidationError:
             raise unreadable() from None
+
+    def share(self, secret: Secret, to: TrustedKey) -> Box:
+        """A copy for one more holder. It goes in the log, and opens only together with these keys.
+
+        So erasing them destroys every such copy at once, even one that is made while they are being erased.
+        """
+        return b64(self._wrapping.encrypt(unb64(seal_to(to.encryption_key, secret.key))))
+
+    def with_shares(self, shares: Iterable[Shared]) -> "RunKeys":
+        """A holder's first copy stands, so that nobody can spoil it with another."""
+        holders = dict(self.run)
+        for share in shares:
+            with suppress(Refusal):
+                holders.setdefault(share.key_id, b64(self._wrapping.unbox(share.secret)))
+        return self.model_copy(update={"run": holders})
+
+    @property
+    def _wrapping(self) -> Secret:
+        # From the boxes, which are random. Their digest, which the log keeps, does not give it.
+        return Secret(derive(b"share", *sorted(self.run.values())))
 
     def open(self, keys: Iterable[PrivateKey], step: str | None = None) -> Secret:
         return self._open(self.run if step is None else self.steps.get(step, {}), keys)

@@ -18,6 +18,7 @@ from handfast.events.log.bodies import (
     Requested,
     Resolved,
     Sealed,
+    Shared,
 )
 from handfast.events.log.signing import Event
 from handfast.events.log.slots import NONE, Address, Slot
@@ -69,6 +70,7 @@ class Run:
     taken: set[Address] = field(default_factory=set)
     rejections: list[Rejection] = field(default_factory=list)
     alerts: list[Event[Alert]] = field(default_factory=list)
+    shares: list[Event[Shared]] = field(default_factory=list)  # Apart from `events`, since they bear on nothing.
     stopping: Reason | None = None  # Why nothing more may start.
     statement: Statement | None = None  # Projected at the moment that the last step ends.
     delivery: Event[Delivered] | None = None
@@ -85,6 +87,10 @@ class Run:
     @property
     def version(self) -> int:
         return self.request.body.version
+
+    @property
+    def systems(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(step.interface.system for step in self.plan.steps.values()))
 
     @property
     def ended(self) -> bool:

@@ -30,6 +30,7 @@ from handfast.events.log.bodies import (
     Rechecked,
     Resolved,
     Restored,
+    Shared,
     Stopped,
     Waited,
 )
@@ -71,6 +72,9 @@ STOPPED_BY_RESTORE = Reason(
 def evolve(run: Run, event: Event[Any], trust: Trust, withdrawn: Container[str]) -> None:
     """Apply an event that the rules accepted. `withdrawn` is what was revoked or retired before it."""
     run.taken.add(event.address)
+    if isinstance(event.body, Shared):
+        run.shares.append(event)
+        return
     run.changed_at = event.seq
     if isinstance(event.body, Alert):
         run.alerts.append(event)

@@ -48,7 +48,7 @@ def timeline(run: Run, revocations: Iterable[Event[Body]] = (), continuation: Ru
         for seq, _, reason in run.rejections
     ]
     endings = _endings(run)
-    for event in (*run.events, *run.alerts, *ours):
+    for event in (*run.events, *run.alerts, *run.shares, *ours):
         step = run.steps.get(event.address.step)
         words = [describe(run, event).full, *endings.get(event.digest, {}).values()]
         moments.append(Moment(seq=event.seq, time=event.time, step=step.name if step else None, words=" ".join(words)))

@@ -104,6 +104,9 @@ def _of_run(run: Run, event: Event[bodies.Body], cause: Callable[[Reason], str])
             return Wording(full, "The results were handed back.")
         case bodies.Erased():
             return Wording(f"{who} erased the run's values.")
+        case bodies.Shared(holder=holder, key_id=key_id):
+            brief = f"{who} let {holder} see the run's values."
+            return Wording(f"{who} shared the run's values with {holder}, under the key {key_id}.", brief)
         case bodies.Revoked(admission_id=admission_id):
             return Wording(f"{who} revoked admission {admission_id}.")
         case bodies.Restored():
