@@ -20,7 +20,6 @@ from handfast.events.audit.archive import Archive
 from handfast.events.audit.conditions import judge_conditions
 from handfast.events.audit.disclosure import Disclosure, check_disclosure
 from handfast.events.audit.replay import Audit, Auditor
-from handfast.events.audit.tally import Tally
 from handfast.events.log.bodies import Body, Revoked
 from handfast.events.log.signing import Entry, Event
 from handfast.events.log.slots import NONE
@@ -31,6 +30,7 @@ from handfast.operations.audit.exports import last_checkpoint
 from handfast.operations.audit.lookahead import verified_ahead
 from handfast.operations.audit.receipts import read_receipt
 from handfast.operations.audit.report import render_report
+from handfast.operations.audit.tally import Tally
 from handfast.operations.session import StrPath
 from handfast.services.site.files import check_writable, explained, read_json, write_bytes
 

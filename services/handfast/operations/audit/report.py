@@ -6,9 +6,9 @@ from pathlib import Path
 
 from handfast.contracts.outcomes import IN_WORDS
 from handfast.events.audit.replay import Audit
-from handfast.events.audit.tally import Tally
 from handfast.events.log.signing import spell_time
 from handfast.events.run.ledger import Ledger
+from handfast.operations.audit.tally import Tally
 
 
 def render_report(audit: Audit, tally: Tally, ledger: Ledger, paths: Sequence[Path]) -> str:
