@@ -12,13 +12,12 @@ and measures the queries and `status`, but neither the fold nor the search by va
 
 import asyncio
 import os
-import socket
 import sqlite3
 import statistics
 import subprocess
 import sys
 import time
-from contextlib import closing, contextmanager
+from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -37,26 +36,11 @@ from handfast.events.run.causes import causes
 from handfast.events.run.sealing import Opened, RunKeys, Secret
 from handfast.operations.plans.loading import plan_for
 from handfast.services.nats.jetstream import KEY_HEADER, SIGNATURE_HEADER, JetStreamStore
-from handfast.services.nats.server_binary import find_server
 from handfast.services.site.config import Config
 from handfast.services.site.keyring import Keyring
-from tests.support.deployment import Clinic, Deployment, eventually
+from tests.support.deployment import Clinic, Deployment
 from tests.support.history import UNGATED
-
-
-@contextmanager
-def served(deployment):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    command = [find_server(), "-js", "-sd", deployment.folder / "store", "-a", "127.0.0.1", "-p", str(port)]
-    log = deployment.folder / "server.log"
-    with log.open("wb") as output, subprocess.Popen(command, stderr=output) as server:
-        try:
-            eventually(lambda: "Server is ready" in log.read_text(), 300)
-            deployment.configure(nats=f"nats://127.0.0.1:{port}")
-            yield f"nats://127.0.0.1:{port}"
-        finally:
-            server.terminate()
+from tests.support.servers import plain_server
 
 
 class Writer:
@@ -136,8 +120,8 @@ def fill(folder, runs="100000"):
     folder.mkdir()
     with apps.emr(folder) as emr, apps.billing(folder) as billing:
         clinic = Clinic(folder, emr, billing)
-    with served(clinic) as url:
-        asyncio.run(write_log(clinic, url, int(runs)))
+    with plain_server(clinic) as server:
+        asyncio.run(write_log(clinic, server.url, int(runs)))
 
 
 def pad(table, rows):
@@ -145,7 +129,7 @@ def pad(table, rows):
         runs, last = db.execute("select count(*), max(seq) from run").fetchone()
         for copy in range(1, rows // runs):
             older = f"seq - {copy * (last + 1)}"
-            columns = "lower(hex(randomblob(16))), name, started_at, state, 1, null, words, as_of"
+            columns = f"hex(randomblob(16)), name, state, 1, null, words, as_of, 0, null, {older}, started_at, day, ids"
             db.execute(f"insert into run select {older}, {columns} from run where seq > 0")
             db.execute(f"insert into document select {older}, text from document where seq > 0")
 
@@ -171,7 +155,7 @@ def measure(folder, rows="0"):
         assert process.wait() == 0, process.output.read_text()
         return process.output.read_text()
 
-    with Deployment(folder) as deployment, served(deployment), httpx.Client(timeout=120) as client:
+    with Deployment(folder) as deployment, plain_server(deployment), httpx.Client(timeout=120) as client:
         (deployment.data_dir / "runs.db").unlink(missing_ok=True)
         once("rebuilding the list", lambda: command("status", "--last=1"))
         own = command("status").splitlines() if int(rows) else None

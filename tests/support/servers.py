@@ -2,13 +2,18 @@
 
 import os
 import platform
+import signal
+import socket
+import subprocess
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
 import pytest
 
 from handfast.services.nats.apt import archive_for, unpack_server
-from handfast.services.nats.server_binary import is_usable
+from handfast.services.nats.server_binary import find_server, is_usable
+from tests.support.deployment import eventually
 
 SETTING = "HANDFAST_CURRENT_NATS_SERVER"
 
@@ -28,3 +33,21 @@ def current_nats_server() -> Path:
             )
         unpack_server(archive._replace(name="Debian unstable", suite="sid"), cached)
     return cached
+
+
+@contextmanager
+def plain_server(deployment):
+    """An outside server with no rights, which the deployment then uses. Yields its process, with `.url`."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    command = [find_server(), "-js", "-sd", deployment.folder / "store", "-a", "127.0.0.1", "-p", str(port)]
+    log = deployment.folder / "server.log"
+    with log.open("wb") as output, subprocess.Popen(command, stderr=output) as server:
+        try:
+            eventually(lambda: "Server is ready" in log.read_text(), 300)
+            server.url = f"nats://127.0.0.1:{port}"
+            deployment.configure(nats=server.url)
+            yield server
+        finally:
+            server.send_signal(signal.SIGCONT)
+            server.terminate()

@@ -43,9 +43,11 @@ from handfast.operations.people.decisions import approve, cancel, decline, evide
 from handfast.operations.people.evidence import Evidence, Input
 from handfast.operations.runs.continuing import resume
 from handfast.operations.runs.monitoring import watch
+from handfast.operations.runs.outages import Outage, outages
 from handfast.operations.runs.restores import restored, vouch
 from handfast.operations.runs.resuming import resume_all
 from handfast.operations.runs.running import DryRun, dry_run, run, submit, wait
+from handfast.operations.runs.searching import Work, search
 from handfast.operations.runs.selection import cancellable, reconcilable, resumable
 from handfast.operations.runs.statuses import RunStatus, StepStatus, inbox, status, statuses
 from handfast.operations.session import Session, connect
@@ -66,6 +68,7 @@ __all__ = [
     "Input",
     "Layout",
     "Notice",
+    "Outage",
     "Outcome",
     "Pace",
     "PublicHalf",
@@ -82,6 +85,7 @@ __all__ = [
     "StepOutcome",
     "StepStatus",
     "TrialResult",
+    "Work",
     "Worklist",
     "WrittenProcess",
     "acknowledge",
@@ -112,6 +116,7 @@ __all__ = [
     "inbox",
     "init",
     "new_key",
+    "outages",
     "process",
     "process_from_spec",
     "qualify",
@@ -130,6 +135,7 @@ __all__ = [
     "run",
     "run_worklist",
     "seal",
+    "search",
     "serve",
     "status",
     "statuses",

@@ -10,6 +10,7 @@ from handfast.cli import (
     backups,
     demo,
     deployment,
+    finding,
     monitoring,
     operations,
     people,
@@ -27,7 +28,19 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for group in (demo, operations, authoring, running, people, reconciling, audit, monitoring, deployment, backups):
+for group in (
+    demo,
+    operations,
+    authoring,
+    running,
+    people,
+    reconciling,
+    finding,
+    audit,
+    monitoring,
+    deployment,
+    backups,
+):
     app.add_typer(group.commands)
 
 

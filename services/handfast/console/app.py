@@ -1,6 +1,7 @@
 """The web application: its routes, and what it says when one fails."""
 
 from collections.abc import Sequence
+from urllib.parse import quote
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -11,6 +12,7 @@ from starlette.types import ASGIApp
 
 from handfast.console.context import ConsoleContext
 from handfast.console.guard import Guard
+from handfast.console.reach import OutOfReach
 from handfast.console.routes import account, deciding, reading
 from handfast.console.web import OWN_PAGE, REFRESH, SignedOut, refused, render
 from handfast.contracts.refusal import Refusal
@@ -23,7 +25,7 @@ def build_app(context: ConsoleContext, origins: Sequence[str]) -> ASGIApp:
     for module in (account, reading, deciding):
         app.include_router(module.routes)
     app.mount("/static", StaticFiles(packages=[(__package__, "static")]))
-    for problem in (SignedOut, Refusal, Unavailable, HTTPException, RequestValidationError):
+    for problem in (SignedOut, OutOfReach, Refusal, Unavailable, HTTPException, RequestValidationError):
         app.add_exception_handler(problem, _explain)
     return Guard(app, origins)
 
@@ -35,10 +37,13 @@ async def _explain(request: Request, problem: Exception) -> Response:
         case SignedOut():
             path = request.url.path
             return RedirectResponse(f"/sign-in?then={path}" if OWN_PAGE.fullmatch(path) else "/sign-in", 303)
+        case OutOfReach():
+            filled = [(name, value) for name, value in (await request.form()).multi_items() if isinstance(value, str)]
+            return render(request, "retry.html", 503, said=str(problem), action=quote(request.url.path), filled=filled)
         case Refusal():
             status, said = 404 if problem.code == "run.unknown" else 409, refused(problem).text
         case Unavailable():
-            status, said = 503, "The log does not answer. Nothing is lost; try again in a moment."
+            status, said = 503, "The log is out of reach, so this page cannot be shown. Try again in a moment."
         case HTTPException():
             status, said = problem.status_code, problem.detail
         case _:

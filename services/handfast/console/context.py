@@ -1,13 +1,21 @@
 """What the console's pages work with."""
 
+import asyncio
+from contextlib import suppress
 from dataclasses import dataclass, field
 
-from handfast.console.search import ValueSearch
-from handfast.console.signin import SignIns
+from handfast.console.signin import SignIns, Visit
+from handfast.contracts.refusal import Refusal
+from handfast.events.log.store import Unavailable
 from handfast.operations.runs.index import RunIndex
 from handfast.operations.runs.indexer import Indexer
+from handfast.operations.runs.opening import OpenedRuns
+from handfast.operations.runs.outages import Outage, outages_now
 from handfast.operations.session import Client
+from handfast.services.nats.presence import Presence
 from handfast.services.runtime.node import Node
+
+_PAUSE_S = 0.5
 
 
 @dataclass
@@ -16,9 +24,37 @@ class ConsoleContext:
     node: Node
     index: RunIndex
     indexer: Indexer
+    presence: Presence
     sign_ins: SignIns = field(init=False)
-    search: ValueSearch = field(init=False)
+    outages: list[Outage] = field(init=False, default_factory=list)
+    _opened: dict[str, OpenedRuns] = field(init=False, default_factory=dict)
 
     def __post_init__(self) -> None:
         self.sign_ins = SignIns(self.node)
-        self.search = ValueSearch(self.index, self.sign_ins)
+
+    @property
+    def log_is_down(self) -> bool:
+        return not self.node.follower.in_touch
+
+    def opened_for(self, visit: Visit) -> OpenedRuns:
+        if visit.key.id not in self._opened:
+            self._opened[visit.key.id] = OpenedRuns(self.index, visit.person)
+        return self._opened[visit.key.id]
+
+    async def keep_opening(self) -> None:
+        """Values are in memory only for those who are signed in."""
+        while True:
+            visits = {visit.key.id: visit for visit in self.sign_ins.current()}
+            self._opened = {key_id: opened for key_id, opened in self._opened.items() if key_id in visits}
+            busy = False
+            with suppress(Unavailable, Refusal):
+                for visit in visits.values():
+                    busy |= await self.opened_for(visit).advance()
+            await asyncio.sleep(0 if busy else _PAUSE_S)
+
+    async def keep_watch(self) -> None:
+        while True:
+            if self.log_is_down:
+                self.presence.start_again()
+            self.outages = outages_now(self.client.settings, self.node, self.presence)
+            await asyncio.sleep(2 * _PAUSE_S)

@@ -10,6 +10,7 @@ from handfast.operations.runs.indexer import Indexer
 from handfast.operations.runs.requests import Person, acting_as
 from handfast.operations.runs.statuses import open_index
 from handfast.operations.session import Client, Session, StrPath
+from handfast.services.nats.presence import Presence
 from handfast.services.runtime.worker import background
 
 
@@ -40,10 +41,15 @@ async def console(
         if rebuild:
             index.clear()
         indexer = Indexer(index, node.follower, hosted.store)
-        context = ConsoleContext(client, node, index, indexer)
+        context = ConsoleContext(client, node, index, indexer, Presence(hosted.bus))
         ticket = _ticket(client, context, person)
         link = ticket and f"{listener.url}/sign-in?ticket={ticket}"
-        async with background(indexer.follow()), background(context.search.keep_up()):
+        async with (
+            background(indexer.follow()),
+            background(context.keep_opening()),
+            context.presence.listening(),
+            background(context.keep_watch()),
+        ):
             ready = None if on_ready is None else lambda: on_ready(listener.url, link)
             await listener.serve(build_app(context, listener.origins), ready, hosted.bus.check_connected)
 

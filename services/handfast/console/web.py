@@ -2,18 +2,20 @@
 
 import hmac
 import re
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable, Coroutine
 from datetime import datetime
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
 from fastapi import Depends, Form, Request, Response
-from fastapi.responses import HTMLResponse
+from fastapi.responses import HTMLResponse, RedirectResponse
+from fastapi.routing import APIRoute
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.exceptions import HTTPException
 
 from handfast.console import words
 from handfast.console.context import ConsoleContext
+from handfast.console.reach import decide, while_in_reach
 from handfast.console.signin import Notice, Visit
 from handfast.contracts.outcomes import IN_WORDS
 from handfast.contracts.process.labels import plain, step_label, value_label
@@ -21,9 +23,9 @@ from handfast.contracts.refusal import Refusal
 from handfast.events.views import attention
 from handfast.events.views.wording import FINDINGS
 from handfast.operations.runs import revisions
-from handfast.services.site.config import SERVICES
 
 REFRESH = "Handfast-Refresh"  # The header of a page that fetches itself again.
+_CLICK = "Handfast-Click"  # The header of a form that a script sends, so that a failure leaves the page as it is.
 _REDRAW_EVERY_S = 15  # Even if the log is still: a question may have expired.
 OWN_PAGE = re.compile(r"/runs(/[0-9a-f]{32}(/steps/[\w:-]+)?)?", re.ASCII)
 
@@ -78,6 +80,22 @@ AVisit = Annotated[Visit, Depends(_visit)]
 Text = Annotated[str, Form()]
 
 
+class Decision(APIRoute):
+    """A POST that writes to the log."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def guarded(request: Request) -> Response:
+            context = await _context(request)
+            response = await decide(context, await _visit(request, context), lambda: handle(request))
+            if _CLICK in request.headers and isinstance(response, RedirectResponse):
+                return Response(status_code=204, headers={"Handfast-Next": response.headers["location"]})
+            return response
+
+        return guarded
+
+
 def refused(refusal: Refusal) -> Notice:
     return Notice(f"{words.cause(refusal)} {words.remedy(refusal)}".strip(), refused=True)
 
@@ -85,7 +103,7 @@ def refused(refusal: Refusal) -> Notice:
 async def render_page(request: Request, template: str, shown: Awaitable[dict[str, Any]]) -> Response:
     # Taken first: a change while the page is being built then leads to one more refresh, not to none.
     version = version_of(request.app.state.context, request.state.visit)
-    return render(request, template, version=version, **await shown)
+    return render(request, template, version=version, **await while_in_reach(request.app.state.context, shown))
 
 
 def render(request: Request, template: str, status: int = 200, version: str = "", **shown: Any) -> Response:
@@ -95,14 +113,15 @@ def render(request: Request, template: str, status: int = 200, version: str = ""
     if visit and REFRESH not in request.headers:
         notices, visit.notices = visit.notices, []
     shown |= {"visit": visit, "notices": notices, "version": version, "now": context.node.now()}
-    shown |= {"behind": context.indexer.behind, "unserved": bool(visit and context.client.services_to_start(SERVICES))}
+    shown |= {"behind": context.indexer.behind, "outages": context.outages, "log_is_down": context.log_is_down}
     return HTMLResponse(_templates.get_template(template).render(shown), status)
 
 
 def version_of(context: ConsoleContext, visit: Visit) -> str:
     """It changes whenever a page might."""
     tick = int(context.node.now().timestamp()) // _REDRAW_EVERY_S
-    return f"{context.node.ledger.position}-{context.index.place.position}-{context.search.covered(visit)}-{tick}"
+    opened, places = context.opened_for(visit), (context.node.ledger.position, context.index.place.position)
+    return "-".join(map(str, (*places, opened.count, opened.complete, len(context.outages), tick)))
 
 
 def cookie_name(request: Request) -> str:

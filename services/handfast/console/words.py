@@ -15,6 +15,7 @@ from handfast.events.log.signing import Event
 from handfast.events.run import waits
 from handfast.events.run.state import Run
 from handfast.events.run.steps import Step
+from handfast.operations.runs.outages import Outage
 
 STATES = {
     "approval": "Waiting for approval",
@@ -27,7 +28,6 @@ STATES = {
     "VERIFIED": IN_WORDS["VERIFIED"],
     "COMPLETED_UNVERIFIED": IN_WORDS["COMPLETED_UNVERIFIED"],
     "HALTED": "Stopped on purpose",
-    "continued": "Carried on",
     "closed": "Dealt with elsewhere",
     "trial": "Qualification trial",
 }
@@ -197,6 +197,18 @@ def coordinators(run: Run, event: Event[Body]) -> str | None:
 def system_said(reply: str) -> dict[str, str]:
     """A reply's members by name, if it is a JSON object. Otherwise all of it, under no name."""
     return _fields(None, reply)
+
+
+def absent(outages: list[Outage]) -> str:
+    """Says what each missing service would do, since a coordinator does not know them by name."""
+    jobs = {
+        "executor": "save to {}",
+        "verifier": "check records in {}",
+        "admission": "start steps",
+        "receipt": "sign receipts",
+    }
+    systems = {job: [one.system or "" for one in outages if one.missing == name] for name, job in jobs.items()}
+    return f"Nothing is running to {', or to '.join(job.format(' or '.join(of)) for job, of in systems.items() if of)}."
 
 
 def cause(reason: Reason | Refusal) -> str:

@@ -9,12 +9,14 @@ from typing import NamedTuple
 
 from handfast.contracts.refusal import Refusal
 from handfast.contracts.trust import Role
+from handfast.events.log.slots import NONE
 from handfast.events.log.store import Unavailable
 from handfast.services.admission.service import AdmissionService
 from handfast.services.executor.service import Executor
 from handfast.services.nats.bus import Bus
 from handfast.services.nats.jetstream import JetStreamStore
 from handfast.services.nats.notice_stream import NoticeStream
+from handfast.services.nats.presence import keep_beating, presence_subject
 from handfast.services.receipt.closing import answer_closing_requests
 from handfast.services.receipt.notifier import Notifier
 from handfast.services.receipt.retention import keep_erasing
@@ -108,6 +110,7 @@ class Host:
             self.workers[name] = [Worker(part, own_runs, around, unreachable) for part in parts]
             for worker in self.workers[name]:
                 worker.start()
+            await self._start_beating(name)
 
     async def condition(self) -> Condition:
         lag, problems = None, dict[ServiceName, str | None]()
@@ -127,6 +130,13 @@ class Host:
         async with self._beside_workers:
             for name in sorted(self.workers, key=lambda name: name != "executor"):
                 await asyncio.gather(*(worker.drain() for worker in self.workers.pop(name)))
+
+    async def _start_beating(self, name: ServiceName) -> None:
+        side, follower = _SIDES.get(name), self.node.follower
+        systems = [system for system, sides in self.config.settings.systems.items() if side and getattr(sides, side)]
+        subjects = [presence_subject(name, system) for system in (systems if side else [NONE])]
+        beating = keep_beating(self.bus, subjects, lambda: follower.in_touch and follower.bar is None)
+        await self._beside_workers.enter_async_context(background(beating))
 
     async def _start_reporting(self, service: ReceiptService) -> None:
         """The receipt service's work that needs more of NATS than the log."""

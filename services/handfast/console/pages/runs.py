@@ -5,18 +5,21 @@ from typing import Any
 from handfast.console.context import ConsoleContext
 from handfast.console.pages import cards
 from handfast.console.signin import Visit
+from handfast.operations.runs.index import Wanted
+from handfast.operations.runs.searching import find_work
 
 
-async def runs(context: ConsoleContext, visit: Visit, query: str, state: str, before: int) -> dict[str, Any]:
-    PAGE_ROWS = cards.PAGE_ROWS
-    by_value = context.search.matching(visit, query) if query else []
-    rows = context.index.search(query, state, before, PAGE_ROWS + 1, by_value)
+async def runs(context: ConsoleContext, visit: Visit, wanted: Wanted) -> dict[str, Any]:
+    opened = context.opened_for(visit)
+    found, older = await find_work(context.index, opened, wanted, cards.PAGE_ROWS)
+    chosen = {"q": wanted.words, "process": wanted.process, "batch": wanted.batch}
+    chosen |= {"since": str(wanted.since or ""), "until": str(wanted.until or "")}
     return {
-        "rows": rows[:PAGE_ROWS],
-        "older": rows[PAGE_ROWS - 1].seq if len(rows) > PAGE_ROWS else None,
-        "labels": await context.search.labels(visit, rows[:PAGE_ROWS]),
-        "counts": context.index.counts(),
-        "covered": context.search.covered(visit) if query else None,
-        "query": query,
-        "state": state,
+        "found": found,
+        "older": older,
+        "wanted": wanted,
+        "chosen": {name: text for name, text in chosen.items() if text},
+        "counts": context.index.counts(wanted),
+        "processes": context.index.processes(),
+        "covered": opened.count if wanted.words and not opened.complete else None,
     }

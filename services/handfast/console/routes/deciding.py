@@ -10,7 +10,7 @@ from fastapi.responses import RedirectResponse
 from handfast.console.pages.cards import PAGE_ROWS
 from handfast.console.pages.correcting import corrections
 from handfast.console.signin import Notice, Visit
-from handfast.console.web import AContext, AVisit, Text, refused
+from handfast.console.web import AContext, AVisit, Decision, Text, refused
 from handfast.contracts.process.labels import step_label
 from handfast.contracts.refusal import Refusal
 from handfast.contracts.trust import Role
@@ -35,7 +35,7 @@ _STILL_ASKED = (
 )
 
 
-routes = APIRouter()
+routes = APIRouter(route_class=Decision)
 
 
 class Filled(NamedTuple):

@@ -1,6 +1,7 @@
 """The pages and downloads of runs."""
 
-from typing import Annotated
+from datetime import date
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import PlainTextResponse, StreamingResponse
@@ -12,7 +13,8 @@ from handfast.console.pages import runs as runs_page
 from handfast.console.pages.cards import find
 from handfast.console.web import AContext, AVisit, render_page, version_of
 from handfast.operations.people.evidence import file_name, files_of
-from handfast.operations.runs.index import NEWEST
+from handfast.operations.runs.index import NEWEST, Wanted
+from handfast.operations.runs.searching import MAX_SEARCH_CHARACTERS
 from handfast.services.sandbox.artifacts import read_file
 
 routes = APIRouter()
@@ -20,7 +22,7 @@ routes = APIRouter()
 
 @routes.get("/version")
 async def version(context: AContext, visit: AVisit) -> Response:
-    return PlainTextResponse(version_of(context, visit))
+    return PlainTextResponse("down" if context.log_is_down else version_of(context, visit))
 
 
 @routes.get("/")
@@ -33,11 +35,16 @@ async def runs(
     request: Request,
     context: AContext,
     visit: AVisit,
-    q: Annotated[str, Query(max_length=200)] = "",
+    q: Annotated[str, Query(max_length=MAX_SEARCH_CHARACTERS)] = "",
     state: str = "",
+    process: str = "",
+    batch: str = "",
+    since: date | Literal[""] = "",
+    until: date | Literal[""] = "",
     before: Annotated[int, Query(ge=0, le=NEWEST)] = NEWEST,
 ) -> Response:
-    return await render_page(request, "runs.html", runs_page.runs(context, visit, q.strip(), state, before))
+    wanted = Wanted(q.strip(), state, process, batch, since or None, until or None, before)
+    return await render_page(request, "runs.html", runs_page.runs(context, visit, wanted))
 
 
 @routes.get("/runs/{run_id}")

@@ -6,9 +6,11 @@ const refresh = { headers: { "Handfast-Refresh": "1" } };
 const live = document.getElementById("live");
 let latest = null; // The content last fetched, which may not all be shown.
 let typed = false;
+let sending = false;
 
 const noteIn = (question) => question.querySelector("textarea")?.value;
 const isOvertaken = (question) => question.classList.contains("overtaken");
+const parsed = (html) => new DOMParser().parseFromString(html, "text/html");
 const twinOf = (element, root) => root.querySelector(`#${CSS.escape(element.id)}`);
 
 // A question that is folded away, with nothing typed in it, is not being answered.
@@ -136,17 +138,40 @@ async function keepUp() {
   const options = typed ? {} : refresh; // Someone who is typing is not idle, and must not be signed out.
   typed = false;
   try {
-    if (!document.hidden && (await fetched("/version", options)) !== document.body.dataset.version) {
-      const page = new DOMParser().parseFromString(await fetched(location.href), "text/html");
-      await update(page.getElementById("live"));
-      document.title = page.title;
-      document.body.dataset.version = page.body.dataset.version;
+    const version = document.hidden ? document.body.dataset.version : await fetched("/version", options);
+    document.getElementById("log-down").hidden = version !== "down";
+    if (version !== "down" && version !== document.body.dataset.version && !sending) {
+      const page = parsed(await fetched(location.href));
+      if (!sending) {
+        await update(page.getElementById("live"));
+        document.title = page.title;
+        document.body.dataset.version = page.body.dataset.version;
+      }
     }
     document.getElementById("offline").hidden = true;
   } catch {
     document.getElementById("offline").hidden = false;
   }
   setTimeout(keepUp, EVERY_MS);
+}
+
+// Sent from here, so that a failure leaves the note and the ticks where they are.
+async function send(form, button) {
+  const failed = document.getElementById("failed");
+  const body = new URLSearchParams(new FormData(form, button));
+  const address = button?.getAttribute("formaction") ?? form.action;
+  sending = failed.hidden = true;
+  form.ariaBusy = "true";
+  try {
+    const reply = await fetch(address, { method: "POST", body, headers: { "Handfast-Click": "1" } });
+    if (reply.ok) return location.assign(reply.headers.get("Handfast-Next") ?? reply.url);
+    const said = await reply.text();
+    failed.textContent = parsed(said).querySelector("#live [role=alert]")?.textContent ?? said;
+  } catch {
+    failed.textContent = "The console did not answer, so this may or may not have been recorded. It is safe to try again.";
+  }
+  sending = failed.hidden = false;
+  form.ariaBusy = null;
 }
 
 function tickAll(form) {
@@ -157,6 +182,13 @@ function tickAll(form) {
 
 document.documentElement.classList.add("scripted");
 document.addEventListener("input", () => (typed = true));
+addEventListener("pageshow", (event) => event.persisted && location.reload());
+document.addEventListener("submit", (event) => {
+  const { target: form } = event;
+  if (!live.contains(form) || form.method !== "post" || form.enctype.startsWith("multipart")) return;
+  event.preventDefault();
+  if (!sending) send(form, event.submitter);
+});
 document.addEventListener("click", (event) => {
   const { target } = event;
   // The second half of a double click may land on the page that the first half led to.

@@ -13,6 +13,7 @@ from handfast.contracts.encoding import Uuid
 from handfast.contracts.refusal import Refusal
 from handfast.contracts.trust import Role
 from handfast.events.log.bodies import MAX_NOTE_CHARACTERS, Acknowledged, Revoked
+from handfast.operations.runs.statuses import forget_here
 from handfast.operations.session import DEFAULT_CONFIG, Client, Session, StrPath, find_run
 from handfast.services.nats.batches import batch_events
 from handfast.services.receipt.erasure import erase_batch, erase_copies_of, erase_run
@@ -130,4 +131,5 @@ async def erase(session: Session, run_id: str) -> list[str]:
         run = await find_run(host.node, run_id)
         kept = await erase_run(host.node, host.store, Role.OPERATOR, run)
         await erase_copies_of(host.node, host.store, Role.OPERATOR, run)
+        forget_here(Client.of(session), run)
         return [other.id for other in kept]

@@ -1,32 +1,57 @@
-"""A table of every run, in SQLite. It is a projection of the log, holds no value, and may be deleted."""
+"""A table of every run, in SQLite. It is a projection of the log, holds no value in the clear, and may be deleted."""
 
+import secrets
 import sqlite3
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from datetime import datetime
+from datetime import date
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self, get_args
 
 from handfast.contracts.encoding import sha256
 from handfast.contracts.refusal import Refusal
+from handfast.contracts.values.search import folded
 from handfast.events.run import waits
 from handfast.events.run.state import Run
 from handfast.events.views import attention
+from handfast.operations.runs.searchable import Searchable, edition_of
 from handfast.services.site.files import explained
 
 FILE = "runs.db"
 NEWEST = 2**53  # Past every place in a log.
-
-_SCHEMA = (
-    "create table place (position, digest, checkpoint, signers)",
-    "insert into place values (0, '', 0, '')",
-    """create table run (seq integer primary key, id text unique, name, started_at, state, erased,
-                         continued_by, words, as_of)""",
-    "create index by_state on run (state, seq)",
-    "create index of_erased on run (seq) where erased",
-    "create table document (seq integer primary key, text)",  # Apart, so that a search reads few pages.
+STATES = (
+    *get_args(attention.NeedKind),
+    "running",
+    "waiting",
+    "VERIFIED",
+    "COMPLETED_UNVERIFIED",
+    "HALTED",
+    "closed",
+    "trial",
 )
-_COLUMNS = "seq, id, name, started_at, state, erased"
+
+_SHORTEST_ID = 6  # Fewer digits are likelier to be part of a record's number.
+_TABLES = {
+    "place": "position, digest, checkpoint, signers, epoch",
+    # `first`, `started_at`, `day` and `ids` are of the whole line of continuations up to this run.
+    "run": """seq integer primary key, id text unique, name, state, erased, continued_by, words, as_of, edition,
+              batch, first, started_at, day, ids""",
+    # Apart, so that a search reads few pages.
+    "document": "seq integer primary key, text",
+    "searchable": "seq integer primary key, text",
+    "copy": "seq, audience, edition, box, primary key (seq, audience)",
+    "audience": "id, key_id, sealed_key, primary key (id, key_id)",
+}
+_INDEXES = (
+    "by_state on run (state, first)",
+    "by_start on run (first)",
+    "by_change on run (as_of)",
+    "by_name on run (name, state)",
+    "by_batch on run (batch, first) where batch is not null",
+)
+_COLUMNS = "seq, id, name, state, erased, edition, batch, first, started_at, ids"
+_COPIES = "select seq, audience, edition, box from copy cross join audience on id = audience where key_id = ?"
+_AMONG = "seq in (select value from json_each(?))"
 
 
 class Place(NamedTuple):
@@ -42,13 +67,34 @@ class Row(NamedTuple):
     seq: int  # Of its request.
     id: str
     name: str
-    started_at: str
     state: str
     erased: bool
+    edition: int
+    batch: str | None
+    first: int
+    started_at: str
+    ids: str
 
-    @property
-    def started(self) -> datetime:
-        return datetime.fromisoformat(self.started_at)
+
+class Wanted(NamedTuple):
+    """What is empty does not narrow the search. Trials are left out, unless `state` asks for them."""
+
+    words: str = ""
+    state: str = ""
+    process: str = ""
+    batch: str = ""
+    since: date | None = None
+    until: date | None = None
+    before: int = NEWEST
+
+
+class Copy(NamedTuple):
+    """A run's opened values, encrypted again under a key that is sealed to each person in its audience."""
+
+    seq: int
+    audience: int
+    edition: int
+    box: bytes
 
 
 def state_of(run: Run) -> str:
@@ -73,7 +119,7 @@ class RunIndex:
         """`describe` gives the document to keep for a run. When its `shape` changes, the table starts again."""
         self._path = folder / FILE
         self._describe = describe
-        self._version = int(sha256(repr((_SCHEMA, shape)).encode())[:7], 16)
+        self._version = int(sha256(repr((_TABLES, _INDEXES, list(Searchable.model_fields), shape)).encode())[:7], 16)
 
     def __enter__(self) -> Self:
         with explained(self._path, "write"):
@@ -82,6 +128,7 @@ class RunIndex:
             self._db = sqlite3.connect(self._path, timeout=30, isolation_level=None)
             self._db.execute("pragma journal_mode = wal")
             self._db.execute("pragma synchronous = normal")
+            self._db.execute("pragma secure_delete = on")
         with self._writing():
             if self._db.execute("pragma user_version").fetchone()[0] != self._version:
                 self._create()
@@ -92,16 +139,32 @@ class RunIndex:
 
     @property
     def place(self) -> Place:
-        return Place(*self._db.execute("select * from place").fetchone())
+        return Place(*self._db.execute("select position, digest, checkpoint, signers from place").fetchone())
+
+    @property
+    def epoch(self) -> str:
+        """It changes whenever the table begins again."""
+        return str(self._select("select epoch from place")[0][0])
 
     def clear(self) -> None:
         with self._writing():
             self._create()
 
     def update(self, runs: Iterable[Run], as_of: int) -> None:
+        runs = sorted(runs, key=lambda run: run.request.seq)
         with self._writing():
-            for run in sorted(runs, key=lambda run: run.request.seq):
+            for run in runs:
                 self._put(run, as_of)
+        self.forget(run.request.seq for run in runs if run.erased)
+
+    def forget(self, places: Iterable[int]) -> None:
+        """Destroy the copies of runs that are erased, in the file and in its journal."""
+        if listed := list(places):
+            with self._writing():
+                self._db.execute(f"update run set erased = 1 where {_AMONG}", (str(listed),))
+                held = self._db.execute(f"delete from copy where {_AMONG}", (str(listed),)).rowcount
+            if held:
+                self._select("pragma wal_checkpoint(truncate)")
 
     def advance(self, since: int, place: Place) -> None:
         """Record that every change after `since` is in. Not if someone has cleared the table meanwhile."""
@@ -110,27 +173,70 @@ class RunIndex:
             self._db.execute(f"{change} where position between ? and ?", (*place, since, place.position))
 
     def oldest(self, state: str) -> list[Row]:
-        return self._rows("state = ? order by seq", state)
+        return self._rows("state = ? order by first", state)
 
-    def after(self, seq: int, limit: int) -> list[Row]:
-        return self._rows("seq > ? order by seq limit ?", seq, limit)
+    def search(self, wanted: Wanted, limit: int, holds: Callable[[int, str], bool]) -> list[Row]:
+        """The latest run of each piece of work, newest first. `holds` says whether a run's values have a word."""
+        self._db.create_function("holds", 2, holds)
+        where = [*_narrowing(wanted), ("first < ?", [wanted.before])]
+        where.append(("state = ?", [wanted.state]) if wanted.state else ("state != 'trial'", []))
+        for word in set(folded(wanted.words.encode(errors="replace").decode()).split()):
+            of_id = f" {word}" if len(word) >= _SHORTEST_ID else "none"
+            where.append(
+                (
+                    "(instr(words, ?) or day = ? or instr(ids, ?) or not erased and holds(seq, ?))",
+                    [word, word, of_id, word],
+                )
+            )
+        condition, arguments = _all_of(where)
+        return self._rows(f"{condition} order by first desc limit ?", *arguments, limit)
 
-    def erased(self) -> list[int]:
-        return [seq for (seq,) in self._db.execute("select seq from run where erased")]
+    def counts(self, wanted: Wanted) -> dict[str, int]:
+        """By state, and whatever the words."""
+        condition, arguments = _all_of(_narrowing(wanted))
+        return dict(self._select(f"select state, count(*) from run where {condition} group by state", *arguments))
 
-    def search(self, words: str, state: str, before: int, limit: int, also: Iterable[int] = ()) -> list[Row]:
-        """The newest runs in a state that have these words, or are among `also`. Empty text matches all."""
-        where: dict[str, tuple[object, ...]] = {"seq < ?": (before,)}
-        if state:
-            where["state = ?"] = (state,)
-        if words:
-            among = "not erased and seq in (select value from json_each(?))"
-            where[f"(instr(words, ?) or {among})"] = (words.casefold(), str(list(also)))
-        arguments = [argument for group in where.values() for argument in group]
-        return self._rows(f"{' and '.join(where)} order by seq desc limit ?", *arguments, limit)
+    def processes(self) -> list[str]:
+        return [name for (name,) in self._select("select distinct name from run where state != 'trial' order by name")]
 
-    def counts(self) -> dict[str, int]:
-        return dict(self._db.execute("select state, count(*) from run group by state"))
+    def changed_after(self, position: int) -> list[tuple[int, int, bool]]:
+        """Oldest first: the place, the edition and the erasure of each run that a search can give."""
+        query = "select seq, edition, erased from run where as_of > ? and continued_by is null"
+        return sorted(self._select(query, position))
+
+    def searchable(self, places: list[int]) -> list[tuple[int, str, int, Searchable]]:
+        query = f"select seq, id, edition, text from run join searchable using (seq) where not erased and {_AMONG}"
+        rows = self._select(query, str(places))
+        return [(seq, run_id, edition, Searchable.model_validate_json(text)) for seq, run_id, edition, text in rows]
+
+    def copies_before(self, key_id: str, seq: int, limit: int) -> list[Copy]:
+        return list(
+            map(Copy._make, self._select(f"{_COPIES} and seq < ? order by seq desc limit ?", key_id, seq, limit))
+        )
+
+    def copies_of(self, key_id: str, places: Iterable[int]) -> list[Copy]:
+        return list(map(Copy._make, self._select(f"{_COPIES} and {_AMONG}", key_id, str(list(places)))))
+
+    def keep_copies(self, copies: list[Copy], epoch: str) -> None:
+        """Not of a run that was erased while it was being opened."""
+        with self._writing():
+            for copy in copies if epoch == self.epoch else ():
+                self._db.execute("delete from copy where seq = ? and edition < ?", (copy.seq, copy.edition))
+                self._db.execute(
+                    "replace into copy select seq, ?2, ?3, ?4 from run where seq = ?1 and not erased", copy
+                )
+
+    def add_audience(self, sealed_keys: Mapping[str, str]) -> int:
+        audience = secrets.randbits(53)
+        with self._writing():
+            self._db.executemany(
+                "insert into audience values (?, ?, ?)", [(audience, *key) for key in sealed_keys.items()]
+            )
+        return audience
+
+    def audience_key(self, audience: int, key_id: str) -> str:
+        found = self._select("select sealed_key from audience where id = ? and key_id = ?", audience, key_id)
+        return found[0][0] if found else ""
 
     def documents(self, last: int | None) -> list[tuple[str, str, str | None]]:
         """Oldest first: each run's id, its document, and the run that carried it on."""
@@ -139,30 +245,45 @@ class RunIndex:
             return self._db.execute(query, (-1 if last is None else last,)).fetchall()[::-1]
 
     def _rows(self, condition: str, *arguments: object) -> list[Row]:
+        return list(map(Row._make, self._select(f"select {_COLUMNS} from run where {condition}", *arguments)))
+
+    def _select(self, query: str, *arguments: object) -> list[Any]:
         with self._explained():
-            return list(map(Row._make, self._db.execute(f"select {_COLUMNS} from run where {condition}", arguments)))
+            return self._db.execute(query, arguments).fetchall()
 
     def _put(self, run: Run, as_of: int) -> None:
         step = attention.stopped_at(run)
-        code = step.reason.code if step and step.reason else None
-        name, seq, started = run.plan.parent.name, run.request.seq, run.request.time
-        words = " ".join([run.id, name, code or "", f"{started.astimezone():%Y-%m-%d}"]).casefold()
+        code = step.reason.code if step and step.reason else ""
+        name, seq, started, earlier = (
+            run.plan.parent.name,
+            run.request.seq,
+            run.request.time,
+            run.request.body.continues,
+        )
+        line = self._db.execute("select first, started_at, day, ids from run where id = ?", (earlier,)).fetchone()
+        *start, ids = line or (seq, started.isoformat(), f"{started.astimezone():%Y-%m-%d}", "")
+        standing = state_of(run), run.erased, folded(f"{name} {code}"), as_of, edition_of(run)
         written = self._db.execute(
-            """insert into run values (?, ?, ?, ?, ?, ?, null, ?, ?) on conflict (seq) do update set
-               state = iif(continued_by is null, excluded.state, state),
-               erased = excluded.erased, words = excluded.words, as_of = excluded.as_of where as_of < excluded.as_of""",
-            (seq, run.id, name, started.isoformat(), state_of(run), run.erased, words, as_of),
+            """insert into run values (?, ?, ?, ?, ?, null, ?, ?, ?, ?, ?, ?, ?, ?) on conflict (seq) do update set
+               state = iif(continued_by is null, excluded.state, state), erased = erased or excluded.erased,
+               words = excluded.words, as_of = excluded.as_of, edition = excluded.edition
+               where as_of < excluded.as_of""",
+            (seq, run.id, name, *standing, run.batch, *start, f"{ids} {run.id}"),
         )
         if written.rowcount:
             self._db.execute("replace into document values (?, ?)", (seq, self._describe(run)))
-        if earlier := run.request.body.continues:
+            self._db.execute("replace into searchable values (?, ?)", (seq, Searchable.of(run).model_dump_json()))
+        if earlier:
             self._db.execute("update run set continued_by = ?, state = 'continued' where id = ?", (run.id, earlier))
 
     def _create(self) -> None:
-        for table in ("place", "run", "document"):
+        for table, columns in _TABLES.items():
             self._db.execute(f"drop table if exists {table}")
-        for statement in (*_SCHEMA, f"pragma user_version = {self._version}"):
-            self._db.execute(statement)
+            self._db.execute(f"create table {table} ({columns})")
+        for index in _INDEXES:
+            self._db.execute(f"create index {index}")
+        self._db.execute("insert into place values (0, '', 0, '', ?)", (secrets.token_hex(8),))
+        self._db.execute(f"pragma user_version = {self._version}")
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
@@ -177,3 +298,12 @@ class RunIndex:
         except sqlite3.DatabaseError as error:
             remedy = "Check the disk and the permissions, or delete the file: it is rebuilt from the log."
             raise Refusal("index.unusable", f"Cannot use {self._path}: {error}.", remedy) from None
+
+
+def _narrowing(wanted: Wanted) -> list[tuple[str, list[Any]]]:
+    given = {"name = ?": wanted.process, "batch = ?": wanted.batch, "day >= ?": wanted.since, "day <= ?": wanted.until}
+    return [("state != 'continued'", []), *((test, [str(value)]) for test, value in given.items() if value)]
+
+
+def _all_of(where: list[tuple[str, list[Any]]]) -> tuple[str, list[Any]]:
+    return " and ".join(test for test, _ in where), [argument for _, group in where for argument in group]

@@ -18,7 +18,7 @@ from handfast.events.run.state import Run, continuation_id
 from handfast.events.run.steps import Step
 from handfast.events.views.wording import why_skipped
 from handfast.operations.runs.inbox import inbox_of
-from handfast.operations.runs.index import RunIndex
+from handfast.operations.runs.index import FILE, RunIndex
 from handfast.operations.runs.indexer import Indexer
 from handfast.operations.runs.persons import name_of
 from handfast.operations.runs.reports import write_run_folder
@@ -116,6 +116,13 @@ def open_index(client: Client) -> RunIndex:
     return RunIndex(
         client.settings.data_dir, shape, lambda run: _status(run, Scopes(), run.request.time).model_dump_json()
     )
+
+
+def forget_here(client: Client, erased: Run) -> None:
+    """This host's table may hold an encrypted copy of the run's values. Other hosts drop theirs as they catch up."""
+    if (client.settings.data_dir / FILE).exists():
+        with open_index(client) as index:
+            index.forget([erased.request.seq])
 
 
 def _current(node: Node, run_id: str, document: str, continued_by: str | None) -> RunStatus:

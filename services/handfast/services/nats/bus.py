@@ -32,6 +32,7 @@ SERVERS_SUBJECT = "handfast.servers"  # A generated hub's servers each answer he
 _CONNECT_WITHIN_S = 6
 _UNACKNOWLEDGED = 512
 _ACK_EVERY = 64
+_PRESENCE_DENIED = re.compile(r'violation for (publish|subscription) to "handfast\.presence\.', re.IGNORECASE)
 
 logger = logging.getLogger("handfast")
 
@@ -44,6 +45,7 @@ class Bus:
         self.closed = False
         self._urls = urls
         self._errors: list[Exception] = []
+        self._presence_denials: set[str] = set()
         self._subscriber: Any = None
         self._connecting: asyncio.Timeout | None = None
         self.broker = NatsBroker(
@@ -139,6 +141,12 @@ class Bus:
             cause = "The NATS server closed the connection, and refuses a new one."
             raise Refusal("nats.closed", cause, "Check its log, and `credentials` in deploy.yaml.")
 
+    def take_denial(self, kind: str) -> bool:
+        """Whether the server has refused a `publish` or a `subscription` about presence since this was last asked."""
+        denied = kind in self._presence_denials
+        self._presence_denials.discard(kind)
+        return denied
+
     async def _connect(self) -> Client:
         try:
             async with asyncio.timeout(_CONNECT_WITHIN_S) as self._connecting:
@@ -156,6 +164,8 @@ class Bus:
         return connection
 
     async def _on_error(self, error: Exception) -> None:
+        if denial := _PRESENCE_DENIED.search(str(error)):
+            self._presence_denials.add(denial[1].lower())
         if self._connecting is not None and not self._connecting.expired():
             self._errors.append(error)
             if len(self._errors) >= 2 * len(self._urls):  # Limitless retries are for a link that once worked.

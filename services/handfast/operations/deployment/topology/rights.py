@@ -9,6 +9,7 @@ from handfast.events.log.slots import NONE, STEP_SLOTS
 from handfast.services.nats.bus import CHECKPOINT_SUBJECT, SERVERS_SUBJECT, inbox_of
 from handfast.services.nats.jetstream import BLOBS_BUCKET, BLOBS_STREAM, KEYS_STREAM, LOG_STREAM
 from handfast.services.nats.monitor_rights import NOTICE_SUBJECTS, NOTICES_STREAM, monitor_permissions
+from handfast.services.nats.presence import PRESENCE_SUBJECTS, presence_subject
 
 API = "$JS.API"
 
@@ -44,8 +45,8 @@ _PUBLISHING = {
 }
 _SUBSCRIBING = {
     Role.RECEIPT: (CHECKPOINT_SUBJECT,),
-    Role.PERSON: (NOTICE_SUBJECTS,),
-    Role.OPERATOR: (NOTICE_SUBJECTS,),
+    Role.PERSON: (NOTICE_SUBJECTS, PRESENCE_SUBJECTS),
+    Role.OPERATOR: (NOTICE_SUBJECTS, PRESENCE_SUBJECTS),
 }
 
 
@@ -65,11 +66,18 @@ class User:
     @property
     def publishes(self) -> list[str]:
         extras = (subject for role in self.roles for subject in _PUBLISHING.get(role, ()))
-        return distinct([*_READING, *self._slots(), *extras, *(_ERASING if self.erases else ())])
+        return distinct([*_READING, *self._slots(), *self._presence(), *extras, *(_ERASING if self.erases else ())])
 
     @property
     def subscribes(self) -> list[str]:
         return [self.inbox, *(subject for role in self.roles for subject in _SUBSCRIBING.get(role, ()))]
+
+    def _presence(self) -> Iterator[str]:
+        for role in self.roles:
+            if role in (Role.EXECUTOR, Role.VERIFIER):
+                yield from (presence_subject(role, system) for system in self.systems)
+            elif role in (Role.ADMISSION, Role.RECEIPT):
+                yield presence_subject(role, NONE)
 
     def _slots(self) -> Iterator[str]:
         for slot, body in BODIES.items():
