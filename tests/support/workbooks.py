@@ -6,6 +6,9 @@ from xml.sax.saxutils import quoteattr
 
 from openpyxl.utils import get_column_letter
 
+from handfast.operations.worklist.results_file import results_file
+from tests.support.history import interface, plan_of
+
 MAIN = "http://schemas.openxmlformats.org/spreadsheetml/2006/main"
 LINKS = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
 
@@ -77,3 +80,8 @@ def rewritten(data, change):
 
 def merges(*names):
     return "<mergeCells>" + "".join(f'<mergeCell ref="{name}"/>' for name in names) + "</mergeCells>"
+
+
+def write_results(path, table, results):
+    plan = plan_of({"intake": interface("emr", "mrn")})
+    path.write_bytes(results_file(plan, table, results, "xlsx" if path.suffix.lower() == ".xlsx" else "csv"))

@@ -51,15 +51,20 @@ from handfast.operations.runs.searching import Work, search
 from handfast.operations.runs.selection import cancellable, reconcilable, resumable
 from handfast.operations.runs.statuses import RunStatus, StepStatus, inbox, status, statuses
 from handfast.operations.session import Session, connect
+from handfast.operations.worklist.batches import Batch, batch, batch_results, batches
+from handfast.operations.worklist.intake import Upload
+from handfast.operations.worklist.pacing import Pace
+from handfast.operations.worklist.preview import Preview, preview_worklist
+from handfast.operations.worklist.reading import Reading
 from handfast.operations.worklist.results import RowResult, Worklist
-from handfast.operations.worklist.rows import Reading
-from handfast.operations.worklist.running import Pace, run_worklist
+from handfast.operations.worklist.running import run_batch, run_worklist, submit_batch
 
 __all__ = [
     "Acknowledgement",
     "AdmissionStatus",
     "Audit",
     "Backup",
+    "Batch",
     "Certification",
     "Check",
     "DryRun",
@@ -71,6 +76,7 @@ __all__ = [
     "Outage",
     "Outcome",
     "Pace",
+    "Preview",
     "PublicHalf",
     "Qualification",
     "Reading",
@@ -86,6 +92,7 @@ __all__ = [
     "StepStatus",
     "TrialResult",
     "Work",
+    "Upload",
     "Worklist",
     "WrittenProcess",
     "acknowledge",
@@ -95,6 +102,9 @@ __all__ = [
     "announce_keys",
     "approve",
     "backup",
+    "batch",
+    "batch_results",
+    "batches",
     "cancel",
     "cancel_all",
     "cancellable",
@@ -117,6 +127,7 @@ __all__ = [
     "init",
     "new_key",
     "outages",
+    "preview_worklist",
     "process",
     "process_from_spec",
     "qualify",
@@ -133,6 +144,7 @@ __all__ = [
     "revoke",
     "rotate_key",
     "run",
+    "run_batch",
     "run_worklist",
     "seal",
     "search",
@@ -140,6 +152,7 @@ __all__ = [
     "status",
     "statuses",
     "submit",
+    "submit_batch",
     "verify",
     "verify_evidence",
     "visualize",

@@ -50,7 +50,8 @@ async def run(
     worklist: Annotated[Path | None, typer.Option(metavar="FILE", help="CSV or xlsx: one run for each row.")] = None,
     results: Annotated[Path | None, _for_rows("the outcomes. [default: NAME-results.csv]", "FILE")] = None,
     key_column: Annotated[str | None, _for_rows("names each row. [default: its content]", "HEADING")] = None,
-    retry_halted: Annotated[bool, _for_rows("try stopped rows again.", None, "--retry-halted")] = False,
+    group_by: Annotated[str | None, _for_rows("rows that share it are one run's list.", "HEADING")] = None,
+    retry_halted: Annotated[bool, _for_rows("try stopped rows again, as corrected.", None, "--retry-halted")] = False,
     skip_bad_rows: Annotated[bool, _for_rows("run the sound rows; list the rest.", None, "--skip-bad-rows")] = False,
     as_new_work: Annotated[bool, _for_rows("run rows that ran under other keys.", None, "--as-new-work")] = False,
     wait: Annotated[bool, _for_rows("stay while people approve elsewhere.", None, "--wait")] = False,
@@ -78,7 +79,7 @@ async def run(
     params = typed_params(param, params_file)
     pace = given(concurrency=concurrency, pause_after=pause_after, max_waiting=max_waiting, wait=wait or None)
     reading = given(key_column=key_column, sheet=sheet, encoding=encoding, date_order=date_order)
-    reading |= given(decimal_mark=decimal_mark, timezone=timezone)
+    reading |= given(group_by=group_by, decimal_mark=decimal_mark, timezone=timezone)
     reading |= given(as_typed=as_typed or None, as_stored=as_stored or None)
     reading |= given(hidden_rows=hidden_rows, hidden_columns=hidden_columns, merged_cells=merged_cells)
     if worklist is None and (pace or reading or column or results or retry_halted or skip_bad_rows or as_new_work):
@@ -106,6 +107,7 @@ async def run(
                 skip_bad_rows=skip_bad_rows,
                 as_new_work=as_new_work,
                 dry_run=dry_run,
+                show_values=show_values,
                 as_json=as_json,
                 person=person,
             )

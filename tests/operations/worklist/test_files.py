@@ -13,10 +13,12 @@ from handfast.operations.worklist import rows, sheets
 from handfast.operations.worklist import workbook as workbooks
 from handfast.operations.worklist.cells import ColumnReader, defused, tidy
 from handfast.operations.worklist.grid import Cell
-from handfast.operations.worklist.results import RowResult, write_results
-from handfast.operations.worklist.rows import Reading, read_table
+from handfast.operations.worklist.reading import Reading
+from handfast.operations.worklist.results import RowResult
+from handfast.operations.worklist.rows import read_table
 from tests.support.history import interface, plan_of
 from tests.support.people import refused
+from tests.support.workbooks import write_results
 
 TYPES = {"mrn": "text", "full_name": "text", "amount": "decimal", "seen_on": "date"}
 CLEAN = 'mrn,full_name,amount,seen_on\n00123,"Núñez, A",125.10,2026-03-04\n00124,Lee,1200.50,2026-12-25\n'

@@ -5,11 +5,12 @@ import re
 import pytest
 
 from handfast.operations.worklist import workbook
-from handfast.operations.worklist.results import RowResult, skipped, write_results
-from handfast.operations.worklist.rows import Reading, read_table
+from handfast.operations.worklist.reading import Reading
+from handfast.operations.worklist.results import RowResult, skipped
+from handfast.operations.worklist.rows import read_table
 from tests.operations.worklist.test_files import plan
 from tests.support.people import refused
-from tests.support.workbooks import MAIN, Xml, formula, merges, package, rewritten, xlsx
+from tests.support.workbooks import MAIN, Xml, formula, merges, package, rewritten, write_results, xlsx
 
 NOTES = [["mrn", "value"], ["1", "a"], ["2"], ["3"], ["4", "b"]]
 MARCH_4 = 46085

@@ -83,6 +83,11 @@ def tested_inputs(plan: Plan, child: str, params: Mapping[str, object]) -> dict[
     return {name: Value("text", texts[name]) if name in texts else None for name in names}
 
 
+def required_inputs(plan: Plan, skipped: set[str]) -> set[str]:
+    """Those that must be given, if these children are skipped."""
+    return set(_required(plan, skipped))
+
+
 def _required(plan: Plan, skipped: set[str]) -> Iterator[str]:
     """What the parent lists, then what its steps take or test."""
     needed: dict[str, bool] = {}

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from handfast.contracts.encoding import Model
+from handfast.contracts.encoding import Hex, Model
 from handfast.events.log.bodies import RunId
 
 
@@ -16,6 +16,7 @@ class Piece(Model):
 
 class Manifest(Model):
     schema_version: Literal["handfast.batch-manifest/v1"] = "handfast.batch-manifest/v1"
+    name: Hex  # A keyed tag of the file's name.
     pieces: tuple[Piece, ...]
     bad_rows: dict[int, str]  # Each with the code of its first problem.
 

@@ -41,6 +41,15 @@ async def corrected_inputs(client: Client, person: Node, run: Run, plan: Plan, p
     return Inputs(kept | values, tag, (*earlier.pieces, *pieces))
 
 
+async def check_correctable(person: Node, run: Run, plan: Plan, params: Mapping[str, object]) -> None:
+    """Refuse now what `corrected_inputs` would, and store nothing."""
+    earlier = await inputs_of(person, run)
+    texts = _merged(plan, earlier, params)
+    if person.store.version == 1:
+        raise not_upgraded("A correction")
+    check_correction(run, await asyncio.to_thread(_differing, plan, earlier.values, texts), texts)
+
+
 async def check_made(person: Node, later: Run, params: Mapping[str, object]) -> None:
     """A run has one continuation. If that is someone else's, a correction must not pass for made."""
     inputs = await inputs_of(person, later)

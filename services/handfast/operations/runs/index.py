@@ -1,6 +1,7 @@
 """A table of every run, in SQLite. It is a projection of the log, holds no value in the clear, and may be deleted."""
 
 import secrets
+import json
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -243,6 +244,16 @@ class RunIndex:
         query = "select id, text, continued_by from run join document using (seq) order by seq desc limit ?"
         with self._explained():
             return self._db.execute(query, (-1 if last is None else last,)).fetchall()[::-1]
+
+    def latest_of(self, origins: Iterable[str]) -> list[tuple[str, str, str, str]]:
+        """Each of these runs that there is, with the id, state and document of the last run that carries it on."""
+        query = """with recursive line (origin, id) as (
+                       select value, value from json_each(?)
+                       union all select origin, continued_by from line join run using (id) where continued_by not null)
+                   select origin, id, run.state, text from line join run using (id) join document using (seq)
+                   where continued_by is null"""
+        with self._explained():
+            return self._db.execute(query, (json.dumps(list(origins)),)).fetchall()
 
     def _rows(self, condition: str, *arguments: object) -> list[Row]:
         return list(map(Row._make, self._select(f"select {_COLUMNS} from run where {condition}", *arguments)))

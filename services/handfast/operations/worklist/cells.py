@@ -5,16 +5,13 @@ import unicodedata
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime, time
-from typing import Literal, TypeAlias
 from zoneinfo import ZoneInfo
 
 from handfast.contracts.refusal import Refusal
 from handfast.contracts.values.typed import Value
 from handfast.operations.worklist.grid import Cell
+from handfast.operations.worklist.reading import Ambiguity, DateOrder, DecimalMark
 from handfast.operations.worklist.shown import Readings, readings
-
-DateOrder: TypeAlias = Literal["dmy", "mdy"]
-DecimalMark: TypeAlias = Literal["point", "comma"]
 
 # Where a spreadsheet could see a formula: at the start of a cell, whichever separator it splits by.
 _FORMULA_STARTS = re.compile(r"(^|[;\t\r\n])(?=[' ]*[-+=@])")
@@ -123,7 +120,9 @@ class ColumnReader:
         if both.shown is not None:
             options = f"`--as-typed {self.option_name}` to send what is shown, or {options}"
         cause = f"{both.doubt} It {shows}stores {quoted(both.stored)}."
-        raise Refusal("worklist.damaged", cause, f"Correct the cell, or add {options}.")
+        choices = ({} if both.shown is None else {"as_typed": "What the sheet shows"}) | {"as_stored": "What it stores"}
+        remedy, ask = f"Correct the cell, or add {options}.", f"What is to be sent for {self.option_name}?"
+        raise Ambiguity("worklist.damaged", cause, remedy, f"cells.{self.option_name}", ask, choices)
 
     def _whole(self, number: str) -> str:
         return re.sub(r"\.0+$", "", number) if self.type == "integer" else number
@@ -152,7 +151,9 @@ class ColumnReader:
         if len(set(numbers.values())) > 1:
             cause = f"{quoted(text)} is {numbers['point']} with a decimal point, and {numbers['comma']} with a comma."
             remedy = "Say which mark comes before the decimals: `--decimal-mark point` or `--decimal-mark comma`."
-            raise Refusal("worklist.ambiguous", cause, remedy)
+            choices = {"point": "A point, as in 1,200.50", "comma": "A comma, as in 1.200,50"}
+            ask = "Which mark comes before the decimals?"
+            raise Ambiguity("worklist.ambiguous", cause, remedy, "decimal_mark", ask, choices)
         if not numbers and self.decimal_mark:
             cause = f"The number is not written with a decimal {self.decimal_mark}."
             raise Refusal("worklist.ambiguous", cause, "Correct it, or `--decimal-mark`.")
@@ -186,14 +187,20 @@ class ColumnReader:
                 days.append(date(int(year), int(month), int(day)))
         if len(set(days)) > 1:
             cause = f"{quoted(text)} is {days[0]} with its day first, and {days[1]} with its month first."
-            raise Refusal("worklist.ambiguous", cause, "Say which: `--date-order dmy` or `--date-order mdy`.")
+            remedy = "Say which: `--date-order dmy` or `--date-order mdy`."
+            choices = {"dmy": f"The day: {days[0].day} {days[0]:%B}", "mdy": f"The month: {days[1].day} {days[1]:%B}"}
+            raise Ambiguity("worklist.ambiguous", cause, remedy, "date_order", "What comes first in a date?", choices)
         return days.pop() if days else None
 
     def _zoned(self, moment: datetime) -> datetime:
         if moment.tzinfo:
             return moment
         if self.timezone is None:
-            raise Refusal("worklist.ambiguous", "The time has no zone.", "Name it, as in `--timezone Europe/Paris`.")
+            remedy, ask = (
+                "Name it, as in `--timezone Europe/Paris`.",
+                "In which zone are the times, such as Europe/Paris?",
+            )
+            raise Ambiguity("worklist.ambiguous", "The time has no zone.", remedy, "timezone", ask, {})
         zoned = moment.replace(tzinfo=self.timezone)
         if zoned.utcoffset() != zoned.replace(fold=1).utcoffset():
             cause = "The clocks changed then, so this time came twice or not at all."

@@ -1,7 +1,7 @@
 """Finding a worklist's header: the first row that names every required column, in the one sheet that has it."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -9,6 +9,7 @@ from typing import NamedTuple
 from handfast.contracts.refusal import Refusal
 from handfast.operations.worklist.cells import tidy
 from handfast.operations.worklist.grid import Sheet
+from handfast.operations.worklist.reading import Ambiguity
 from handfast.operations.worklist.sheets import unreadable
 
 HEADER_WITHIN_ROWS = 50
@@ -25,6 +26,7 @@ class Wanted(NamedTuple):
     titles: Mapping[str, str]  # The heading of each parameter.
     required: list[str]
     key_column: str | None
+    lists: Collection[str] = ()  # Those that a group of rows could give, instead of a column.
 
 
 def plain(heading: str) -> str:
@@ -39,6 +41,7 @@ def headers_in(
     required = {plain(wanted.titles[name]) for name in wanted.required}
     known = {plain(title) for title in (*wanted.titles.values(), wanted.key_column) if title}
     any_fits, nearest, malformed = False, None, None
+    widest: list[str] = []  # The likeliest header, if no row names any wanted column.
     for sheet in sheets:
         fitting = None
         try:
@@ -51,6 +54,7 @@ def headers_in(
                     break
                 if len(header.found) > len(nearest.found if nearest else ()):
                     nearest = header
+                widest = max(widest, list(filter(None, headings)), key=len)
         except Refusal as refusal:
             if sheet.name is not None:
                 raise
@@ -59,30 +63,39 @@ def headers_in(
             any_fits = True
             yield fitting
     if not any_fits:
-        raise malformed if malformed and nearest is None else _no_header(path, wanted, nearest, encoding)
+        raise malformed if malformed and nearest is None else _no_header(path, wanted, nearest, widest, encoding)
 
 
 def the_one(path: Path, headers: list[Header], *, was_named: bool) -> Header:
     """Of a CSV file, the split that finds most. Of a workbook, the only sheet that could be meant."""
     if len(names := [header.sheet.name for header in headers if header.sheet.name]) > 1:
         cause = f"{path} has these columns on several sheets: {', '.join(names)}."
-        raise Refusal("worklist.ambiguous", cause, "Choose one with `--sheet NAME`.")
+        remedy, choices = "Choose one with `--sheet NAME`.", {name: name for name in names}
+        raise Ambiguity("worklist.ambiguous", cause, remedy, "sheet", "Which sheet is to be run?", choices)
     header = max(headers, key=lambda header: len(header.found))
     if header.sheet.hidden and not was_named:
         cause = f"{path} has these columns only on a hidden sheet, {header.sheet.name}."
-        raise Refusal("worklist.hidden", cause, f'If that one is meant, add `--sheet "{header.sheet.name}"`.')
+        name = header.sheet.name or ""
+        remedy = f'If that one is meant, add `--sheet "{name}"`.'
+        raise Ambiguity("worklist.hidden", cause, remedy, "sheet", "Which sheet is to be run?", {name: name})
     return header
 
 
-def _no_header(path: Path, wanted: Wanted, nearest: Header | None, encoding: str | None) -> Refusal:
+def _no_header(path: Path, wanted: Wanted, nearest: Header | None, widest: list[str], encoding: str | None) -> Refusal:
     if nearest and (refusal := unreadable("".join(nearest.headings), encoding)):
         return refusal.at(f"{path}, row {nearest.number}")
     found, titles = nearest.found if nearest else (), wanted.titles
     missing = [name for name in wanted.required or titles if plain(titles[name]) not in found]
     place = f"{path}, row {nearest.number}: the header" if nearest else f"{path} has no header: it"
     name = next(iter(missing), "NAME")
-    return Refusal(
-        "worklist.column_missing",
-        f"{place} has no column for {', '.join(titles[name] for name in missing) or 'any parameter'}.",
-        f"Add it, or name it with `--column {name}=HEADING`, or give all rows one value with `--param {name}=...`.",
-    )
+    code, headings = "worklist.column_missing", nearest.headings if nearest else widest
+    cause = f"{place} has no column for {', '.join(titles[name] for name in missing) or 'any parameter'}."
+    if name in wanted.lists:
+        remedy = f"If each row is one item of {name}, name the column that its rows share: `--group-by HEADING`."
+        ask = f"Each row is one of the {name}. Which column says which rows belong together?"
+        return Ambiguity(code, cause, remedy, "group_by", ask, {heading: heading for heading in headings if heading})
+    remedy = f"Add it, or name it with `--column {name}=HEADING`, or give all rows one value with `--param {name}=...`."
+    spare = {heading: heading for heading in headings if heading and plain(heading) not in found}
+    if not (missing and spare) or unreadable("".join(spare), encoding):
+        return Refusal(code, cause, remedy)
+    return Ambiguity(code, cause, remedy, f"columns.{name}", f"Which column holds {name}?", spare)

@@ -1,5 +1,8 @@
 """What the log already holds for a row's key, and so what may be done about the row now."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from itertools import count
 from typing import Literal, NamedTuple
 
 from handfast.contracts.outcomes import AS_PLANNED
@@ -13,102 +16,168 @@ from handfast.events.views import attention
 from handfast.operations.people import decisions
 from handfast.operations.runs import requests
 from handfast.operations.runs.continuing import continue_run
+from handfast.operations.runs.corrections import check_correctable
 from handfast.operations.runs.requests import Person, acting_as
 from handfast.operations.runs.restores import hear_executors
 from handfast.operations.runs.run_keys import inputs_tag, keyed_id
 from handfast.operations.session import Client, StrPath
-from handfast.operations.worklist.rows import Row
+from handfast.operations.worklist.table import Row
 from handfast.services.runtime.node import Node
 from handfast.services.runtime.retry import retry_until_timeout
 
-_REPLACED = "replaced"  # The mark of a closure that makes way for a corrected row.
+# The mark of a closure that makes way for a corrected row. If that has another key, the id of its run follows.
+_REPLACED = "replaced"
 
-Move = Literal["follow", "start", "retry", "correct", "leave"]
+Move = Literal[
+    "leave",
+    "follow",
+    "start",
+    "retry",
+    "correct",  # Carry the run on with the row's values.
+    "replace",  # Close the run, which saved nothing, and start another.
+    "outdated",  # It is to be retried, but someone has corrected the run and not the file.
+]
 
 
 class RowState(NamedTuple):
     move: Move
+    origin: str  # The first run of the line that the row has once the move is made.
     run_id: str | None = None  # Of the row's latest run.
-    corrections: int = 0
+    replaces: str | None = None  # The first run of the line that it has until then.
+    mark: str = _REPLACED
 
 
+class _Line(NamedTuple):
+    runs: list[Run]
+    successor: str  # The id of the run that would take its place.
+    mark: str
+
+
+@dataclass
 class History:
-    def __init__(
-        self,
-        client: Client,
-        node: Node,
-        parent: StrPath,
-        plan: Plan,
-        terms: Terms,
-        person: Person,
-        batch: str | None,
-        admission: StrPath | None,
-    ) -> None:
-        self._batch = batch
-        self._client, self._node, self._source = client, node, (parent, admission)
-        self._plan, self._terms, self._person = plan, terms, person
+    client: Client
+    node: Node
+    parent: StrPath | None
+    plan: Plan
+    terms: Terms
+    person: Person
+    edits: Mapping[str, str] = field(default_factory=dict)  # As in `Batched.corrects`.
+    batch: str | None = None
+    given_by: str | None = None
 
-    async def state_of(self, row: Row, *, retry: bool) -> tuple[RowState, Run | None]:
-        corrections = 0
-        while first := await self._run(self._id(row, corrections)):
-            run = first
-            while run.ended and not _all_done(run) and (later := await self._run(continuation_id(run.id))):
-                run = later
-            if not (run.closure and run.closure.address.mark == _REPLACED):
-                return RowState(self._move(row, first, run, retry), run.id, corrections), run
-            corrections += 1
-        return RowState("start", None, corrections), None
+    def own_id(self, row: Row, corrections: int = 0) -> str:
+        return keyed_id(self.client, self.plan, row.key, corrections)
 
-    async def begin(self, row: Row, row_state: RowState) -> str:
+    async def state_of(self, row: Row, *, retry_before: int) -> tuple[RowState, Run | None]:
+        """A run may be tried again if it was requested before that entry of the log."""
+        runs, successor, mark = await self._line_of(row)
+        if not runs:
+            return RowState("start", successor), None
+        run = runs[-1]
+        move = await self._move(row, runs, run.request.seq < retry_before, is_edit=mark != _REPLACED)
+        if move == "replace":
+            return RowState(move, successor, run.id, run.origin, mark), run
+        return RowState(move, run.origin, run.id), run
+
+    async def begin(self, row: Row, state: RowState) -> str:
         """Make the row's move. Returns the id of the run to follow."""
-        move, run_id, corrections = row_state
-        if run_id is None:
-            return await self._submit(row, corrections)
-        if move == "follow":
-            return run_id
-        run = await self._run(run_id)
+        if state.run_id is None:
+            return await self._submit(row, state.origin)
+        if state.move == "follow":
+            return state.run_id
+        if state.move == "outdated":
+            cause = f"Its run has since been corrected to other values, as run {state.run_id}."
+            remedy = f"Put those in the file, or go on with: handfast resume {state.run_id}."
+            raise Refusal("worklist.outdated", cause, remedy)
+        run = await self._run(state.run_id)
         assert run is not None
-        if move == "retry":
-            parent, admission = self._source if self._plan.can_continue(run.plan) else (None, None)
-            return await continue_run(self._client, run_id, parent=parent, admission=admission, person=self._person)
-        await hear_executors(self._client)
-        run = await self._run(run_id) or run
-        check_attested(run, self._node.ledger.restores)
+        if state.move == "replace":
+            await self._close(run, state.mark)
+            return await self._submit(row, state.origin)
+        parent = self.parent if self.plan.can_continue(run.plan) else None
+        params = row.params if state.move == "correct" else None
+        return await continue_run(self.client, run.id, parent=parent, params=params, person=self.person)
+
+    async def runs_from(self, origin: str) -> list[Run]:
+        """A run and its continuations."""
+        runs, run = [], await self._run(origin)
+        while run:
+            runs.append(run)
+            run = await self._run(continuation_id(run.id)) if run.ended and not _all_done(run) else None
+        return runs
+
+    def has_values_of(self, run: Run, row: Row) -> bool:
+        return run.request.body.inputs_tag == inputs_tag(self.client, run.origin, row.content)
+
+    async def _line_of(self, row: Row) -> _Line:
+        own = self.own_id(row)
+        if own in self.edits and await self._run(own) is None:
+            edited = _Line(await self.runs_from(self.edits[own]), own, f"{_REPLACED}-{own}")
+            if edited.runs and _closing_mark(edited.runs[-1]) != edited.mark:
+                return edited
+        for corrections in count():
+            if not (runs := await self.runs_from(self.own_id(row, corrections))):
+                break
+            if _closing_mark(runs[-1]) != _REPLACED:
+                return _Line(runs, self.own_id(row, corrections + 1), _REPLACED)
+        return _Line([], self.own_id(row, corrections), _REPLACED)
+
+    async def _move(self, row: Row, runs: list[Run], retry: bool, *, is_edit: bool) -> Move:
+        run = runs[-1]
+        is_stopped = run.ended and not run.closure and not _all_done(run)
+        is_harmless = is_stopped and attention.saved_nothing(run)
+        if any(self.has_values_of(other, row) for other in runs):
+            if not run.ended:
+                return "follow"
+            if not retry or {need.kind for need in attention.needs(run)}.isdisjoint({"stopped", "settled"}):
+                return "leave"
+            if not self.has_values_of(run, row):
+                return "outdated"
+            return "replace" if is_harmless and not self.plan.can_continue(run.plan) else "retry"
+        whose = "It is an edit of the row of" if is_edit else "Its key belongs to"
+        cause = f"row {row.number}: {whose} run {run.id}, which has other values"
+        as_new = "add `--as-new-work`" if is_edit else "give it a new key"
+        if not is_stopped:
+            remedy = f"Put the row back as it was or, if it is new work, {as_new}."
+            raise Refusal("run.key_conflict", f"{cause} and is open, closed, or may have saved.", remedy)
+        if doubted := next((step for step in run.steps.values() if step.unresolved), None):
+            remedy = f"Look at the record, then: handfast reconcile {run.id} {doubted.name} --saved (or --not-saved)."
+            raise Refusal("run.key_conflict", f"{cause} and may have saved them.", remedy)
+        if not retry:
+            remedy = "To run a corrected row, add `--retry-halted`. No step that is done is repeated."
+            raise Refusal("run.key_conflict", f"{cause} and {'saved nothing' if is_harmless else 'stopped'}.", remedy)
+        if is_harmless:
+            return "replace"
+        try:
+            plan = self.plan if self.plan.can_continue(run.plan) else run.plan
+            await check_correctable(acting_as(self.node, self.person), run, plan, row.params)
+        except Refusal as refusal:
+            remedy = refusal.remedy
+            if refusal.code == "resume.input_used":
+                remedy = f"Put that back as it was, and correct the record in its system. If it is new work, {as_new}."
+            raise Refusal("run.key_conflict", f"{cause}. {refusal.cause}", remedy) from None
+        return "correct"
+
+    async def _close(self, run: Run, mark: str) -> None:
+        """First, so that nobody can resume the old values once the new ones are on their way."""
+        await hear_executors(self.client)
+        run = await self._run(run.id) or run
+        check_attested(run, self.node.ledger.restores)
         if not attention.saved_nothing(run):
-            raise Refusal("resume.unresolved", f"A restore has put run {run_id} in doubt.", "Reconcile it first.")
-        # Closed first, so that nobody can resume the old values once the new ones are on their way.
+            raise Refusal("resume.unresolved", f"A restore has put run {run.id} in doubt.", "Reconcile it first.")
         step = attention.stopped_at(run)
         assert step is not None
-        person = acting_as(self._node, self._person)
+        person = acting_as(self.node, self.person)
         note = await decisions.sealed_note(person, run, "Replaced by a corrected row of a worklist.")
-        await decisions.close(person, run, step, Resolved(finding="handled_outside", note=note), _REPLACED)
-        if (await self.state_of(row, retry=False))[0].corrections <= corrections:
+        await decisions.close(person, run, step, Resolved(finding="handled_outside", note=note), mark)
+        if _closing_mark((await self.runs_from(run.id))[-1]) != mark:
             raise Refusal("resume.closed", "Someone has just dealt with it outside Handfast.", "Remove the row.")
-        return await self._submit(row, corrections + 1)
 
-    def _move(self, row: Row, first: Run, run: Run, retry: bool) -> Move:
-        harmless = run.ended and not run.closure and attention.saved_nothing(run)
-        if first.request.body.inputs_tag != self._tag(row, first.id):
-            if harmless and retry:
-                return "correct"
-            cause = f"row {row.number}: Its key belongs to run {run.id}, which has other values"
-            if harmless:
-                remedy = "To run a corrected row, add `--retry-halted`."
-                raise Refusal("run.key_conflict", f"{cause} and saved nothing.", remedy)
-            remedy = "Put the row back as it was or, if it is new work, give it a new key."
-            raise Refusal("run.key_conflict", f"{cause} and is open, closed, or may have saved.", remedy)
-        if not run.ended:
-            return "follow"
-        if not retry or {need.kind for need in attention.needs(run)}.isdisjoint({"stopped", "settled"}):
-            return "leave"
-        return "correct" if harmless and not self._plan.can_continue(run.plan) else "retry"
-
-    async def _submit(self, row: Row, corrections: int) -> str:
-        run_id = self._id(row, corrections)
-        tag = self._tag(row, run_id)
-        self._client.own_runs.add(run_id)
+    async def _submit(self, row: Row, run_id: str) -> str:
+        tag, files = inputs_tag(self.client, run_id, row.content), row.content.files
+        self.client.own_runs.add(run_id)
         await requests.request(
-            self._node, run_id, self._plan, self._terms, row.texts, tag, row.content.files, self._batch
+            self.node, run_id, self.plan, self.terms, row.texts, tag, files, self.batch, self.given_by
         )
         run = await self._run(run_id)
         if run is None or run.request.body.inputs_tag != tag:
@@ -117,13 +186,15 @@ class History:
         return run_id
 
     async def _run(self, run_id: str) -> Run | None:
-        return await retry_until_timeout(lambda: self._node.follower.run(run_id))
+        return await retry_until_timeout(lambda: self.node.follower.run(run_id))
 
-    def _id(self, row: Row, corrections: int) -> str:
-        return keyed_id(self._client, self._plan, row.key, corrections)
 
-    def _tag(self, row: Row, run_id: str) -> str:
-        return inputs_tag(self._client, run_id, row.content)
+def was_replaced(run: Run) -> bool:
+    return (_closing_mark(run) or "").startswith(_REPLACED)
+
+
+def _closing_mark(run: Run) -> str | None:
+    return run.closure.address.mark if run.closure else None
 
 
 def _all_done(run: Run) -> bool:

@@ -17,7 +17,7 @@ from handfast.events.log.slots import Address, Slot, of_slot
 from handfast.operations.runs.run_keys import inputs_tag, keyed_id
 from handfast.operations.session import Client
 from handfast.operations.worklist.cells import ColumnReader
-from handfast.operations.worklist.rows import MAX_PROBLEMS_SHOWN, Row, Table
+from handfast.operations.worklist.table import MAX_PROBLEMS_SHOWN, Row, Table
 from handfast.services.runtime.retry import retry_until_timeout
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ def _possible_keys(row: Row) -> Iterator[tuple[str, int | None]]:
     for content in (row.content, *row.other_contents):
         yield content.digest, None
     for place, text in enumerate(row.cells):
-        for key in dict.fromkeys((text, *_ANY_COLUMN.other_readings(row.line.at(place)))):
+        for key in dict.fromkeys((text, *(_ANY_COLUMN.other_readings(row.line.at(place)) if row.line else ()))):
             yield key, place
 
 

@@ -1,203 +1,91 @@
-"""From a worklist's file to each row's parameters and key. Every row is checked before any is used."""
+"""From a worklist's file to each run's parameters and key. Every row is checked before any is used."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
 from itertools import islice, product
 from pathlib import Path
-from typing import Literal, NamedTuple
-from zoneinfo import ZoneInfo
+from typing import NamedTuple
 
-from handfast.contracts.encoding import Model
-from handfast.contracts.process.inputs import checked_inputs
+from handfast.contracts.process.inputs import checked_inputs, required_inputs, sure_to_be_skipped
 from handfast.contracts.process.plan import Plan
 from handfast.contracts.refusal import Refusal
-from handfast.contracts.values.params import Param
+from handfast.contracts.values.params import Param, as_texts
 from handfast.contracts.values.stored_file import FILE
 from handfast.contracts.values.typed import Value
 from handfast.operations.runs.inputs import Fingerprint, fingerprint
 from handfast.operations.runs.run_keys import check_key
-from handfast.operations.worklist.body import body_of, in_ranges, too_many_rows
-from handfast.operations.worklist.cells import ColumnReader, DateOrder, DecimalMark, quoted, tidy
+from handfast.operations.worklist.body import body_of, in_ranges
+from handfast.operations.worklist.cells import quoted, tidy
+from handfast.operations.worklist.columns import MAX_ROWS, Columns
 from handfast.operations.worklist.grid import Cell, Line, cell_name
-from handfast.operations.worklist.header import Header, Wanted, headers_in, plain, the_one
-from handfast.operations.worklist.sheets import read_sheets, unreadable
-
-MAX_ROWS = 50_000
-MAX_PROBLEMS_SHOWN = 20
+from handfast.operations.worklist.reading import Ambiguity, Reading
+from handfast.operations.worklist.sheets import unreadable
+from handfast.operations.worklist.table import MAX_PROBLEMS_SHOWN, BadRow, Member, Row, Table, refuse_rows
 
 _IN_DOUBT = "#VALUE!"  # In the results, which can be run: as plain text, a cell would no longer be refused.
 _OTHER_READINGS = 16  # Of one row.
+_EMPTY = Refusal("param.missing", "The cell is empty.", "Fill it in, or remove the row.")
 
 
-class Reading(Model):
-    """How to read a worklist, where the file itself does not say."""
+class _Read(NamedTuple):
+    """One row of the file, cell by cell."""
 
-    key_column: str | None = None  # Else a row's key is its content.
-    columns: dict[str, str] = {}  # Parameter: the heading of its column, if that is not its name.
-    sheet: str | None = None
-    encoding: str | None = None
-    date_order: DateOrder | None = None
-    decimal_mark: DecimalMark | None = None
-    timezone: str | None = None
-    as_typed: tuple[str, ...] = ()  # Columns that are taken as they stand in the file, or as the sheet shows them.
-    as_stored: tuple[str, ...] = ()  # Columns that are taken as a workbook stores them, whatever it shows.
-    hidden_rows: Literal["include", "skip"] | None = None
-    hidden_columns: Literal["include", "skip"] | None = None
-    merged_cells: Literal["all", "first"] | None = None  # Which of a merge's cells have its value.
-
-
-@dataclass(frozen=True, repr=False)
-class Row:
-    number: int
-    key: str
-    texts: dict[str, str]
-    content: Fingerprint
-    cells: list[str]  # One for each heading, to show again in the results.
     line: Line
-    other_contents: tuple[Fingerprint, ...]  # Had its cells been read in another way.
-
-
-@dataclass(frozen=True, repr=False)
-class BadRow:
-    number: int
+    shown: list[str]
+    texts: dict[int, str]  # By place, for each cell that could be read.
     problems: list[Refusal]
-    cells: list[str]
-
-
-@dataclass(frozen=True)
-class Table:
-    headings: list[str]
-    used: frozenset[int]
-    rows: list[Row] = field(repr=False)
-    bad_rows: list[BadRow] = field(repr=False)
-    hidden_rows: list[int]  # Those that were left out.
-
-    @property
-    def ignored(self) -> list[str]:
-        return [heading for place, heading in enumerate(self.headings) if heading and place not in self.used]
-
-
-class _Column(NamedTuple):
-    place: int
-    reader: ColumnReader
 
 
 def read_table(
-    path: Path, plan: Plan, shared: Mapping[str, str], reading: Reading, *, skip_bad_rows: bool = False
+    path: Path,
+    plan: Plan,
+    shared: Mapping[str, str],
+    reading: Reading,
+    *,
+    skip_bad_rows: bool = False,
+    data: bytes | None = None,
 ) -> Table:
-    """`shared` holds the parameters that are the same for every row."""
-    return _Reader(path, plan, shared, reading).table(skip_bad_rows)
-
-
-def refuse_rows(path: Path, problems: list[Refusal]) -> Refusal:
-    """One refusal that lists the first few problems, and then each remedy once."""
-    shown = problems[:MAX_PROBLEMS_SHOWN]
-    lines = [f"{path}, {problem.cause}" for problem in shown]
-    lines += ["There are more problems than these."] if len(problems) > len(shown) else []
-    remedies = dict.fromkeys(problem.remedy for problem in shown)
-    return Refusal(shown[0].code, "\n".join([*lines, "No row was started."]), " ".join(remedies))
+    """`shared` holds the parameters that are the same for every row. With `data`, the path is only a name."""
+    columns = Columns(path, data, plan, shared, reading)
+    if data is not None and (files := [name for name in columns.of_fields if columns.fields[name].type == FILE]):
+        cause = f"The column {files[0]} names files, and an upload cannot bring those with it."
+        raise Refusal("worklist.files", cause, "Run it with `handfast run --worklist`, where the files are.")
+    return _Reader(path, plan, shared, reading, columns).table(skip_bad_rows)
 
 
 class _Reader:
-    def __init__(self, path: Path, plan: Plan, shared: Mapping[str, str], reading: Reading) -> None:
+    def __init__(self, path: Path, plan: Plan, shared: Mapping[str, str], reading: Reading, columns: Columns) -> None:
         self._path, self._plan, self._shared, self._reading = path, plan, shared, reading
-        self._params: dict[str, list[Param]] = {}
-        for step_name, step in plan.steps.items():
-            for name in plan.supplied(step_name):
-                self._params.setdefault(name, []).append(step.interface.params[name])
-        if unknown := [name for name in (*shared, *reading.columns) if name not in self._params]:
-            cause = f"No step takes a parameter named {unknown[0][:128]!r} from a worklist."
-            raise Refusal("param.unknown", cause, f"The parameters are: {', '.join(self._params) or 'none'}.")
-        self._titles = {name: reading.columns.get(name, name) for name in self._params}
-        self._required = [
-            name for name, params in self._params.items() if name not in shared and not all(p.optional for p in params)
-        ]
-        self._header = self._find_header()
-        self._columns = dict(self._param_columns())
-        self._key = self._key_column()
-        self._used = {column.place: column.reader for column in (*self._columns.values(), self._key) if column}
-        self._body = body_of(path, self._header, self._used, MAX_ROWS)
+        self._columns, self._header, self._fields = columns, columns.header, columns.fields
+        self._places = {name: column.place for name, column in columns.of_fields.items()}
+        self._inputs = {name: place for name, place in self._places.items() if not self._fields[name].of_list}
+        self._body = body_of(path, self._header, columns.used, MAX_ROWS)
 
     def table(self, skip_bad_rows: bool) -> Table:
         hidden = self._hidden_rows()
         rows: dict[str, Row] = {}
         bad: list[BadRow] = []
-        for line in self._body.lines:
-            if line.hidden and hidden:
-                continue
-            row = self._row(line)
-            if isinstance(row, BadRow):
-                bad.append(row)
+        for group in self._groups(line for line in self._body.lines if not (line.hidden and hidden)):
+            row = self._row(group)
+            if not isinstance(row, Row):
+                bad += row
             elif (first := rows.setdefault(row.key, row)) is not row:
-                bad.append(self._duplicate(row, first.number))
+                bad += self._duplicate(row, first.number)
                 if skip_bad_rows and first.content != row.content:  # Either could be the right one.
-                    bad.append(self._duplicate(first, row.number))
+                    bad += self._duplicate(first, row.number)
             if len(bad) > MAX_PROBLEMS_SHOWN and not skip_bad_rows:
                 break
         # Where currencies are mixed, no row is surely in the right one.
-        if bad and (not skip_bad_rows or any(reader.mixes_currencies for reader in self._used.values())):
-            raise refuse_rows(self._path, [problem for row in bad for problem in row.problems])
+        if bad and (not skip_bad_rows or any(reader.mixes_currencies for reader in self._columns.used.values())):
+            problems = (problem for row in bad for problem in row.problems)
+            raise refuse_rows(self._path, [problem for problem in problems if problem.code != "worklist.bad_group"])
         if not rows and not bad:
             cause = f"{self._path} has no {'visible ' * bool(hidden)}rows under its header."
             raise Refusal("worklist.empty", cause, "Check that it is the right file.")
         skipped = {row.number: row for row in bad}
         good = [row for row in rows.values() if row.number not in skipped]
-        return Table(self._header.headings, frozenset(self._used), good, list(skipped.values()), hidden)
-
-    def _find_header(self) -> Header:
-        path, reading = self._path, self._reading
-        sheets = read_sheets(path, reading.encoding)
-        if reading.sheet is not None:
-            named = [sheet for sheet in sheets if plain(sheet.name or "") == plain(reading.sheet)]
-            if not (sheets := [sheet for sheet in named if sheet.name == reading.sheet] or named):
-                raise Refusal("worklist.sheet", f"{path} has no sheet {reading.sheet!r}.", "Correct `--sheet`.")
-        wanted, headers = Wanted(self._titles, self._required, reading.key_column), []
-        for header in headers_in(path, sheets, wanted, reading.encoding, skip_hidden=reading.hidden_columns == "skip"):
-            if header.sheet.surely_has_over(MAX_ROWS, header.number):
-                raise too_many_rows(path, MAX_ROWS)
-            headers.append(header)
-        return the_one(path, headers, was_named=reading.sheet is not None)
-
-    def _param_columns(self) -> Iterator[tuple[str, _Column]]:
-        for name, params in self._params.items():
-            title = self._titles[name]
-            if plain(title) not in self._header.found and name not in self._reading.columns:
-                continue
-            if name in self._shared:
-                cause = f"{name} is both a column of {self._path} and a parameter for all rows."
-                raise Refusal("worklist.ambiguous", cause, "Give it in one way.")
-            # Where one step takes text and another a number, the number's spelling suits both.
-            kind = next((param.type for param in params if param.type != "text"), "text")
-            yield name, self._column(title, name, kind)
-
-    def _key_column(self) -> _Column | None:
-        if (title := self._reading.key_column) is None:
-            return None
-        same = (name for name in self._columns if plain(title) in (plain(name), plain(self._titles[name])))
-        return self._columns.get(next(same, "")) or self._column(title, plain(title), "text")
-
-    def _column(self, title: str, name: str, kind: str) -> _Column:
-        header, reading = self._header, self._reading
-        places = [place for place, heading in enumerate(header.headings) if plain(heading) == plain(title)]
-        if len(places) > 1:
-            places = [place for place in places if header.headings[place] == title and title != name] or places
-        if reading.hidden_columns is None and (hidden := header.sheet.hidden_places.intersection(places)):
-            cause = f"{self._path} hides its column {title} ({cell_name(header.number, min(hidden))})."
-            remedy = "Add `--hidden-columns include` to send its values, or `--hidden-columns skip` to do without."
-            raise Refusal("worklist.hidden", cause, remedy)
-        if len(places) != 1:
-            cause = f"{self._path}, row {header.number}: the header has {len(places) or 'no'} columns named {title}."
-            raise Refusal("worklist.column_missing" if not places else "worklist.ambiguous", cause, "It needs one.")
-        as_typed, as_stored = (
-            not {plain(name), plain(title)}.isdisjoint(map(plain, option))
-            for option in (reading.as_typed, reading.as_stored)
-        )
-        if as_typed and as_stored:
-            raise Refusal("usage", f"{title} is to be read both as typed and as stored.", "Choose one.")
-        zone = _zone(reading.timezone)
-        reader = ColumnReader(kind, name, as_typed, reading.date_order, reading.decimal_mark, zone, as_stored)
-        return _Column(places[0], reader)
+        headings, used, by_content = self._header.headings, frozenset(self._columns.used), self._columns.key is None
+        return Table(self._path.name, headings, used, good, list(skipped.values()), hidden, by_content)
 
     def _hidden_rows(self) -> list[int]:
         """Those to leave out."""
@@ -206,42 +94,40 @@ class _Reader:
             rows = f"row{'s' * (len(hidden) > 1)} {in_ranges(hidden)}"
             cause = f"{self._path} hides {rows}, by a filter, in a collapsed group or by hand."
             remedy = "Add `--hidden-rows skip` to run only what is visible, or `--hidden-rows include` to run all."
-            raise Refusal("worklist.hidden", cause, remedy)
+            choices = {"skip": "Only the rows that are visible", "include": "All rows"}
+            raise Ambiguity("worklist.hidden", cause, remedy, "hidden_rows", "Which rows are to be run?", choices)
         return hidden if self._reading.hidden_rows == "skip" else []
 
-    def _row(self, line: Line) -> Row | BadRow:
+    def _groups(self, lines: Iterable[Line]) -> Iterable[list[_Read]]:
+        if (column := self._columns.group) is None:
+            return ([self._read(line)] for line in lines)
+        groups: dict[str | None, list[_Read]] = {}
+        for read in map(self._read, lines):
+            groups.setdefault(read.texts.get(column.place), []).append(read)
+        if strays := groups.get(None):  # Any group could be the one that lacks them, so skipping them will not do.
+            raise refuse_rows(self._path, [problem for read in strays for problem in read.problems])
+        return groups.values()
+
+    def _read(self, line: Line) -> _Read:
         shown = [tidy(line.at(place).text) for place in range(len(self._header.headings))]
         if problem := self._shifted(line):
             whole = ",".join(cell.text for cell in line.cells)
-            return BadRow(line.number, [problem], [whole, *[_IN_DOUBT] * len(shown)])
+            return _Read(line, [whole, *[_IN_DOUBT] * len(shown)], {}, [problem])
         for place, cell in enumerate(line.cells):
             if problem := unreadable(cell.text, self._reading.encoding):
-                return BadRow(line.number, [self._at(problem, line.number, place)], shown)
-        texts: dict[str, str] = {}
+                return _Read(line, shown, {}, [self._at(problem, line.number, place)])
+        texts: dict[int, str] = {}
         problems: dict[int, Refusal] = {}
-        for name, (place, reader) in self._columns.items():
+        for place, reader in self._columns.used.items():
             try:
-                shown[place] = texts[name] = self._checked(name, reader.read(self._cell(line, place)))
+                shown[place] = texts[place] = self._checked(place, reader.read(self._cell(line, place)))
             except Refusal as refusal:
                 problems[place] = refusal
-        key = None
-        if self._key and self._key.place not in problems:
-            try:
-                check_key(key := self._key.reader.read(self._cell(line, self._key.place)))
-                shown[self._key.place] = key
-            except Refusal as refusal:
-                problems[self._key.place] = refusal
-        if problems:
-            for place in problems:
-                if not line.at(place).is_plain or (line.number, place) in self._body.covered:
-                    shown[place] = _IN_DOUBT
-            return BadRow(line.number, [self._at(why, line.number, place) for place, why in problems.items()], shown)
-        try:
-            inputs, content = self._inputs(texts)
-        except Refusal as refusal:
-            return BadRow(line.number, [refusal.at(f"row {line.number}")], shown)
-        others = tuple(self._other_contents(line, texts))
-        return Row(line.number, key or content.digest, inputs, content, shown, line, others)
+        problems |= dict.fromkeys(self._left_blank(texts), _EMPTY)
+        for place in problems:
+            if not line.at(place).is_plain or (line.number, place) in self._body.covered:
+                shown[place] = _IN_DOUBT
+        return _Read(line, shown, texts, [self._at(why, line.number, place) for place, why in problems.items()])
 
     def _shifted(self, line: Line) -> Refusal | None:
         width = max(place for place, heading in enumerate(self._header.headings) if heading) + 1
@@ -257,44 +143,124 @@ class _Reader:
         if self._reading.merged_cells is None:
             cause = f"The cell is merged in {covered.merge}, so it is either {quoted(covered.first.text)} or empty."
             remedy = "Add `--merged-cells all` to give each cell the value, or `--merged-cells first` for just one."
-            raise Refusal("worklist.ambiguous", cause, remedy)
+            ask, choices = "Which cells of a merge have its value?", {"all": "All of them", "first": "Only the first"}
+            raise Ambiguity("worklist.ambiguous", cause, remedy, "merged_cells", ask, choices)
         return covered.first
 
-    def _checked(self, name: str, text: str) -> str:
-        if not text and name in self._required:
-            raise Refusal("param.missing", "The cell is empty.", "Fill it in, or remove the row.")
-        for param in self._params[name]:
-            param.bind(name, text)
+    def _checked(self, place: int, text: str) -> str:
+        names = [name for name, own in self._places.items() if own == place]
+        for name in names if text else ():
+            for param in self._fields[name].params:
+                param.bind(name, text)
+        group, key = self._columns.group, self._columns.key
+        if group and place == group.place and not text:
+            raise Refusal("param.missing", "The row names no group.", "Fill the cell in, or remove the row.")
+        if key and place == key.place and (text or not group):
+            if not text and any(self._fields[name].is_required for name in names):
+                raise _EMPTY
+            check_key(text)
         return text
 
-    def _inputs(self, cells: Mapping[str, str]) -> tuple[dict[str, str], Fingerprint]:
-        texts = {name: text for name, text in cells.items() if text}
-        files = (name for name in texts if self._columns[name].reader.type == FILE)
-        paths = {name: str(self._path.parent / texts[name]) for name in files}
-        inputs = checked_inputs(self._plan, {**self._shared, **texts, **paths})
-        return inputs, fingerprint(self._plan, inputs)
+    def _left_blank(self, texts: Mapping[int, str]) -> Iterator[int]:
+        """What a row needs whatever other rows hold: each field of its item or, if it stands alone, each input."""
+        lists = {self._fields[name].of_list for name, place in self._places.items() if texts.get(place) != ""}
+        for name, place in self._places.items():
+            field = self._fields[name]
+            is_due = field.of_list in lists if field.of_list else self._columns.group is None
+            if field.is_required and is_due and texts.get(place) == "":
+                yield place
+
+    def _row(self, group: list[_Read]) -> Row | list[BadRow]:
+        first, key = group[0], self._columns.key
+        shared = {} if any(read.problems for read in group) else self._shared_cells(group)
+        if not any(read.problems for read in group):
+            cells = {name: shared[place] for name, place in self._inputs.items()}
+            members, lists = self._items(group)
+            try:
+                first.problems.extend(self._missing(first.line, cells, shared))
+                if not first.problems:
+                    params, texts, content = self._sealable(cells, lists)
+                    others = () if self._columns.group else tuple(self._other_contents(first.line, cells))
+                    named = shared[key.place] if key else content.digest
+                    return Row(members, named, params, texts, content, first.line, others)
+            except Refusal as refusal:
+                first.problems.append(refusal.at(f"row {first.line.number}"))
+        faulty = in_ranges(read.line.number for read in group if read.problems)
+        others_fault = Refusal("worklist.bad_group", f"Its group has a fault in row {faulty}.", "Correct that row.")
+        return [BadRow(read.line.number, read.problems or [others_fault], read.shown) for read in group]
+
+    def _shared_cells(self, group: list[_Read]) -> dict[int, str]:
+        """What the rows say together. An export often fills these in only once, so a blank contradicts nothing."""
+        params = {place: self._fields[name].params[0] for name, place in self._inputs.items()}
+        if key := self._columns.key:
+            params[key.place] = Param(type="text")
+        agreed = {}
+        for place, param in params.items():
+            first, *others = [read for read in group if read.texts[place]] or group[:1]
+            agreed[place] = text = first.texts[place]
+            for read in others:
+                if read.texts[place] != text and len(_distinct(param, [text, read.texts[place]])) > 1:
+                    theirs = f"row {first.line.number} of the same group has {quoted(text)}"
+                    cause, remedy = f"It has {quoted(read.texts[place])}, and {theirs}.", "Make them agree."
+                    read.problems.append(self._at(Refusal("worklist.disagree", cause, remedy), read.line.number, place))
+        return agreed
+
+    def _items(self, group: list[_Read]) -> tuple[tuple[Member, ...], dict[str, list[object]]]:
+        """A row gives each list one item, unless all of that list's cells are blank."""
+        members = []
+        lists: dict[str, list[object]] = {name: [] for name in self._columns.lists}
+        for read in group:
+            filled = {name: read.texts[place] for name, place in self._places.items() if read.texts[place]}
+            member = Member(read.line.number, read.shown, {}, {})
+            for listed, items in lists.items():
+                if own := {name: text for name, text in filled.items() if self._fields[name].of_list == listed}:
+                    item = {self._fields[name].in_item: text for name, text in own.items()}
+                    items.append(item.get(None, item))
+                    member.fields.update(own)
+                    member.positions[listed] = len(items)
+            members.append(member)
+        return tuple(members), lists
+
+    def _missing(self, line: Line, cells: Mapping[str, str], shared: Mapping[int, str]) -> Iterator[Refusal]:
+        """The blanks that a step would take. One that only a skipped step takes is no fault."""
+        places = {key.place} if (key := self._columns.key) and not shared[key.place] else set()
+        if blank := [name for name, text in cells.items() if not text]:
+            given = {**self._shared, **{name: text for name, text in cells.items() if text}}
+            needed = required_inputs(self._plan, sure_to_be_skipped(self._plan, given))
+            places.update(self._inputs[name] for name in blank if name in needed)
+        return (self._at(_EMPTY, line.number, place) for place in sorted(places))
+
+    def _sealable(
+        self, cells: Mapping[str, str], lists: Mapping[str, object]
+    ) -> tuple[dict[str, str | None], dict[str, str], Fingerprint]:
+        files = (name for name, text in cells.items() if text and self._fields[name].type == FILE)
+        paths = {name: str(self._path.absolute().parent / cells[name]) for name in files}
+        blanks = dict.fromkeys(name for name in self._fields if not self._fields[name].of_list)
+        filled = {name: text for name, text in cells.items() if text}
+        params = blanks | filled | paths | as_texts(lists, self._plan.graph.for_each.values()) | dict(self._shared)
+        texts = checked_inputs(self._plan, params)
+        return params, texts, fingerprint(self._plan, texts)
 
     def _other_contents(self, line: Line, texts: Mapping[str, str]) -> Iterator[Fingerprint]:
         choices = {}
-        for name, (place, reader) in self._columns.items():
+        for name, (place, reader) in self._columns.of_fields.items():
             others = reader.other_readings(line.at(place))
             if covered := self._body.covered.get((line.number, place)):
                 others = [*reader.other_readings(covered.first), tidy(covered.first.text), ""]
-            if others and len(distinct := _distinct(self._params[name][0], [texts[name], *others])) > 1:
+            if others and len(distinct := _distinct(self._fields[name].params[0], [texts[name], *others])) > 1:
                 choices[name] = distinct
         if choices:
             oldest = tuple(distinct[-1] for distinct in choices.values())
             for chosen in {oldest, *islice(product(*choices.values()), 1, _OTHER_READINGS)}:
                 with suppress(Refusal):
-                    yield self._inputs({**texts, **dict(zip(choices, chosen, strict=True))})[1]
+                    yield self._sealable({**texts, **dict(zip(choices, chosen, strict=True))}, {})[2]
 
-    def _duplicate(self, row: Row, other: int) -> BadRow:
-        if self._key:
+    def _duplicate(self, row: Row, other: int) -> list[BadRow]:
+        if key := self._columns.key:
             refusal = Refusal("worklist.duplicate", f"Row {other} has the same key.", "Give each row a key of its own.")
-            return BadRow(row.number, [self._at(refusal, row.number, self._key.place)], row.cells)
+            return row.as_bad(self._at(refusal, row.number, key.place))
         remedy = "Remove one or, if both are to be entered, tell them apart with `--key-column HEADING`."
-        refusal = Refusal("worklist.duplicate", f"row {row.number}: It is the same as row {other}.", remedy)
-        return BadRow(row.number, [refusal], row.cells)
+        return row.as_bad(Refusal("worklist.duplicate", f"row {row.number}: It is the same as row {other}.", remedy))
 
     def _at(self, refusal: Refusal, number: int, place: int) -> Refusal:
         heading = "".join(self._header.headings[place : place + 1])
@@ -310,10 +276,3 @@ def _distinct(param: Param, texts: Iterable[str]) -> list[str]:
             bound = param.bind("", text)
             found.setdefault(bound.canonical if isinstance(bound, Value) else text, text)
     return list(found.values())
-
-
-def _zone(name: str | None) -> ZoneInfo | None:
-    try:
-        return ZoneInfo(name) if name else None
-    except (KeyError, ValueError, OSError):
-        raise Refusal("usage", f"There is no time zone {name!r}.", "Use a name such as America/Chicago.") from None

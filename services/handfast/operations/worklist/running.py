@@ -1,61 +1,36 @@
-"""Running a worklist: a few rows at a time, each at most once, pausing when too many stop."""
+"""Running a worklist, each row at most once: from its file, or from the log alone."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
 
 from handfast.contracts.policy import ApprovalMode
 from handfast.contracts.refusal import Refusal
+from handfast.contracts.trust import Role
 from handfast.contracts.values.params import as_texts
+from handfast.events.log.bodies import Batched
+from handfast.events.log.signing import Event
+from handfast.events.log.versions import not_upgraded
 from handfast.events.run.state import Run
-from handfast.events.views import attention
+from handfast.operations.plans.loading import plan_for
 from handfast.operations.runs import running
-from handfast.operations.runs.persons import with_recipients
+from handfast.operations.runs.persons import name_of, with_recipients
 from handfast.operations.runs.reports import RECEIPT_FILE, write_run_folder
 from handfast.operations.runs.requests import Person, acting_as
-from handfast.operations.runs.statuses import RunStatus, may_wait_for_a_person, status_of
 from handfast.operations.session import Client, Session, StrPath
-from handfast.operations.worklist.batches import batch_id
-from handfast.operations.worklist.history import History, RowState
-from handfast.operations.worklist.rekeying import run_under_other_keys
-from handfast.operations.worklist.results import (
-    SKIPPED,
-    RowResult,
-    Worklist,
-    refused,
-    result_of,
-    skipped,
-    write_results,
-)
-from handfast.operations.worklist.rows import MAX_PROBLEMS_SHOWN, Reading, Row, Table, read_table, refuse_rows
-from handfast.services.site.config import SERVICES
-from handfast.services.site.files import check_writable
-
-if TYPE_CHECKING:
-    from handfast.services.host import Host
-
-MAX_CONCURRENCY = 1000
-
-OnRow: TypeAlias = Callable[[RowResult], None]
-OnQuestion: TypeAlias = Callable[[int, RunStatus], Awaitable[object]]
-
-# Retries come last: rows that halt again must not use up the stops that the new rows are allowed.
-_ORDER = ("follow", "start", "correct", "retry")
-
-
-@dataclass(frozen=True)
-class Pace:
-    concurrency: int = 4  # Rows under way at once, apart from those that wait for a person.
-    pause_after: int = 5  # Stops in a row.
-    max_waiting: int = 50  # Rows open at once, where saves wait for approval. All could be approved in an outage.
-    wait: bool = False  # Stay until people have answered.
-
-    def __post_init__(self) -> None:
-        if not 1 <= self.concurrency <= MAX_CONCURRENCY or min(self.pause_after, self.max_waiting) < 1:
-            cause = f"Concurrency must be 1 to {MAX_CONCURRENCY}, and the other limits at least 1."
-            raise Refusal("usage", cause, "Correct this and try again.")
+from handfast.operations.worklist import records
+from handfast.operations.worklist.batches import find_batch, why_it_must_wait
+from handfast.operations.worklist.history import History
+from handfast.operations.worklist.intake import Intake, Upload, edits_in, history_for, source_of
+from handfast.operations.worklist.pacing import OnQuestion, OnRow, Pace, Pacer
+from handfast.operations.worklist.reading import Reading
+from handfast.operations.worklist.results import Worklist
+from handfast.operations.worklist.results_file import results_file
+from handfast.operations.worklist.rows import read_table
+from handfast.services.nats.batches import batch_events
+from handfast.services.runtime.node import Node
+from handfast.services.site.files import check_writable, replacing
 
 
 async def run_worklist(
@@ -63,7 +38,6 @@ async def run_worklist(
     parent: StrPath,
     worklist: StrPath,
     *,
-    admission: StrPath | None = None,
     params: Mapping[str, object] | None = None,
     reading: Reading | None = None,
     pace: Pace | None = None,
@@ -78,183 +52,151 @@ async def run_worklist(
     on_question: OnQuestion | None = None,
     person: Person = None,
 ) -> Worklist:
-    """Run a parent once for each row of a CSV or xlsx file. Running the file again repeats nothing.
+    """Run a parent once for each row, or group of rows, of a CSV or xlsx file. Running it again repeats nothing.
 
     `params` are the same for every row. `on_row` hears of each row at the start, and of each change.
     `on_question` is awaited, with its row's number, when a run comes to wait for a person.
-    `as_new_work` runs rows although they were run before under another kind of key.
+    `as_new_work` runs rows although they were run before under another kind of key, or look like edits of such.
     """
     client = Client.of(session)
-    path, plan = Path(worklist), await running.plan_to_run(client, parent, admission)
+    path, plan = Path(worklist), plan_for(client.settings, Path(parent))
     out = None if results is None or dry_run else Path(results)
     if out is not None and out.exists() and path.exists() and out.samefile(path):
         raise Refusal("usage", "The results would replace the worklist.", "Give `--results` another name.")
     if run_dir is not None:
         check_writable(Path(run_dir))
-    table = read_table(path, plan, as_texts(params or {}), reading or Reading(), skip_bad_rows=skip_bad_rows)
+    shared = as_texts(params or {}, plan.graph.for_each.values())
+    table = read_table(path, plan, shared, reading or Reading(), skip_bad_rows=skip_bad_rows)
     terms = running.terms_for(client, plan, approval_mode)
     if dry_run and table.rows:
-        await running.dry_run(client, parent, table.rows[0].texts, admission=admission, approval_mode=approval_mode)
+        await running.dry_run(client, parent, table.rows[0].params, approval_mode=approval_mode)
     async with client.open_log() as host:
-        terms = with_recipients(terms, client.settings, host.node.ledger, plan)
-        batch = batch_id(client, plan, table) if host.store.version > 1 and not dry_run else None
-        history = History(client, host.node, parent, plan, terms, person, batch, admission)
-        folder = None if run_dir is None or dry_run else Path(run_dir)
-        asks = terms.gated or any(step.task for step in plan.steps.values())
-        day = _Day(client, host, history, pace or Pace(), asks, folder, on_row, on_question)
-        todo = await day.look_up(path, table, retry_halted, skip_bad_rows)
-        new = [] if as_new_work else [row for row, row_state in todo if row_state.run_id is None]
-        if problems := await run_under_other_keys(client, host, plan, table, new):
-            raise refuse_rows(path, problems)
-        day.announce()
-        if any(row_state.move in ("retry", "correct") for _, row_state in todo):
-            acting_as(host.node, person)
+        keep = None if run_dir is None or dry_run else partial(_keep_receipt, Path(run_dir))
+        intake = Intake(history_for(client, host, parent, plan, table, terms, person), table, keep)
+        await intake.examine(host, path, retry=retry_halted, skip=skip_bad_rows, as_new_work=as_new_work)
+        pacer = Pacer(host, intake, pace or Pace(), on_row, on_question)
+        pacer.announce()
+        _save(intake, out)  # A file that cannot be written is refused now, before anything is sent.
+        if dry_run:
+            values = {member.number: row.values_of(member) for row in intake.table.rows for member in row.members}
+            return _outcome(pacer, None).model_copy(update={"values": values, "batch": None})
+        if intake.history.batch:
+            await intake.log(retry=retry_halted, unattended=False)
+        return await _work(pacer, out)
 
-        def save() -> None:
-            if out is not None:
-                write_results(out, table, list(day.results.values()))
 
-        save()  # A file that cannot be written is refused now, before anything is sent.
-        if todo and not dry_run:
-            try:
-                async with client.open_log(*SERVICES):
-                    await day.work(todo)
-            finally:
-                save()
+async def submit_batch(
+    session: Session,
+    parent: StrPath,
+    worklist: StrPath | Upload,
+    *,
+    params: Mapping[str, object] | None = None,
+    reading: Reading | None = None,
+    approval_mode: ApprovalMode | None = None,
+    retry_halted: bool = False,
+    skip_bad_rows: bool = False,
+    as_new_work: bool = False,
+    person: Person = None,
+) -> str:
+    """Put a worklist in the log, and return its batch's id. It starts no row: `run_batch` does, on any host like this.
+
+    It refuses what `run_worklist` would. The `person` signs it, and counts as the submitter of its rows.
+    """
+    client = Client.of(session)
+    (path, data), plan = source_of(worklist), plan_for(client.settings, Path(parent))
+    shared = as_texts(params or {}, plan.graph.for_each.values())
+    read = partial(read_table, path, plan, shared, reading or Reading(), skip_bad_rows=skip_bad_rows, data=data)
+    table, terms = await asyncio.to_thread(read), running.terms_for(client, plan, approval_mode)
+    async with client.open_log() as host:
+        intake = Intake(history_for(client, host, parent, plan, table, terms, person), table)
+        if (batch := intake.history.batch) is None:
+            raise not_upgraded("A batch")
+        await intake.examine(host, path, retry=retry_halted, skip=skip_bad_rows, as_new_work=as_new_work)
+        await intake.log(retry=retry_halted, unattended=True)
+        return batch
+
+
+async def run_batch(
+    session: Session,
+    batch_id: str,
+    *,
+    pace: Pace | None = None,
+    results: StrPath | None = None,
+    run_dir: StrPath | None = None,
+    on_row: OnRow | None = None,
+    on_question: OnQuestion | None = None,
+    person: Person = None,
+) -> Worklist:
+    """Run what is left of a batch, from the log alone. Calling it again, even at the same time, repeats nothing.
+
+    If it was given with `retry_halted`, rows that had stopped by then are tried once more or corrected. A batch that a
+    person signed does that only with that `person`'s key; other rows need none.
+    """
+    client = Client.of(session)
+    if run_dir is not None:
+        check_writable(Path(run_dir))
+    async with client.open_log() as host:
+        node, events = host.node, await batch_events(host.node, host.store)
+        event = find_batch(events, batch_id)
+        if reason := why_it_must_wait(node, event, events):
+            raise Refusal.of(reason)
+        plan, table = await records.plan_of(node, event), await records.open_contents(node, event, Role.SUBMITTER)
+        terms = event.body.terms.raised_to(client.settings.least_terms)
+        terms = with_recipients(terms, client.settings, node.ledger, plan)
+        running.check_runnable(client, plan, terms)
+        given_by = event.signer.holder if event.signer.role == Role.PERSON else None
+        history = History(
+            client, node, plan.parent_path, plan, terms, person, edits_in(events), event.body.batch, given_by
+        )
+        intake = Intake(history, table, None if run_dir is None else partial(_keep_receipt, Path(run_dir)))
+        await intake.examine_again(event.seq if _may_retry(node, event, person) else 0)
+        pacer, out = Pacer(host, intake, pace or Pace(), on_row, on_question), Path(results) if results else None
+        pacer.announce()
+        _save(intake, out)
+        return await _work(pacer, out)
+
+
+def _may_retry(node: Node, event: Event[Batched], person: Person) -> bool:
+    """A continuation is signed by a person, and that must not be someone who never asked for it."""
+    try:
+        name = name_of(acting_as(node, person))
+    except Refusal:
+        return False
+    return event.body.retry_halted and (event.signer.role != Role.PERSON or name == event.signer.holder)
+
+
+async def _work(pacer: Pacer, out: Path | None) -> Worklist:
+    if pacer.intake.todo:
+        try:
+            await pacer.work()
+        finally:
+            _save(pacer.intake, out)
+    return _outcome(pacer, out)
+
+
+def _outcome(pacer: Pacer, out: Path | None) -> Worklist:
+    intake = pacer.intake
     return Worklist(
-        rows=tuple(day.results.values()),
-        batch=batch,
-        started=day.started,
-        paused=day.paused,
-        ignored_columns=tuple(table.ignored),
+        rows=tuple(intake.results.values()),
+        batch=intake.history.batch,
+        started=pacer.started,
+        paused=pacer.paused,
+        ignored_columns=tuple(intake.table.ignored),
         results=out,
-        hidden_rows=tuple(table.hidden_rows),
-        values={row.number: row.texts for row in table.rows if dry_run and day.results[row.number].status != SKIPPED},
+        hidden_rows=tuple(intake.table.hidden_rows),
     )
 
 
-@dataclass
-class _Day:
-    client: Client
-    host: "Host"
-    history: History
-    pace: Pace
-    asks: bool
-    run_dir: Path | None
-    on_row: OnRow | None
-    on_question: OnQuestion | None
-    results: dict[int, RowResult] = field(default_factory=dict)
-    started: int = 0
-    paused: bool = False
-    _stops: int = 0
-    _busy: set[int] = field(default_factory=set)
-    _open: dict[int, asyncio.Task[None]] = field(default_factory=dict)
-    _changed: asyncio.Event = field(default_factory=asyncio.Event)
+def _save(intake: Intake, out: Path | None) -> None:
+    if out is not None:
+        is_workbook = out.suffix.lower() == ".xlsx"
+        data = results_file(
+            intake.history.plan, intake.table, intake.results.values(), "xlsx" if is_workbook else "csv"
+        )
+        with replacing(out, private=True) as file:
+            file.write(data)
 
-    async def look_up(self, path: Path, table: Table, retry: bool, skip: bool) -> list[tuple[Row, RowState]]:
-        """The rows that need work. If the log contradicts one, it skips that or refuses them all."""
-        todo, conflicts = [], []
-        results = {row.number: skipped(row.number, row.problems) for row in table.bad_rows}
-        for row in table.rows:
-            try:
-                row_state, run = await self.history.state_of(row, retry=retry)
-            except Refusal as refusal:
-                if refusal.code != "run.key_conflict":
-                    raise
-                results[row.number] = skipped(row.number, [refusal])
-                conflicts.append(refusal)
-                if len(conflicts) > MAX_PROBLEMS_SHOWN and not skip:
-                    break
-                continue
-            results[row.number] = result_of(row.number, run) if run else RowResult(row=row.number)
-            if row_state.move != "leave":
-                todo.append((row, row_state))
-            elif run:
-                self._keep_receipt(run)
-        if conflicts and not skip:
-            raise refuse_rows(path, conflicts)
-        self.results = dict(sorted(results.items()))
-        return sorted(todo, key=lambda item: _ORDER.index(item[1].move))
 
-    def announce(self) -> None:
-        for result in self.results.values():
-            self._report(result)
-
-    async def work(self, todo: list[tuple[Row, RowState]]) -> None:
-        async with asyncio.TaskGroup() as tasks:
-            for row, row_state in todo:
-                if row_state.move != "follow":  # An open run goes on whether we follow it or not.
-                    await self._until(lambda: self._has_capacity() or self._is_idle())
-                    if self.paused or not self._has_capacity():
-                        break
-                self._busy.add(row.number)
-                self._open[row.number] = tasks.create_task(self._run_row(row, row_state))
-            await self._until(lambda: not self._open or self._is_idle())
-            for task in self._open.values():
-                task.cancel()
-
-    def _has_capacity(self) -> bool:
-        inbox_full = self.asks and len(self._open) >= self.pace.max_waiting
-        return len(self._busy) < self.pace.concurrency and not inbox_full
-
-    def _is_idle(self) -> bool:
-        """Whether only people could move things on, and we are not to wait for them."""
-        return not self._busy and (self.paused or not self.pace.wait)
-
-    async def _until(self, holds: Callable[[], bool]) -> None:
-        while not holds():
-            self._changed.clear()
-            await self._changed.wait()
-
-    async def _run_row(self, row: Row, row_state: RowState) -> None:
-        try:
-            async with self.client.open_log(fresh=False):
-                run_id = await self.history.begin(row, row_state)
-                self.started += row_state.move != "follow"
-                run = await self._follow(row.number, run_id)
-            self._keep_receipt(run)
-            if run.stopping is None:
-                self._stops = 0
-            elif not attention.stopped_by_a_person(run):
-                self._stops += 1
-        except Refusal as refusal:
-            self._report(refused(self.results[row.number], refusal.reason))
-            self._stops += 1
-        finally:
-            self.paused |= self._stops >= self.pace.pause_after
-            self._busy.discard(row.number)
-            del self._open[row.number]
-            self._changed.set()
-
-    async def _follow(self, number: int, run_id: str) -> Run:
-        asked: set[str] = set()
-
-        def unasked(run: Run) -> set[str]:
-            questions = {need.step.name for need in attention.needs(run) if need.kind not in attention.PROBLEMS}
-            return questions - asked if self.on_question else set()
-
-        def needs_us(run: Run) -> bool:
-            if (result := result_of(number, run)) != self.results[number]:
-                self._report(result)
-            if run.ended or unasked(run):
-                self._busy.add(number)
-                return True
-            waits = may_wait_for_a_person(run) and status_of(self.host.node, run).waiting_for_person
-            (self._busy.discard if waits else self._busy.add)(number)
-            self._changed.set()
-            return False
-
-        while not (run := await self.client.wait_until(self.host, run_id, needs_us, SERVICES)).ended:
-            assert self.on_question is not None
-            asked |= unasked(run)
-            await self.on_question(number, status_of(self.host.node, run))
-        return run
-
-    def _report(self, result: RowResult) -> None:
-        self.results[result.row] = result
-        if self.on_row:
-            self.on_row(result)
-
-    def _keep_receipt(self, run: Run) -> None:
-        if self.run_dir is not None and not (self.run_dir / run.id / RECEIPT_FILE).exists():
-            write_run_folder(run, self.run_dir / run.id)
+def _keep_receipt(folder: Path, run: Run) -> None:
+    if not (folder / run.id / RECEIPT_FILE).exists():
+        write_run_folder(run, folder / run.id)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from handfast.contracts.refusal import Refusal
 from handfast.operations.worklist.grid import MAX_COLUMNS, Cell, Line, Sheet, too_large
+from handfast.operations.worklist.reading import Ambiguity
 from handfast.services.site.files import read_bytes
 
 MAX_FILE_BYTES = 20 << 20
@@ -19,8 +20,11 @@ _UTF_16 = re.compile(b"%s|%s|(.\0){2}|(\0.){2}" % (codecs.BOM_UTF16_LE, codecs.B
 _UNREADABLE = re.compile("[\0\ud800-\udfff]")
 
 
-def read_sheets(path: Path, encoding: str | None) -> list[Sheet]:
-    data = read_bytes(path, MAX_FILE_BYTES)
+def read_sheets(path: Path, encoding: str | None, data: bytes | None = None) -> list[Sheet]:
+    if data is None:
+        data = read_bytes(path, MAX_FILE_BYTES)
+    elif len(data) > MAX_FILE_BYTES:
+        raise too_large(path, f"{MAX_FILE_BYTES >> 20} MiB")
     if data.startswith(_OLD_EXCEL):
         cause = f"{path} is an old or a password-protected Excel file."
         raise Refusal("worklist.format", cause, "Save it as .xlsx with no password, or as CSV.")
@@ -56,7 +60,9 @@ def _wrong_encoding(encoding: str | None) -> Refusal:
         'Save it as "CSV UTF-8", or name its encoding: `--encoding cp1252` for plain CSV from Windows, '
         '`--encoding utf-16` for "Unicode text".'
     )
-    return Refusal("worklist.encoding", f"The text is not {encoding or 'UTF-8'}.", remedy)
+    cause = f"The text is not {encoding or 'UTF-8'}."
+    choices = {"cp1252": "As plain CSV, on Windows", "utf-16": 'As "Unicode text"'}
+    return Ambiguity("worklist.encoding", cause, remedy, "encoding", "How was the file saved?", choices)
 
 
 def _split(path: Path, text: str, separator: str) -> Iterator[Line]:
