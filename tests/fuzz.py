@@ -21,7 +21,8 @@ with atheris.instrument_imports(include=["handfast", "zipfile"]):
     from handfast.events.audit.archive import Archive
     from handfast.events.audit.replay import Auditor
     from handfast.events.log.signing import Entry
-    from handfast.operations.worklist.rows import Reading, read_table
+    from handfast.operations.worklist.reading import Reading
+    from handfast.operations.worklist.rows import read_table
     from handfast.services.sandbox.archive import unpack
 
 from tests.operations.worklist.test_files import AS_SAVED, plan

@@ -83,5 +83,5 @@ def merges(*names):
 
 
 def write_results(path, table, results):
-    plan = plan_of({"intake": interface("emr", "mrn")})
+    plan = plan_of(dict.fromkeys(("intake", "posting"), interface("emr", "mrn")))
     path.write_bytes(results_file(plan, table, results, "xlsx" if path.suffix.lower() == ".xlsx" else "csv"))

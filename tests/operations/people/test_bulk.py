@@ -19,8 +19,10 @@ async def test_each_answer_is_checked_by_its_own_read(shop):
     shop.app.answer_saves("invoices", HANG_UP, HANG_UP)
     async with shop.connect() as session:
         landed, lost, _ = await orders(shop, session, 3)
-        for nothing in ({"code": "check.wrong"}, {"system": "other"}, {"process": "other"}, {"batch": "0" * 32}):
+        for nothing in ({"code": "check.wrong"}, {"system": "other"}, {"process": "other"}):
             assert await api.reconcilable(session, **nothing) == []
+        with pytest.raises(api.Refusal, match="no batch"):
+            await api.reconcilable(session, batch="0" * 32)
     shop.app.save("invoices", shop.app.saves("invoices")[0].fields)
     assert "Steps to settle as saved: 2." in shop.cli("reconcile", "--all", "--saved", expect=2).stdout
     done = shop.cli("reconcile", "--all", "--saved", "--code=check.missing", "--yes", "--json", expect=1)

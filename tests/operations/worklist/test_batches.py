@@ -61,7 +61,7 @@ async def test_another_process_carries_it_on_from_the_log_and_its_totals_add_up(
             ("identity.not_found", (3, 6)),
             ("param.mistyped", (4,)),
         ]
-        assert (found.name, found.cells[4][3], found.is_under_way) == (NAME.replace("/", "\u2215"), "lots", False)
+        assert (found.name, found.cells[4][3], found.is_under_way) == (NAME, "lots", False)
         await api.resume(session, found.rows[1].run_id, params={"mrn": "00123"})
         assert (await api.batches(session))[0].totals["Done and checked"] == 3
 
@@ -85,9 +85,7 @@ async def test_the_same_file_is_the_same_batch_and_no_value_is_stored_in_the_cle
     async with clinic.connect() as session:
         done = await work(session, clinic, lines, skip_bad_rows=True)
         assert await api.submit_batch(session, clinic.parent, upload(lines), skip_bad_rows=True) == done.batch
-        assert [(one.batch_id, one.name) for one in await api.batches(session, names=True)] == [
-            (done.batch, "list.csv")
-        ]
+        assert [(one.batch_id, one.name) for one in await api.batches(session, names=True)] == [(done.batch, NAME)]
         data_dir = Client.of(session).settings.data_dir
     kept = b"".join(path.read_bytes() for path in data_dir.rglob("*") if path.is_file())
     assert done.batch.encode() in kept
@@ -116,11 +114,11 @@ async def test_whoever_gave_the_file_cannot_approve_its_rows_where_that_must_be_
     clinic.configure(approval="each_item", separate_approver=True)
     key = clinic.folder / "ana.pem"
     async with clinic.connect() as session:
-        await api.add_person(session, "ana", key)
+        api.add_person(session, "ana", key)
         batch_id = await api.submit_batch(session, clinic.parent, upload(referrals(clinic, 1)), person=key)
         [row] = (await api.run_batch(session, batch_id)).rows
         assert (await api.batch(session, batch_id)).given_by == "ana"
-        with pytest.raises(api.Refusal, match="someone else"):
+        with refused("approval.own_run"):
             await api.approve(session, row.run_id, "intake", person=key)
     assert stored(clinic) == ([], [])
 

@@ -25,7 +25,7 @@ def half_done(clinic):
 
 
 def amounts(clinic):
-    return sorted(row["amount"] for row in clinic.billing.records())
+    return sorted(str(row["amount"]) for row in clinic.billing.records())
 
 
 async def test_in_a_copy_of_the_file_it_carries_its_run_on_wherever_it_has_moved(clinic, half_done):
@@ -59,8 +59,9 @@ async def test_alone_in_a_file_it_is_refused_until_its_run_is_corrected(clinic, 
 async def test_one_that_saved_nothing_takes_the_place_of_its_run_and_one_that_is_done_is_not_entered_again(clinic):
     good = referrals(clinic, 2)
     async with clinic.connect() as session:
-        await work(session, clinic, typed := [*good, "00l23,R-9,hip,9"])
-        assert (await work(session, clinic, lines := [*good, "00123,R-9,hip,9"], retry_halted=True)).verified
+        typed, lines = [*good, "00l23,R-9,hip,9"], [*good, "00123,R-9,hip,9"]
+        await work(session, clinic, typed)
+        assert (await work(session, clinic, lines, retry_halted=True)).verified
         assert await api.inbox(session) == []
         old = await work(session, clinic, typed, retry_halted=True)
         assert (old.started, old.rows[2].status) == (0, "Replaced by a corrected row")

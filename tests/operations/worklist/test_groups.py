@@ -96,7 +96,7 @@ async def test_each_row_gets_its_own_outputs_and_the_results_can_be_run_again(sh
 
 def refuse_typos(request):
     is_typo = request.method == "POST" and (
-        request.fields.get("sku") == "nutt" or request.fields.get("amount") == "999"
+        request.fields.get("sku") == "nutt" or str(request.fields.get("amount")) == "999"
     )
     return is_typo and Reply({"error": "no such thing"}, 422)
 

@@ -245,7 +245,7 @@ async def _answer(node: Node, run: Run, step: Step, *, approved: bool, note: str
         if not may_answer(node, run):
             raise Refusal(
                 "approval.own_run",
-                "You submitted this run." if run.submitter == name_of(node) else "You corrected its inputs.",
+                "You submitted this run." if name_of(node) not in run.correctors else "You corrected its inputs.",
                 "Someone else must answer for it.",
             )
         check_unmoved(run, revision, step=step)

@@ -1,7 +1,7 @@
 """A table of every run, in SQLite. It is a projection of the log, holds no value in the clear, and may be deleted."""
 
-import secrets
 import json
+import secrets
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager

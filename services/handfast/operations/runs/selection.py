@@ -5,6 +5,7 @@ from handfast.events.views.attention import A_PERSONS_CHOICE
 from handfast.operations.runs.restores import hear_executors
 from handfast.operations.runs.statuses import RunStatus, StepStatus, statuses
 from handfast.operations.session import Client, Session
+from handfast.services.nats.batches import batch_events, find_batch, manifest_of
 
 
 async def resumable(
@@ -53,10 +54,17 @@ async def cancellable(
 
 async def _runs(session: Session, process: str | None, batch: str | None) -> list[RunStatus]:
     client = Client.of(session)
-    async with client.open_log():
+    async with client.open_log() as host:
         await hear_executors(client)
-        runs = await statuses(client)
-    return [run for run in runs if run.kind != "trial" and process in (None, run.name) and batch in (None, run.batch)]
+        runs = [run for run in await statuses(client) if run.kind != "trial" and process in (None, run.name)]
+        if batch is None:
+            return runs
+        event = find_batch(await batch_events(host.node, host.store), batch)
+        members = (await manifest_of(host.node, event)).runs  # An earlier copy of the file may have started them.
+    for run in runs:
+        if run.continues in members or run.batch == event.body.batch:
+            members.add(run.run_id)
+    return [run for run in runs if run.run_id in members]
 
 
 def _waits_on(run: RunStatus, code: str | None, system: str | None) -> bool:

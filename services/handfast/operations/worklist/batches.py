@@ -33,7 +33,7 @@ from handfast.operations.worklist.results import (
 from handfast.operations.worklist.results_file import results_file
 from handfast.operations.worklist.standing import Standing, standings
 from handfast.operations.worklist.table import Table
-from handfast.services.nats.batches import batch_events, manifest_of
+from handfast.services.nats.batches import batch_events, find_batch, latest, manifest_of
 from handfast.services.runtime.node import Node
 
 if TYPE_CHECKING:
@@ -81,7 +81,7 @@ async def batches(
     async with client.open_log() as host:
         node, events = host.node, await batch_events(host.node, host.store)
         listed = []
-        for event in list(records.latest(events).values())[-last if last else 0 :]:
+        for event in list(latest(events).values())[-last if last else 0 :]:
             with suppress(Refusal):  # `batch` says what is wrong with it.
                 listed.append((event, await manifest_of(node, event)))
         now = await standings(client, host, {run for _, manifest in listed for run in manifest.runs})
@@ -110,14 +110,6 @@ async def batch_results(
     async with Client.of(session).open_log() as host:
         found, event, table = await _in_full(Client.of(session), host, batch_id, True, person)
         return results_file(await records.plan_of(host.node, event), table, found.rows, kind)
-
-
-def find_batch(events: Iterable[Event[Batched]], prefix: str) -> Event[Batched]:
-    found = [event for batch_id, event in records.latest(events).items() if prefix and batch_id.startswith(prefix)]
-    if len(found) != 1:
-        cause = f"There is {'more than one' if found else 'no'} batch {prefix[:64]!r}."
-        raise Refusal("batch.unknown", cause, "`handfast batches` lists them.")
-    return found[0]
 
 
 def why_it_must_wait(node: Node, event: Event[Batched], events: Sequence[Event[Batched]]) -> Reason | None:

@@ -20,11 +20,11 @@ from handfast.events.log.signing import Event
 from handfast.operations.runs.inputs import fingerprint
 from handfast.operations.runs.statuses import RunStatus
 from handfast.operations.worklist.history import History
-from handfast.operations.worklist.records import latest, name_tag, open_contents, replaced_by
+from handfast.operations.worklist.records import name_tag, open_contents
 from handfast.operations.worklist.results import has_saved
 from handfast.operations.worklist.standing import Standing, standings
 from handfast.operations.worklist.table import Row, Table
-from handfast.services.nats.batches import manifest_of
+from handfast.services.nats.batches import latest, manifest_of
 
 if TYPE_CHECKING:
     from handfast.services.host import Host
@@ -73,14 +73,14 @@ async def earlier_batches(
             and 2 * len(table.cells) >= event.body.rows
             and not any(standing.is_finished for _, standing in left)
         )
-        is_copied = (is_mostly_kept or is_all_corrected) and replaced_by(event, events) is None
+        is_copied = is_mostly_kept or is_all_corrected
         found.append(Earlier(event, manifest.runs, left if event.body.keyed_by_content else [], is_copied))
     return found
 
 
 async def find_edits(history: History, earlier: Sequence[Earlier], new: Collection[Row], *, retry: bool) -> Edits:
     finder = _Finder(history, new, retry)
-    for batch in earlier if new else ():
+    for batch in sorted(earlier, key=lambda batch: not batch.is_copied) if new else ():
         await finder.compare(batch)
     return finder.edits()
 

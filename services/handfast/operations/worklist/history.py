@@ -57,7 +57,7 @@ class _Line(NamedTuple):
 class History:
     client: Client
     node: Node
-    parent: StrPath | None
+    source: tuple[StrPath | None, StrPath | None]  # The parent or bundle, and the admission, that retries use.
     plan: Plan
     terms: Terms
     person: Person
@@ -94,9 +94,11 @@ class History:
         if state.move == "replace":
             await self._close(run, state.mark)
             return await self._submit(row, state.origin)
-        parent = self.parent if self.plan.can_continue(run.plan) else None
+        parent, admission = self.source if self.plan.can_continue(run.plan) else (None, None)
         params = row.params if state.move == "correct" else None
-        return await continue_run(self.client, run.id, parent=parent, params=params, person=self.person)
+        return await continue_run(
+            self.client, run.id, parent=parent, admission=admission, params=params, person=self.person
+        )
 
     async def runs_from(self, origin: str) -> list[Run]:
         """A run and its continuations."""

@@ -23,7 +23,7 @@ from handfast.operations.worklist.history import History, RowState
 from handfast.operations.worklist.rekeying import run_under_other_keys
 from handfast.operations.worklist.results import RowResult, for_each_member, result_of, skipped, with_values
 from handfast.operations.worklist.table import MAX_PROBLEMS_SHOWN, Row, Table, refuse_rows
-from handfast.services.nats.batches import batch_events
+from handfast.services.nats.batches import batch_events, latest
 
 if TYPE_CHECKING:
     from handfast.services.host import Host
@@ -42,7 +42,7 @@ class Upload(NamedTuple):
 
 def source_of(worklist: StrPath | Upload) -> tuple[Path, bytes | None]:
     if isinstance(worklist, Upload):
-        return Path(worklist.name[:255].replace("/", "\u2215") or "worklist"), worklist.data
+        return Path(worklist.name[:255] or "worklist"), worklist.data
     return Path(worklist), None
 
 
@@ -78,7 +78,8 @@ class Intake:
         runs = {run for state in self.states.values() for run in (state.origin, state.replaces) if run}
         runs |= {history.own_id(row) for row in table.rows}
         earlier = await earlier_batches(history, host, self._events, table, runs)
-        self._replaces = tuple(batch.event.body.batch for batch in earlier if batch.is_copied)
+        copied = (batch.event for batch in earlier if batch.is_copied)
+        self._replaces = tuple(event.body.batch for event in copied if not records.replaced_by(event, self._events))
         if not as_new_work:
             if problems := await run_under_other_keys(history.client, host, history.plan, table, self._new):
                 raise refuse_rows(path, problems)
@@ -110,7 +111,7 @@ class Intake:
         ]
         codes = {row.number: row.problems[0].code for row in table.bad_rows}
         listed = Manifest(name=records.name_tag(history.client, table), pieces=tuple(pieces), bad_rows=codes)
-        manifest, known = listed.model_dump_json().encode(), records.latest(self._events).get(batch)
+        manifest, known = listed.model_dump_json().encode(), latest(self._events).get(batch)
         is_known = known and known.body.manifest == sha256(manifest) and not records.replaced_by(known, self._events)
         if known and is_known and all(state.move == "follow" for _, state in self.todo):
             return known.seq
@@ -180,10 +181,16 @@ class Intake:
 
 
 def history_for(
-    client: Client, host: "Host", parent: StrPath, plan: Plan, table: Table, terms: Terms, person: Person
+    client: Client,
+    host: "Host",
+    source: tuple[StrPath, StrPath | None],
+    plan: Plan,
+    table: Table,
+    terms: Terms,
+    person: Person,
 ) -> History:
     terms = with_recipients(terms, client.settings, host.node.ledger, plan)
-    history = History(client, host.node, parent, plan, terms, person)
+    history = History(client, host.node, source, plan, terms, person)
     if host.store.version > 1:
         history.batch = records.batch_id(client, plan, table)
         history.given_by = name_of(acting_as(host.node, person)) if person else None

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Mapping
 from functools import partial
-from pathlib import Path
 from typing import Literal, TypeAlias
 
 from pydantic import Field
@@ -11,7 +10,6 @@ from pydantic import Field
 from handfast.contracts.encoding import Model
 from handfast.contracts.policy import ApprovalMode
 from handfast.contracts.values.params import as_texts
-from handfast.operations.plans.loading import plan_for
 from handfast.operations.runs import running
 from handfast.operations.runs.requests import Person
 from handfast.operations.session import Client, Session, StrPath
@@ -50,6 +48,7 @@ async def preview_worklist(
     parent: StrPath,
     worklist: StrPath | Upload,
     *,
+    admission: StrPath | None = None,
     params: Mapping[str, object] | None = None,
     reading: Reading | None = None,
     approval_mode: ApprovalMode | None = None,
@@ -62,7 +61,7 @@ async def preview_worklist(
     It refuses what no answer can mend, such as a file that is too large or an admission that has expired.
     """
     client = Client.of(session)
-    (path, data), plan = source_of(worklist), plan_for(client.settings, Path(parent))
+    (path, data), plan = source_of(worklist), await running.plan_to_run(client, parent, admission)
     shared = as_texts(params or {}, plan.graph.for_each.values())
     read = partial(read_table, path, plan, shared, reading or Reading(), skip_bad_rows=True, data=data)
     try:
@@ -75,9 +74,9 @@ async def preview_worklist(
             questions.setdefault(problem.question.option, problem.question)
     terms = running.terms_for(client, plan, approval_mode)
     if table.rows:
-        await running.dry_run(client, parent, table.rows[0].params, approval_mode=approval_mode)
+        await running.dry_run(client, parent, table.rows[0].params, admission=admission, approval_mode=approval_mode)
     async with client.open_log() as host:
-        intake = Intake(history_for(client, host, parent, plan, table, terms, person), table)
+        intake = Intake(history_for(client, host, (parent, admission), plan, table, terms, person), table)
         await intake.examine(host, path, retry=retry_halted, skip=True, as_new_work=as_new_work)
     rows = [
         PreviewRow(

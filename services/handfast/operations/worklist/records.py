@@ -1,6 +1,6 @@
 """A batch as the log keeps it: a signed event, the list of its rows' runs, and an encrypted copy of the file."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
 
 from pydantic import ValidationError
@@ -49,15 +49,6 @@ def batch_id(client: Client, plan: Plan, table: Table) -> str:
 
 def name_tag(client: Client, table: Table) -> str:
     return derive(client.keys.run_keys_secret, "batch name", _storable(table.name)).hex()
-
-
-def latest(events: Iterable[Event[Batched]]) -> dict[str, Event[Batched]]:
-    """Each batch as it was last given, oldest first."""
-    found: dict[str, Event[Batched]] = {}
-    for event in events:
-        found.pop(event.body.batch, None)
-        found[event.body.batch] = event
-    return found
 
 
 def replaced_by(event: Event[Batched], events: Sequence[Event[Batched]]) -> str | None:

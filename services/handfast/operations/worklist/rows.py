@@ -50,7 +50,7 @@ def read_table(
     if data is not None and (files := [name for name in columns.of_fields if columns.fields[name].type == FILE]):
         cause = f"The column {files[0]} names files, and an upload cannot bring those with it."
         raise Refusal("worklist.files", cause, "Run it with `handfast run --worklist`, where the files are.")
-    return _Reader(path, plan, shared, reading, columns).table(skip_bad_rows)
+    return _Reader(path, plan, shared, reading, columns).table(path.name if data is None else str(path), skip_bad_rows)
 
 
 class _Reader:
@@ -61,7 +61,7 @@ class _Reader:
         self._inputs = {name: place for name, place in self._places.items() if not self._fields[name].of_list}
         self._body = body_of(path, self._header, columns.used, MAX_ROWS)
 
-    def table(self, skip_bad_rows: bool) -> Table:
+    def table(self, name: str, skip_bad_rows: bool) -> Table:
         hidden = self._hidden_rows()
         rows: dict[str, Row] = {}
         bad: list[BadRow] = []
@@ -85,7 +85,7 @@ class _Reader:
         skipped = {row.number: row for row in bad}
         good = [row for row in rows.values() if row.number not in skipped]
         headings, used, by_content = self._header.headings, frozenset(self._columns.used), self._columns.key is None
-        return Table(self._path.name, headings, used, good, list(skipped.values()), hidden, by_content)
+        return Table(name, headings, used, good, list(skipped.values()), hidden, by_content)
 
     def _hidden_rows(self) -> list[int]:
         """Those to leave out."""

@@ -13,14 +13,13 @@ from handfast.events.log.bodies import Batched
 from handfast.events.log.signing import Event
 from handfast.events.log.versions import not_upgraded
 from handfast.events.run.state import Run
-from handfast.operations.plans.loading import plan_for
 from handfast.operations.runs import running
 from handfast.operations.runs.persons import name_of, with_recipients
 from handfast.operations.runs.reports import RECEIPT_FILE, write_run_folder
 from handfast.operations.runs.requests import Person, acting_as
 from handfast.operations.session import Client, Session, StrPath
 from handfast.operations.worklist import records
-from handfast.operations.worklist.batches import find_batch, why_it_must_wait
+from handfast.operations.worklist.batches import why_it_must_wait
 from handfast.operations.worklist.history import History
 from handfast.operations.worklist.intake import Intake, Upload, edits_in, history_for, source_of
 from handfast.operations.worklist.pacing import OnQuestion, OnRow, Pace, Pacer
@@ -28,7 +27,7 @@ from handfast.operations.worklist.reading import Reading
 from handfast.operations.worklist.results import Worklist
 from handfast.operations.worklist.results_file import results_file
 from handfast.operations.worklist.rows import read_table
-from handfast.services.nats.batches import batch_events
+from handfast.services.nats.batches import batch_events, find_batch
 from handfast.services.runtime.node import Node
 from handfast.services.site.files import check_writable, replacing
 
@@ -38,6 +37,7 @@ async def run_worklist(
     parent: StrPath,
     worklist: StrPath,
     *,
+    admission: StrPath | None = None,
     params: Mapping[str, object] | None = None,
     reading: Reading | None = None,
     pace: Pace | None = None,
@@ -59,7 +59,7 @@ async def run_worklist(
     `as_new_work` runs rows although they were run before under another kind of key, or look like edits of such.
     """
     client = Client.of(session)
-    path, plan = Path(worklist), plan_for(client.settings, Path(parent))
+    path, plan = Path(worklist), await running.plan_to_run(client, parent, admission)
     out = None if results is None or dry_run else Path(results)
     if out is not None and out.exists() and path.exists() and out.samefile(path):
         raise Refusal("usage", "The results would replace the worklist.", "Give `--results` another name.")
@@ -69,10 +69,10 @@ async def run_worklist(
     table = read_table(path, plan, shared, reading or Reading(), skip_bad_rows=skip_bad_rows)
     terms = running.terms_for(client, plan, approval_mode)
     if dry_run and table.rows:
-        await running.dry_run(client, parent, table.rows[0].params, approval_mode=approval_mode)
+        await running.dry_run(client, parent, table.rows[0].params, admission=admission, approval_mode=approval_mode)
     async with client.open_log() as host:
         keep = None if run_dir is None or dry_run else partial(_keep_receipt, Path(run_dir))
-        intake = Intake(history_for(client, host, parent, plan, table, terms, person), table, keep)
+        intake = Intake(history_for(client, host, (parent, admission), plan, table, terms, person), table, keep)
         await intake.examine(host, path, retry=retry_halted, skip=skip_bad_rows, as_new_work=as_new_work)
         pacer = Pacer(host, intake, pace or Pace(), on_row, on_question)
         pacer.announce()
@@ -90,6 +90,7 @@ async def submit_batch(
     parent: StrPath,
     worklist: StrPath | Upload,
     *,
+    admission: StrPath | None = None,
     params: Mapping[str, object] | None = None,
     reading: Reading | None = None,
     approval_mode: ApprovalMode | None = None,
@@ -103,12 +104,12 @@ async def submit_batch(
     It refuses what `run_worklist` would. The `person` signs it, and counts as the submitter of its rows.
     """
     client = Client.of(session)
-    (path, data), plan = source_of(worklist), plan_for(client.settings, Path(parent))
+    (path, data), plan = source_of(worklist), await running.plan_to_run(client, parent, admission)
     shared = as_texts(params or {}, plan.graph.for_each.values())
     read = partial(read_table, path, plan, shared, reading or Reading(), skip_bad_rows=skip_bad_rows, data=data)
     table, terms = await asyncio.to_thread(read), running.terms_for(client, plan, approval_mode)
     async with client.open_log() as host:
-        intake = Intake(history_for(client, host, parent, plan, table, terms, person), table)
+        intake = Intake(history_for(client, host, (parent, admission), plan, table, terms, person), table)
         if (batch := intake.history.batch) is None:
             raise not_upgraded("A batch")
         await intake.examine(host, path, retry=retry_halted, skip=skip_bad_rows, as_new_work=as_new_work)
@@ -145,9 +146,7 @@ async def run_batch(
         terms = with_recipients(terms, client.settings, node.ledger, plan)
         running.check_runnable(client, plan, terms)
         given_by = event.signer.holder if event.signer.role == Role.PERSON else None
-        history = History(
-            client, node, plan.parent_path, plan, terms, person, edits_in(events), event.body.batch, given_by
-        )
+        history = History(client, node, (None, None), plan, terms, person, edits_in(events), event.body.batch, given_by)
         intake = Intake(history, table, None if run_dir is None else partial(_keep_receipt, Path(run_dir)))
         await intake.examine_again(event.seq if _may_retry(node, event, person) else 0)
         pacer, out = Pacer(host, intake, pace or Pace(), on_row, on_question), Path(results) if results else None

@@ -1,5 +1,6 @@
 """The batches that the log holds. They are in no host's memory, since no rule depends on them."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -28,6 +29,23 @@ async def batch_events(node: Node, store: "JetStreamStore") -> list[Event[Batche
         return [verify(entry, ledger.trust) for entry in entries if not ledger.rejects(entry)]
 
     return await retry_until_timeout(scan) if store.version > 1 else []
+
+
+def latest(events: Iterable[Event[Batched]]) -> dict[str, Event[Batched]]:
+    """Each batch as it was last given, oldest first."""
+    found: dict[str, Event[Batched]] = {}
+    for event in events:
+        found.pop(event.body.batch, None)
+        found[event.body.batch] = event
+    return found
+
+
+def find_batch(events: Iterable[Event[Batched]], prefix: str) -> Event[Batched]:
+    found = [event for batch_id, event in latest(events).items() if prefix and batch_id.startswith(prefix)]
+    if len(found) != 1:
+        cause = f"There is {'more than one' if found else 'no'} batch {prefix[:64]!r}."
+        raise Refusal("batch.unknown", cause, "`handfast batches` lists them.")
+    return found[0]
 
 
 async def manifest_of(node: Node, event: Event[Batched]) -> Manifest:
