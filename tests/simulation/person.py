@@ -58,7 +58,7 @@ class Person:
 
     def start_run(self, run_id, shapes=SHAPES):
         rng = self._rng
-        if shapes is SHAPES and self._kinds and rng.random() < 0.6:  # So that two runs race for one record.
+        if self._kinds and rng.random() < 0.6:  # So that two runs race for one record.
             shapes = [shape for shape, _ in self._kinds.values()]
         self._kinds[run_id] = kind = (rng.choice(shapes), rng.random() < 0.8)
         made = plan(*kind, rng.choice([3600] * 9 + [2]), 0)

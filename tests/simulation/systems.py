@@ -71,7 +71,7 @@ CAPABILITIES = {
 }
 SYSTEMS = ("intake", "posting", "people")
 
-MISHAPS = ["reply lost", "late", "late", "lie", "rejected", "doubled", "garbled", "colleague"]
+MISHAPS = ["reply lost", "late", "late", "lie", "rejected", "doubled", "garbled", "colleague", "colleague"]
 # Where the capability gives replies a meaning. The last three say no, and save all the same.
 MEANT = ["busy", "busy", "refused", "accepted", "busy, saved", "busy, saved", "refused, saved"]
 _COPIES = {"lie": 0, "rejected": 0, "busy": 0, "refused": 0, "doubled": 2}
@@ -79,8 +79,6 @@ _LATE_S = [0.3, 2.1, 2.3, 3, 6]
 
 acting_for: ContextVar[tuple] = ContextVar("acting_for")
 storing_s: ContextVar[float] = ContextVar("storing_s")
-last_read: ContextVar[Read | None] = ContextVar("last_read", default=None)
-_reads_past_patience: ContextVar[int] = ContextVar("reads_past_patience", default=0)
 
 
 @cache
@@ -180,7 +178,7 @@ def reader_for(world, process):
             if world.rng.random() < world.weather.bad_save / 10:
                 raise unreadable("read.failed", "the reply is not a list")
             rows = [row for row in world.rows[system] if subject in (None, row.subject)]
-            last_read.set(Read(asyncio.get_running_loop().time(), rows, len(world.sends)))
+            world.last_reads[asyncio.current_task()] = Read(asyncio.get_running_loop().time(), rows, len(world.sends))
             for row in rows:
                 table.add({"id": row.id, "subject": row.subject, "number": row.number})
 
@@ -191,8 +189,8 @@ def _count_failure(world):
     """One read may straddle the end of a step's patience, and one more be its last."""
     may_be_barred = world.restore or world.rotated  # A job that cannot write its result is tried again.
     if not may_be_barred and world.promises.budgets.is_spent(current_job()):
-        _reads_past_patience.set(_reads_past_patience.get() + 1)
-        world.promises.require(_reads_past_patience.get() <= 2, "patience: a step still waited when it was spent")
+        world.late_reads[task := asyncio.current_task()] += 1
+        world.promises.require(world.late_reads[task] <= 2, "patience: a step still waited when it was spent")
 
 
 class _SimulatedCode:

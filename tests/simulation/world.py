@@ -58,10 +58,10 @@ _PLANS = {}
 
 
 class World:
-    def __init__(self, seed, executor=systems.WatchedExecutor, defences=None):
+    def __init__(self, seed, executor=systems.WatchedExecutor, defences=None, shapes=plans.SHAPES, weather=None):
         """With `defences`, the log is restored for certain."""
         self.rng = rng = random.Random(seed)
-        self.weather = Weather.draw(rng)
+        self.weather = weather or Weather.draw(rng)
         self.calm = not (self.weather.crash or self.weather.pause or self.weather.bad_append)
         drawn = Defences.draw(rng) if rng.random() < 0.15 else None
         self.restore = defences or drawn
@@ -84,11 +84,12 @@ class World:
         self.params = {}  # By a request's `inputs_tag`.
         # By an event's digest: the read behind it, its writer's clock at time 0, and the job that wrote it.
         self.reads, self.epochs, self.jobs = {}, {}, {}
+        self.last_reads, self.late_reads = {}, Counter()  # By task.
         self.seen_resolutions = {}
         self.open_at_backup = set()
         self.landed_after_restore = False
 
-        self._executor = executor
+        self._executor, self._shapes = executor, shapes
         self._acting = []
         self._workers = []
         self._tasks = set()
@@ -104,7 +105,7 @@ class World:
         for host in servers:
             self.spawn(self._live(host))
         for number in range(rng.choice([1, 1, 1, 1, 2])):
-            self.person.start_run(f"{number:032x}")
+            self.person.start_run(f"{number:032x}", self._shapes)
         if self.restore:
             self.person.errand(operations.restore, self, self.restore)
         if self.rotated:
@@ -223,7 +224,7 @@ class World:
         """Meddle just as an event is on its way, which is when it is likeliest to matter."""
         address, digest, job = Address.parse(entry.subject), sha256(entry.data), current_job()
         self.epochs[digest], self.jobs[digest] = epoch, job and job.name.partition(" ")[0]
-        self.reads.setdefault(digest, systems.last_read.get())
+        self.reads.setdefault(digest, self.last_reads.get(asyncio.current_task()))
         run = self.promises.runs.get(address.run)
         likelihood = self.weather.meddling * (3 if address.slot == Slot.CLAIM else 0.3)
         if run and address.step in run.steps and self.rng.random() < likelihood:

@@ -17,7 +17,8 @@ from handfast.contracts.refusal import Reason
 from handfast.contracts.trust import Role, Trust, TrustedKey, qualifier_entry
 from handfast.events.log import bodies
 from handfast.events.log.signing import Entry, sign
-from handfast.events.log.slots import Address, Slot
+from handfast.events.log.slots import OF_ATTEMPT, Address, Slot
+from handfast.events.run import skips
 from handfast.events.run.causes import causes
 from handfast.events.run.inheritance import inherited_facts
 from handfast.events.run.ledger import Ledger, PlanNotLoaded, RunNotLoaded
@@ -92,6 +93,17 @@ def referral(intake=None, **parent) -> Plan:
     return plan_of(steps, **{"handoffs": [HANDOFF]} | parent)
 
 
+def steps_plan(intake=None, *, after_posting=False, **parent) -> Plan:
+    """`referral` under our own schema, and with a third step if asked."""
+    steps = {"intake": interface("emr", "mrn", **intake or {}), "posting": interface("billing", "patient_id")}
+    steps |= {"letter": interface("post", "address")} if after_posting else {}
+    return own(plan_of(steps), steps, **{"handoffs": [HANDOFF]} | parent)
+
+
+def pause(code="action.busy") -> bodies.Pause:
+    return bodies.Pause(reason=reason(code), patience=60)
+
+
 def loading(ledger, entries, attempt):
     """Try something on a ledger, and load from `entries` whatever it asks for."""
     while True:
@@ -139,6 +151,8 @@ class History:
         return self.store(sign(body, address, key(by or body.allowed_roles[0]), self.now))
 
     def record(self, step, body, by=None, mark=""):
+        if body.slot in OF_ATTEMPT:
+            mark = mark or self.run.steps[step].attempt.mark
         address = (self.run.steps[step] if step else self.run).address(body.slot, mark)
         if not body.causes:
             body = body.model_copy(update={"causes": causes(self.run, address, body)})
@@ -150,12 +164,15 @@ class History:
     def value(self, name, text="some value"):
         return self._secret.seal(Opened.new(name, "text", text))
 
-    def request(self, plan=None, terms=UNGATED, run_id=None, by=None, **fields):
+    def request(self, plan=None, terms=UNGATED, run_id=None, by=None, items=0, **fields):
         plan = plan or referral()
         logged = self.ledger.logged(plan) or self.append(
             Address(Slot.PLAN, mark=f"{plan.digest}-0"), bodies.PlanLogged(plan=plan)
         )
         inputs = {param: self.value(param) for name in plan.steps for param in plan.supplied(name)}
+        tested = [name for names in plan.graph.when.values() for name in names if "." not in name]
+        listed = [f"{child}:{position + 1}" for child in plan.graph.for_each for position in range(items)]
+        inputs |= {name: self.value(name) for name in (*tested, *listed)}
         honest = {"inputs": inputs, "inputs_tag": "0" * 64, "keys_at": 1, "keys_digest": "0" * 64}
         honest["version"] = self.version
         body = bodies.Requested(causes=(logged.digest,), plan_at=logged.seq, terms=terms, **honest | fields)
@@ -184,6 +201,13 @@ class History:
 
     def claim(self, step, nonce="first", by=None):
         return self.record(step, bodies.Claimed(nonce=nonce), by)
+
+    def skip(self, step, by="admission"):
+        tested = {name: source.sealed.tag for name, source in skips.tested(self.run, self.run.steps[step]).items()}
+        return self.record(step, bodies.Claimed(skipped=tested), by)
+
+    def find(self, step, by="verifier", rank=1, fact="patient_id"):
+        return self.record(step, bodies.Claimed(found=bodies.Found(rank=rank, facts={fact: self.value(fact)})), by)
 
     def withhold(self, step, code="identity.not_found"):
         return self.record(step, bodies.Claimed(withheld=reason(code)), "verifier")
@@ -223,7 +247,9 @@ class History:
         return self.append(Address(body.slot, mark=secrets.token_hex(4)), body, by)
 
     def revoke(self, step):
-        return self.announce(bodies.Revoked(admission_id=self.run.plan.steps[step].admission.payload.admission_id))
+        return self.announce(
+            bodies.Revoked(admission_id=self.run.plan.steps[self.run.steps[step].child].admission.payload.admission_id)
+        )
 
     def announce_keys(self, keys=None, by="operator"):
         return self.announce(self.ledger.announced.lacking(keys or self.trust, len(self.entries) + 1), by)
@@ -259,6 +285,10 @@ class History:
         honest = {"inputs": earlier.request.body.inputs, "inherited": inherited_facts(earlier)}
         terms, run_id = earlier.request.body.terms, continuation_id(earlier.id)
         return self.request(earlier.plan, terms, run_id, "person", continues=earlier.id, **honest | fields)
+
+    def correct(self, name, **fields):
+        inputs = self.run.request.body.inputs | {name: self.value(name, "another value")}
+        return self.continue_run(**{"inputs": inputs, "corrected": (name,)} | fields)
 
     def checkpoint(self):
         ledger = self.ledger
