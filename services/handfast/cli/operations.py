@@ -95,7 +95,7 @@ async def acknowledge(
 
 @command(commands)
 async def erase(run_id: RunArgument, config: ConfigOption = DEPLOY) -> None:
-    """Destroy the values of a run that is closed and reconciled."""
+    """Destroy the values of a run that is closed and reconciled, or a batch's copy of its file."""
     async with api.connect(config) as session:
         copies = await api.erase(session, run_id)
     say(f"Erased the values of run {run_id}. Its events and its receipt still verify.")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal
 from pydantic import Field
 
 from handfast.contracts.encoding import Model
-from handfast.contracts.outcomes import Outcome
+from handfast.contracts.outcomes import IN_WORDS, Outcome
 from handfast.contracts.process.items import child_of
 from handfast.contracts.refusal import Reason, Refusal
 from handfast.contracts.trust import Role
@@ -87,7 +87,7 @@ async def batches(
         now = await standings(client, host, {run for _, manifest in listed for run in manifest.runs})
         found = []
         for event, manifest in listed:
-            results = [await _result(node, piece, now) for piece in manifest.pieces]
+            results = [_if_verified(piece, now) or await _result(node, piece, now) for piece in manifest.pieces]
             summary = _summary(node, event, events, manifest, _rows(manifest, results, None))
             table = (await _contents(node, event, person))[0] if names else None
             found.append(summary.model_copy(update={"name": table.name if table else None}))
@@ -159,6 +159,13 @@ async def _contents(node: Node, event: Event[Batched], person: Person) -> tuple[
         except Refusal as refusal:
             reason = refusal.reason
     return None, reason
+
+
+def _if_verified(piece: Piece, now: Mapping[str, Standing]) -> RowResult | None:
+    """Enough for totals. Most rows are, and their statuses need not be read."""
+    if (standing := now.get(piece.run)) is None or standing.state != Outcome.VERIFIED:
+        return None
+    return RowResult(row=piece.rows[0], run_id=standing.run_id, outcome=Outcome.VERIFIED, status=IN_WORDS["VERIFIED"])
 
 
 async def _result(node: Node, piece: Piece, now: Mapping[str, Standing]) -> RowResult:

@@ -15,7 +15,14 @@ from handfast.events.views import attention
 from handfast.operations.runs.statuses import RunStatus, may_wait_for_a_person, status_of
 from handfast.operations.worklist.history import RowState
 from handfast.operations.worklist.intake import Intake
-from handfast.operations.worklist.results import RowResult, for_each_member, refused, result_of, with_values
+from handfast.operations.worklist.results import (
+    NOT_STARTED,
+    RowResult,
+    for_each_member,
+    refused,
+    result_of,
+    with_values,
+)
 from handfast.operations.worklist.table import Row
 from handfast.services.site.config import SERVICES
 
@@ -85,6 +92,9 @@ class Pacer:
                 await self._until(lambda: not self._open or self._is_idle())
                 for task in self._open.values():
                     task.cancel()
+            for result in list(self.intake.results.values()) if self._is_replaced else ():
+                if result.status == NOT_STARTED:
+                    self._report_one(result.model_copy(update={"next": "A later copy of the file has taken over."}))
         finally:
             listeners.remove(self._note_replacement)
 
