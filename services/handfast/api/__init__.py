@@ -19,8 +19,10 @@ from handfast.operations.audit.replaying import replay
 from handfast.operations.authoring.admissions import AdmissionStatus, admissions
 from handfast.operations.authoring.certification import Certification, certify
 from handfast.operations.authoring.code import Sealed, seal
+from handfast.operations.authoring.learning import Learned, learn
 from handfast.operations.authoring.qualification import Qualification, TrialResult, qualify
 from handfast.operations.authoring.specs import WrittenProcess, process_from_spec
+from handfast.operations.authoring.trying import Tried, try_again, try_save
 from handfast.operations.authoring.visualize import visualize, visualize_run
 from handfast.operations.authoring.writing import compose, process
 from handfast.operations.deployment.backups.commands import Backup, Restoration, backup, restore
@@ -72,6 +74,7 @@ __all__ = [
     "Finding",
     "Input",
     "Layout",
+    "Learned",
     "Notice",
     "Outage",
     "Outcome",
@@ -91,6 +94,7 @@ __all__ = [
     "StepOutcome",
     "StepStatus",
     "TrialResult",
+    "Tried",
     "Upload",
     "Work",
     "Worklist",
@@ -125,6 +129,7 @@ __all__ = [
     "import_signers",
     "inbox",
     "init",
+    "learn",
     "new_key",
     "outages",
     "preview_worklist",
@@ -153,6 +158,8 @@ __all__ = [
     "statuses",
     "submit",
     "submit_batch",
+    "try_again",
+    "try_save",
     "verify",
     "verify_evidence",
     "visualize",

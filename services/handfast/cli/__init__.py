@@ -12,6 +12,7 @@ from handfast.cli import (
     demo,
     deployment,
     finding,
+    learning,
     monitoring,
     operations,
     people,
@@ -32,6 +33,7 @@ app = typer.Typer(
 for group in (
     demo,
     operations,
+    learning,
     authoring,
     running,
     batches,

@@ -21,7 +21,8 @@ from handfast.contracts.refusal import Refusal
 from handfast.contracts.trust import DEVELOPMENT_WORKFLOW, QUALIFY_WORKFLOW
 from handfast.operations.authoring.admissions import evidence_beside
 from handfast.operations.authoring.code_qualification import is_code, qualify_code
-from handfast.operations.authoring.trials import TRIAL_TERMS, Trials, inputs_for
+from handfast.operations.authoring.trial_runs import TRIAL_TERMS
+from handfast.operations.authoring.trials import Trials, inputs_for
 from handfast.operations.authoring.writing import renewable, repoint
 from handfast.operations.plans.loading import trial_of
 from handfast.operations.runs.running import check_runnable

@@ -5,7 +5,6 @@ from collections.abc import AsyncGenerator
 from datetime import timedelta
 
 from handfast.contracts.capability.definition import Capability
-from handfast.contracts.policy import Terms
 from handfast.contracts.process.inputs import checked_inputs
 from handfast.contracts.process.plan import Plan, Trial
 from handfast.contracts.qualification import coverage, late_saves, read_trials
@@ -13,16 +12,12 @@ from handfast.contracts.qualification.campaign import TrialResult
 from handfast.contracts.qualification.cases import NEVER_SAVED, Case, Cases, Observed, why_it_fails
 from handfast.contracts.qualification.coverage import NormalSave
 from handfast.contracts.qualification.injection import Injection, neighbour
-from handfast.contracts.refusal import Refusal
 from handfast.contracts.trust import Role
 from handfast.events.run.state import Run
 from handfast.events.run.steps import Step
-from handfast.operations.people import decisions
-from handfast.operations.runs.running import submit_plan, wait
+from handfast.operations.authoring import trial_runs
 from handfast.operations.session import Client, find_step
 from handfast.services.verifier import snapshots
-
-TRIAL_TERMS = Terms(approval_mode="not_gated", gated=False)
 
 
 def inputs_for(plan: Plan, case: Case) -> dict[str, str]:
@@ -42,6 +37,7 @@ class Trials:
         self.results: list[TrialResult] = []
 
     async def run(self) -> AsyncGenerator[TrialResult, None]:
+        await trial_runs.close_earlier_trials(self._client, self._capability.system)
         if read_trials.posted(self._capability):  # First, so that a read that writes does so as seldom as can be.
             case = next(case for case in self._declared.cases if case.is_normal)
             yield (trial := await self._trial(case, inputs_for(self._plan, case), injection=Injection(fault="skipped")))
@@ -100,7 +96,7 @@ class Trials:
     ) -> TrialResult:
         capability = self._capability
         parent = Trial(name=capability.name, injection=injection, appears_within_ms=self._time_to_appear(injection))
-        run, step = await self._ended(Plan(parent=parent, steps=self._plan.steps), texts)
+        run, step = await self._ended(Plan(parent=parent, steps=self._plan.steps), texts, injection)
         seen = _observed(step)
         if injection is None:
             failure = why_it_fails(case.expect, seen)
@@ -117,7 +113,8 @@ class Trials:
             failure = coverage.gap_shown(injection, capability, seen)
         if failure and step.ending and (reason := step.ending.reason):
             failure += f" {reason.cause} [{reason.code}]"
-        await self._free_the_scope(step, injection)
+        if held := trial_runs.why_held(step):
+            failure = f"{failure or 'It is in doubt.'} {held}"
         self.results.append(
             result := TrialResult(
                 case=case.name,
@@ -143,22 +140,13 @@ class Trials:
             return late_saves.for_a_case(self._capability.interface)
         return late_saves.for_a_fault(self._capability.interface, self._slowest_to_appear_ms)
 
-    async def _ended(self, plan: Plan, texts: dict[str, str]) -> tuple[Run, Step]:
-        run_id = await submit_plan(self._client, plan, texts, TRIAL_TERMS)
-        status = await wait(self._client, run_id)
-        if status.outcome is None:
-            raise Refusal.of(status.alerts[-1])
-        async with self._client.open_log(fresh=False) as host:
-            return await find_step(host.node, run_id, self._capability.name)
-
-    async def _free_the_scope(self, step: Step, injection: Injection | None) -> None:
-        """For the next trial, if the system has answered, so that no late save is coming."""
-        answered = ["replied", "failed", "refused", "busy"]
-        if injection is not None:
-            answered += ["accepted", "unanswered"] if injection.fault == "reply_lost" else ["accepted"]
-        if step.unresolved and step.attempt.status in answered:
-            note = "A qualification trial."
-            await decisions.reconcile(self._client, step.run_id, step.name, "handled_outside", note=note)
+    async def _ended(self, plan: Plan, texts: dict[str, str], injection: Injection | None) -> tuple[Run, Step]:
+        async with trial_runs.trial(self._client, plan, texts) as (run, step):
+            # The reply that seems lost did come, and a fault's save has had twice as long as any right one took.
+            answered = ["replied", "accepted", *["unanswered"] * (str(injection) == "reply_lost")]
+            if injection is not None and step.attempt.status in answered:
+                await trial_runs.close(self._client, step)
+        return run, step
 
     async def _facts(self, run_id: str) -> dict[str, str]:
         async with self._client.open_log(fresh=False) as host:

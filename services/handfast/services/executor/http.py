@@ -62,7 +62,7 @@ class HttpSender(Sender[HttpAction]):
             return Report("failed", f"{summary} It is a SOAP fault.", said)
         if reply.response.is_error:
             return Report("failed", summary, said)
-        return Report(meaning or "replied", summary)
+        return Report(meaning or "replied", summary, reply=said)
 
     async def aclose(self) -> None:
         await self._endpoint.aclose()

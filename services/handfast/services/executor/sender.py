@@ -37,6 +37,7 @@ class Report:
     screen_rank: Literal[3, 4] | None = None
     retry_after: float = 0  # The seconds that a `busy` reply asked for.
     lasting: bool = False  # What made it `unreachable` cannot pass: a bad certificate or a wrong password, say.
+    reply: str = field(default="", repr=False)  # What came with a success. Only a trial keeps it, as its `detail`.
 
 
 Send: TypeAlias = Callable[[float], Awaitable[Report]]

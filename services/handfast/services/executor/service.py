@@ -1,6 +1,7 @@
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AsyncExitStack
+from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
@@ -87,6 +88,8 @@ class Executor(ActingService):
 
         async def act(seconds: float) -> Acted:
             report = await send(seconds)
+            if isinstance(run.plan.parent, Trial):
+                report = replace(report, detail=report.detail or report.reply)
             acted = _acted(step, report, secret)
             if acted.status == "unreachable" and report.lasting:
                 # Only where it matters: a host of an earlier release does not know the field.

@@ -13,6 +13,8 @@ from handfast.events.run.steps import Step
 from handfast.services.site.bundles import Bundle
 from handfast.services.site.config import Config, Settings
 
+TRIES_FOLDER = "tries"  # Below `data_dir`.
+
 
 def check_accepted(settings: Settings, plan: Plan, terms: Terms) -> None:
     """Refuse a run that this site's `deploy.yaml` does not allow, whatever its submitter's says."""
@@ -115,6 +117,11 @@ class Site:
         folders = list(self._settings.systems[step.interface.system].bundles)
         if not folders and planned.bundle_path and not self._settings.production:
             folders = [Path(planned.bundle_path)]
+        if (
+            run.plan.parent.kind == "trial" and planned.bundle_path
+        ):  # `learn` puts its stand-in in the site's own folder.
+            own = Path(planned.bundle_path).resolve()
+            folders = [own] if own.is_relative_to((self._settings.data_dir / TRIES_FOLDER).resolve()) else folders
         if not folders:
             cause = f"The site has no bundles for the system {step.interface.system}."
             raise Refusal("bundle.not_found", cause, "List them under that system's `bundles` in deploy.yaml.")

@@ -8,7 +8,7 @@ from itertools import islice
 
 from handfast.contracts.capability.envelope import Envelope, is_empty
 from handfast.contracts.refusal import Refusal
-from handfast.contracts.values.records import Record, unreadable
+from handfast.contracts.values.records import Cell, Record, unreadable
 from handfast.contracts.values.typed import number
 from handfast.services.verifier.listing import Listing, Place
 from handfast.services.verifier.pages import Ask, cut_short
@@ -27,6 +27,10 @@ from handfast.services.verifier.signs import (
 _MAX_NAMES_SHOWN = 24
 # A reply may be keyed by ids or addresses, which are values. Only what reads as a programmer's name is shown.
 _NAME = re.compile(r"[@$#_]*[A-Za-z]+[0-9]{0,2}((@odata)?[_.:-]+[A-Za-z]+[0-9]{0,2}){0,8}")
+
+
+class Unexplained(Refusal):
+    members: Record  # By path, for `learn`. No message shows their values.
 
 
 class Beside:
@@ -69,21 +73,23 @@ class Beside:
         """`explained` has the paths of the members that the read follows or checks."""
         if self._envelope is None:
             return
-        strays = [*self._strays(self._listing.beside, set(explained))]
+        strays = dict(self._strays(self._listing.beside, set(explained)))
         for listing, paging in self._inner:
-            strays += self._strays(_wrappers(listing), paging.explained(settled=paging.says_last))
+            strays |= self._strays(_wrappers(listing), paging.explained(settled=paging.says_last))
         if not strays:
             return
-        paths = [path for place in dict.fromkeys(strays) if (path := self._path(place))][:_MAX_NAMES_SHOWN]
+        paths = [path for place in strays if (path := self._path(place))][:_MAX_NAMES_SHOWN]
         line = ", ".join(f"{json.dumps(path) if re.search('[@$#:]', path) else path}: any" for path in paths)
         # The line is in the cause, since after a save the remedy is to reconcile.
         advice = f" If it tells of no failure or further page, add `envelope: {{{line}}}` to the read."
         advice = advice if paths else " Its name is not shown, since it may be a value."
-        raise Refusal(
+        refusal = Unexplained(
             "read.unexplained",
             f"the reply holds something beside its records that the read does not explain.{advice}",
             "Look at a reply. Where a member must hold one value, write that in place of `any`.",
         )
+        refusal.members = {path: cell for place, cell in strays.items() if (path := self._path(place))}
+        raise refusal
 
     def named(self, place: Place) -> str:
         return f"`{path}`" if (path := self._path(place)) else "one of its members"
@@ -107,7 +113,7 @@ class Beside:
             if signs or len(listing.beside) > 1
         ]
 
-    def _strays(self, holders: dict[Place, Record], explained: Collection[str]) -> Iterator[Place]:
+    def _strays(self, holders: dict[Place, Record], explained: Collection[str]) -> Iterator[tuple[Place, Cell]]:
         assert self._envelope is not None
         for place, members in holders.items():
             for name, cell in members.items():
@@ -120,7 +126,7 @@ class Beside:
                 elif isinstance(cell, dict) and path not in explained and self._looks_into(here, explained):
                     yield from self._strays({here: cell}, explained)
                 elif path not in explained and not is_empty(cell):
-                    yield here
+                    yield here, cell
 
     def _looks_into(self, place: Place, explained: Collection[str]) -> bool:
         assert self._envelope is not None

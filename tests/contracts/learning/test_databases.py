@@ -1,0 +1,244 @@
+"""Checks learned from real databases, and then held against right saves and wrong ones."""
+
+import secrets
+
+import psycopg
+import pytest
+
+from tests.support.checks import refused
+from tests.support.databases import on_mysql
+from tests.support.learning import Student
+
+SHOP = """
+create table customers (id SERIAL, email varchar(80) unique, name text, owed decimal(12, 2), updated_at timestamp null);
+create table products (id SERIAL, sku varchar(20) unique, price decimal(12, 2));
+create table orders (
+    id SERIAL, customer_id integer references customers (id), number varchar(20) unique, total decimal(12, 2),
+    status varchar(20) default 'open', coupon text, created_at timestamp null
+);
+create table order_lines (id SERIAL, order_id integer, product_id integer, quantity integer);
+create table refunds (id SERIAL, order_id integer, amount decimal(12, 2));
+create table holds (id SERIAL, customer_id integer, reason text);
+create table audit (customer_id integer, what varchar(40), at timestamp null);
+create table sessions (id SERIAL, hits integer);
+insert into customers (email, name, owed) values ('ana@example.org', 'Ana', 20.10), ('bo@example.org', 'Bo', 0),
+    ('cy@example.org', 'Cy', 0.10);
+insert into products (sku, price) values ('BOLT', 1.50), ('NUT', 0.25), ('GEAR', 12);
+insert into sessions (hits) values (7)
+"""
+ORDER = """
+params: {email: text, number: text, total: decimal, lines: [{sku: text, quantity: integer}]}
+action:
+  kind: sql
+  query:
+    - insert into orders (customer_id, number, total, created_at)
+      select id, :number, :total, NOW from customers where email = :email
+    - for_each: lines
+      query: >
+        insert into order_lines (order_id, product_id, quantity)
+        select o.id, p.id, :item.quantity from orders o, products p where number = :number and sku = :item.sku
+    - update customers set owed = owed + :total, updated_at = NOW where email = :email
+    - insert into audit select id, 'ordered', NOW from customers where email = :email
+"""
+
+
+def order(number, email="bo@example.org", total="0.20", **lines):
+    items = [{"sku": sku, "quantity": count} for sku, count in (lines or {"GEAR": 1}).items()]
+    return {"email": email, "number": number, "total": total, "lines": items}
+
+
+@pytest.fixture(params=["sqlite", *(pytest.param(make, marks=pytest.mark.slow) for make in ("postgresql", "mysql"))])
+def url(request, tmp_path):
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path}/app.db"
+    server, name = request.getfixturevalue(request.param), f"learn_{secrets.token_hex(4)}"
+    if request.param == "mysql":
+        on_mysql(server, f"create database {name}")
+    else:
+        with psycopg.connect(server, autocommit=True) as link:
+            link.execute(f"create database {name}")
+    return f"{server.rpartition('/')[0]}/{name}"
+
+
+@pytest.fixture
+def lite(tmp_path):
+    return f"sqlite:///{tmp_path}/app.db"
+
+
+async def test_one_order_teaches_its_lines_its_balance_its_trail_and_the_tables_that_it_leaves_alone(url):
+    shop = Student(url, SHOP)
+    written = await shop.learn(
+        ORDER, meanwhile="update sessions set hits = 8", **order("SO-1", "ana@example.org", "125.10", BOLT=4, NUT=6)
+    )
+    assert (written["scope"], written["identity"]) == ("{email}", {"customer": {"email": "{email}"}})
+    assert set(written["reads"]) == {"customer", "orders", "order_lines", "refunds", "holds", "audit"}
+    assert shop.is_unsure_of("`sessions`", "someone else") and shop.is_unsure_of("`status`", "constant")
+
+    assert await shop.outcome(**order("SO-2")) == "confirmed"
+    assert shop.sql("select id, customer_id from orders where number = 'SO-2'") == [
+        (int(shop.facts["order_id"]), int(shop.facts["customer_id"]))
+    ]
+    assert await shop.outcome(**order("SO-2")) == "baseline.already_there"
+    assert await shop.outcome(**order("SO-3", "nobody@example.org")) == "identity.not_found"
+    assert await shop.outcome(**order("SO-4", "cy@example.org", BOLT=1, NUT=1, GEAR=9)) == "confirmed"
+    elsewhere = "update customers set owed = 5 where name = 'Ana'; insert into holds (customer_id) values (1)"
+    assert await shop.outcome(**order("SO-5"), meanwhile=elsewhere) == "confirmed"
+    for number, fault in enumerate(
+        [
+            "update orders set total = 1 where number = 'THIS'",
+            "update orders set status = 'void' where number = 'THIS'",
+            "update orders set coupon = 'FREE' where number = 'THIS'",
+            "update orders set customer_id = 1 where number = 'THIS'",
+            "update orders set total = 9 where number = 'SO-2'",
+            "update order_lines set quantity = 2 where order_id = (select id from orders where number = 'THIS')",
+            "update order_lines set product_id = 1 where order_id = (select id from orders where number = 'THIS')",
+            "update customers set owed = owed + 0.01 where name = 'Bo'",
+            "update customers set name = 'Bob' where id = 2",
+            "insert into refunds (order_id, amount) select id, 5 from orders where number = 'SO-2'",
+            "insert into holds (customer_id) values (2)",
+            "insert into audit values (2, 'ordered', NOW)",
+        ]
+    ):
+        ended = await shop.outcome(**order(f"F-{number}"), meanwhile=fault.replace("THIS", f"F-{number}"))
+        assert ended.startswith("check."), fault
+
+
+async def test_two_parameters_with_one_value_are_told_apart_by_a_second_sample(lite):
+    app = Student(lite, "create table parcels (id SERIAL, code text unique, a integer, b integer, tier text)")
+    action = """
+    params: {code: text, width: integer, height: integer}
+    action:
+      kind: sql
+      query: insert into parcels values (null, :code, :height, :width, iif(:width > 50, 'big', 'small'))
+    """
+    await app.learn(action, code="P-1", width=30, height=30)
+    assert app.is_unsure_of("`width`", "`height`", "one value") and "# Unsure: " in app.text
+    written = await app.learn(code="P-2", width=60, height=20)
+    assert written["scope"] == "{code}"
+    assert written["effects"]["parcel"]["expect"] == {"a": "{height}", "b": "{width}"}
+    assert written["effects"]["parcel"]["assigned"] == ["tier"]
+    assert not app.is_unsure_of("one value") and app.text.count("drafted this check") == 1
+    assert await app.outcome(code="P-3", width=1, height=2) == "confirmed"
+    assert await app.outcome(code="P-4", width=1, height=2, meanwhile="update parcels set a = 1") == "check.wrong"
+
+
+async def test_a_parameter_that_no_record_holds_is_named_and_someone_elses_write_is_unlearned(lite):
+    app = Student(lite, SHOP)
+    action = """
+    params: {email: text, number: text, memo: text}
+    action:
+      kind: sql
+      query: insert into orders (customer_id, number) select id, :number from customers where email = :email
+    """
+    theirs = "insert into holds (customer_id, reason) values (1, 'late');"
+    theirs += "insert into orders (customer_id, number) values (1, 'X-9')"
+    written = await app.learn(action, meanwhile=theirs, email="ana@example.org", number="SO-1", memo="by hand")
+    assert app.is_unsure_of("`memo`", "would pass") and app.is_unsure_of("`hold`", "someone else")
+    assert app.is_unsure_of("`orders`", "someone else") and set(written["effects"]) == {"order", "hold"}
+    written = await app.learn(email="bo@example.org", number="SO-2", memo="by post")
+    assert set(written["effects"]) == {"order"}
+    assert await app.outcome(email="ana@example.org", number="SO-3", memo="x") == "confirmed"
+
+
+async def test_a_transfer_moves_two_balances_so_it_gets_no_scope_and_may_be_repeated(url):
+    bank = Student(
+        url,
+        """create table accounts (id SERIAL, number varchar(20) unique, balance_cents integer);
+        create table entries (id SERIAL, account_id integer, amount decimal(12, 2));
+        insert into accounts (number, balance_cents) values ('A-100', 50000), ('A-200', 700), ('A-300', 0)""",
+    )
+    action = """
+    params: {payer: text, payee: text, amount: decimal}
+    action:
+      kind: sql
+      query:
+        - update accounts set balance_cents = balance_cents - round(:amount * 100.0) where number = :payer
+        - update accounts set balance_cents = balance_cents + round(:amount * 100.0) where number = :payee
+        - insert into entries (account_id, amount) select id, :amount from accounts where number = :payee
+    """
+    written = await bank.learn(action, payer="A-100", payee="A-200", amount="12.50")
+    assert "scope" not in written and bank.is_unsure_of("no `scope`")
+    again = {"payer": "A-200", "payee": "A-300", "amount": "0.07"}
+    assert [await bank.outcome(**again) for _ in range(2)] == ["confirmed"] * 2
+    for fault in (
+        "update accounts set balance_cents = balance_cents + 1 where number = 'A-300'",
+        "update accounts set balance_cents = balance_cents + 7 where number = 'A-200'",
+        "insert into entries (account_id, amount) values (3, 0.07)",
+    ):
+        assert (await bank.outcome(**again, meanwhile=fault)).startswith("check."), fault
+
+
+async def test_an_update_and_a_delete(lite):
+    app = Student(lite, SHOP + "; insert into holds (customer_id, reason) values (1, 'late'), (2, 'late'), (3, 'lost')")
+    action = """
+    params: {email: text, name: text}
+    action:
+      kind: sql
+      query:
+        - update customers set name = :name, updated_at = NOW where email = lower(:email)
+        - delete from holds where customer_id = (select id from customers where email = lower(:email))
+    """
+    written = await app.learn(action, email="Ana@Example.org", name="Ana Ruiz")
+    assert [effect["change"] for effect in written["effects"].values()] == ["updated", "deleted"]
+    assert await app.outcome(email="BO@example.org", name="Bo Li") == "confirmed"
+    assert await app.outcome(email="bo@example.org", name="Bo Lee") == "baseline.no_target"
+    wrong = "update customers set owed = 1 where id = 3"
+    assert await app.outcome(email="cy@example.org", name="Cy Ng", meanwhile=wrong) == "check.changed"
+
+
+async def test_links_are_found_with_neither_a_foreign_key_nor_a_telling_name(lite):
+    app = Student(
+        lite,
+        """create table people (id SERIAL, mrn text);
+        create table visits (id SERIAL, who integer, ticket text, token text);
+        create table history (id SERIAL, entity text, entity_id integer);
+        create table log (id SERIAL, line text);
+        insert into people (mrn) values ('00123'), ('00456')""",
+    )
+    action = """
+    params: {mrn: text, ticket_no: text}
+    action:
+      kind: sql
+      query:
+        - insert into visits select null, id, :ticket_no, hex(randomblob(8)) from people where mrn = :mrn
+        - insert into history values (null, 'visit', last_insert_rowid())
+        - insert into log values (null, 'Opened ' || :ticket_no)
+    """
+    written = await app.learn(action, mrn="00456", ticket_no="T-1")
+    assert set(written["reads"]) == {"people", "visits", "history", "log"} and app.is_unsure_of("`who`", "`people`")
+    assert app.sql("select token from visits")[0][0] not in app.text
+    assert await app.outcome(mrn="00123", ticket_no="T-2") == "confirmed"
+    for at, fault in enumerate(["delete from log", "update visits set who = 2", "update history set entity = 'x'"]):
+        assert (await app.outcome(mrn="00123", ticket_no=f"F-{at}", meanwhile=fault)).startswith("check."), fault
+
+
+async def test_stock_that_each_item_takes_is_checked_for_each(lite):
+    app = Student(
+        lite,
+        """create table stock (sku text primary key, on_hand integer);
+        create table picks (id SERIAL, ref text unique);
+        insert into stock values ('BOLT', 100), ('NUT', 50), ('GEAR', 9)""",
+    )
+    action = """
+    params: {ref: text, lines: [{sku: text, count: integer}]}
+    action:
+      kind: sql
+      query:
+        - insert into picks values (null, :ref)
+        - {for_each: lines, query: "update stock set on_hand = on_hand - :item.count where sku = :item.sku"}
+    """
+    written = await app.learn(action, ref="P-1", lines=[{"sku": "BOLT", "count": 4}, {"sku": "NUT", "count": 6}])
+    assert "scope" not in written
+    gear = [{"sku": "GEAR", "count": 2}]
+    assert await app.outcome(ref="P-2", lines=gear) == "confirmed"
+    assert (
+        await app.outcome(ref="P-3", lines=gear, meanwhile="update stock set on_hand = 0 where sku = 'GEAR'")
+        == "check.wrong"
+    )
+
+
+async def test_a_save_that_changes_nothing_of_its_own_teaches_nothing(lite):
+    app = Student(lite, SHOP)
+    action = 'params: {email: text}\naction: {kind: sql, query: "delete from customers where email = :email"}'
+    with refused("learn.no_change", "`sessions`"):
+        await app.learn(action, meanwhile="update sessions set hits = 9", email="nobody@example.org")
