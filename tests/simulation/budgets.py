@@ -29,7 +29,9 @@ class Budgets:
         first = self._began.get((address.run, address.step, None))
         if isinstance(body, Claimed | Checked) and body.pause and _attempt_of(first) < _attempt_of(event):
             next_at = (event.time - world.epochs[event.digest]).total_seconds() + body.pause.seconds
-            self._require(next_at <= self._ends(first) + _ROUNDING_S, "patience: an attempt was put off beyond it")
+            self._require(
+                next_at <= self._ends_for_all(first) + _ROUNDING_S, "patience: an attempt was put off beyond it"
+            )
         if isinstance(body, Claimed) and body.withheld and body.withheld.code == DOWN and world.settings.patience:
             is_spent = first and _now() >= self._ends(first) - _ROUNDING_S
             stopped = run.stopping and run.stopping.code != "run.stopped"
@@ -43,10 +45,15 @@ class Budgets:
         verb, step, *mark = job.name.split()
         place = job.run_id, step, None if verb == "baseline" else "".join(mark) or "1"
         first = self._began.get(place)
-        return bool(first) and place not in self._recovered and _now() > self._ends(first) + SETTLE_S + _ROUNDING_S
+        return (
+            bool(first) and place not in self._recovered and _now() > self._ends_for_all(first) + SETTLE_S + _ROUNDING_S
+        )
 
     def _ends(self, first):
         return self._world.log.stored_at[first.seq - 1] + self._world.settings.patience
+
+    def _ends_for_all(self, first):
+        return max(self._ends(first), self._world.heard_at.get(first.digest, 0) + self._world.settings.patience)
 
 
 def _attempt_of(event):

@@ -11,7 +11,7 @@ from pathlib import Path
 from handfast.contracts.refusal import Refusal
 from handfast.contracts.trust import Role
 from handfast.events.log import versions
-from handfast.events.log.signing import Entry, dated
+from handfast.events.log.signing import Entry, Event, dated
 from handfast.events.log.store import Unavailable
 from handfast.services.runtime.follower import Follower
 from handfast.services.runtime.journal import Journal
@@ -184,8 +184,17 @@ class Process:
         self._epoch = START + timedelta(hours=1, seconds=host.skew_s)
         self._deliver = None
         self._wakes_at = 0.0
+        self._started_at = self._loop.time()
         self.dead = False
         self.node = Node(Follower(self, self, self.trust, host.watermark, self._clock), self)
+        self.node.follower.listeners.append(self._note_hearing)
+
+    def _note_hearing(self, applied):
+        """A host that follows live counts from when an entry reached it. One that started later must not."""
+        event, stored_at = applied.result, self._log.stored_at
+        is_in_log = isinstance(event, Event) and event.seq <= len(stored_at)
+        if is_in_log and stored_at[event.seq - 1] >= self._started_at:
+            self._world.heard_at[event.digest] = self._loop.time()
 
     def hold_keys(self):
         self._keys = {role: [key(name) for name in names] for role, names in self._host.key_names.items()}

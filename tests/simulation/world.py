@@ -84,6 +84,7 @@ class World:
         self.params = {}  # By a request's `inputs_tag`.
         # By an event's digest: the read behind it, its writer's clock at time 0, and the job that wrote it.
         self.reads, self.epochs, self.jobs = {}, {}, {}
+        self.heard_at = {}  # And when the last of the hosts that were up heard of it.
         self.last_reads, self.late_reads = {}, Counter()  # By task.
         self.seen_resolutions = {}
         self.open_at_backup = set()
