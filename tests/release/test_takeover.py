@@ -76,6 +76,21 @@ def test_each_run_is_finished_and_no_save_is_repeated(site):
     assert (audit["open_runs"], audit["unresolved_runs"]) == (0, 0)
 
 
+def test_a_run_of_the_release_can_be_shared_with_someone_added_since(site):
+    site.cli("keys", "add-person", "noor", "--out=noor.pem")
+    assert (
+        "keys share noor"
+        in site.cli("resume", RUNS["halted"], "--parent=referral", "--person=noor.pem", expect=2).stderr
+    )
+    shared = json.loads(site.cli("keys", "share", "noor", "--json").stdout)["runs"]
+    assert set(shared) == {run_id for name, run_id in RUNS.items() if name != "done"}
+    site.cli("reconcile", RUNS["doubt"], "posting", "--not-saved", "--note=Looked", "--person=noor.pem")
+    assert outcome(site, "resume", RUNS["doubt"], "--parent=referral", "--person=noor.pem")[1] == "VERIFIED"
+    assert len(site.billing.records(reference="doubt")) == 1
+    site.cli("export", "--out=log.jsonl")
+    site.cli("replay", "log.jsonl")
+
+
 def before(subject):
     """The streams as a backup would hold them that was taken just before this entry."""
     return [

@@ -43,6 +43,7 @@ from handfast.operations.deployment.topology import Layout, write_hosts
 from handfast.operations.people.bulk import cancel_all, reconcile_all
 from handfast.operations.people.decisions import approve, cancel, decline, evidence, files, reconcile
 from handfast.operations.people.evidence import Evidence, Input
+from handfast.operations.people.sharing import Sharing, share
 from handfast.operations.runs.continuing import resume
 from handfast.operations.runs.monitoring import watch
 from handfast.operations.runs.outages import Outage, outages
@@ -90,6 +91,7 @@ __all__ = [
     "RunStatus",
     "Sealed",
     "Session",
+    "Sharing",
     "Statement",
     "StepOutcome",
     "StepStatus",
@@ -154,6 +156,7 @@ __all__ = [
     "seal",
     "search",
     "serve",
+    "share",
     "status",
     "statuses",
     "submit",

@@ -1,8 +1,6 @@
 """`export`, `disclose`, `replay` and `verify`."""
 
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -17,6 +15,7 @@ from handfast.cli.common import (
     RunArgument,
     command,
     complain,
+    progress_bar,
     say,
     show,
 )
@@ -90,7 +89,7 @@ async def replay(
     as_json: JsonOption = False,
 ) -> Exit:
     """Audit an exported log. It touches no system, and needs only public keys."""
-    with _progress_bar() as on_progress:
+    with progress_bar("Replaying") as on_progress:
         audit = await api.replay(
             logs,
             trust,
@@ -138,19 +137,6 @@ def verify(
         complain(refusal)
         return Exit.NOT_VERIFIED
     return Exit.OK
-
-
-@contextmanager
-def _progress_bar() -> Iterator[Callable[[int, int], None] | None]:
-    if not sys.stderr.isatty():
-        yield None
-        return
-    from rich.console import Console
-    from rich.progress import Progress
-
-    with Progress(console=Console(stderr=True), transient=True) as progress:
-        task = progress.add_task("Replaying", total=None)
-        yield lambda done, total: progress.update(task, completed=done, total=total or None)
 
 
 def _verdict_lines(audit: "api.Audit", checkpoint: Path | None, receipts: list[Path]) -> Iterator[str]:

@@ -5,7 +5,9 @@ import functools
 import inspect
 import logging
 import signal
-from collections.abc import Callable, Coroutine, Iterable
+import sys
+from collections.abc import Callable, Coroutine, Iterable, Iterator
+from contextlib import contextmanager
 from enum import IntEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -81,6 +83,23 @@ def show(as_json: bool, document: object, lines: Iterable[object]) -> None:
 
 def complain(refusal: Refusal) -> None:
     say(*refusal.cause.split("\n"), f"{refusal.remedy} [{refusal.code}]", err=True)
+
+
+@contextmanager
+def progress_bar(doing: str) -> Iterator[Callable[[int, int], None] | None]:
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True) as progress:
+        task = progress.add_task(doing, total=None)
+        yield lambda done, total: progress.update(task, completed=done, total=total or None)
+
+
+def day_option(help: str) -> Any:
+    return typer.Option(metavar="DATE", formats=["%Y-%m-%d"], help=help)
 
 
 def pairs(option: str, given: list[str] | None, form: str) -> list[tuple[str, str]]:

@@ -1,16 +1,31 @@
 """`topology`, `streams`, `doctor` and `keys`."""
 
 import json
+import shlex
+from collections.abc import Iterator
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from handfast.cli.common import DEPLOY, ConfigOption, Exit, JsonOption, command, say, say_json
+from handfast.cli.common import (
+    DEPLOY,
+    ConfigOption,
+    Exit,
+    JsonOption,
+    command,
+    day_option,
+    progress_bar,
+    say,
+    say_json,
+    show,
+)
 from handfast.cli.lazy import api
+from handfast.cli.people import PersonOption
 
 commands = typer.Typer()
-keys = typer.Typer(help="Make, trust, rotate and retire keys.", no_args_is_help=True)
+keys = typer.Typer(help="Make, trust, rotate and retire keys, and share runs.", no_args_is_help=True)
 commands.add_typer(keys, name="keys")
 
 RoleArgument = Annotated[
@@ -106,6 +121,35 @@ async def add_person(
     async with api.connect(config) as session:
         half = api.add_person(session, name, out, systems=systems or None)
     say(f"Wrote {out}, and trusted it as {half.id}. Name it as `keys: {{person: FILE}}` in their deploy.yaml.", _SPREAD)
+    say(f"For the work that is already under way: handfast keys share {shlex.quote(name)}")
+
+
+@command(keys)
+async def share(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="A person in trust.json.")],
+    since: Annotated[
+        datetime | None, day_option("Also the closed work that began on this day or later, by this machine's clock.")
+    ] = None,
+    person: PersonOption = None,
+    as_json: JsonOption = False,
+    config: ConfigOption = DEPLOY,
+) -> Exit:
+    """Let a colleague see the runs that are open or need someone. Exit 1 if some are left out."""
+    async with api.connect(config) as session:
+        with progress_bar("Sharing") as on_progress:
+            done = await api.share(session, name, since=since and since.date(), on_progress=on_progress, person=person)
+    show(as_json, done, _sharing_lines(name, done))
+    return Exit.NOT_VERIFIED if done.left_out else Exit.OK
+
+
+def _sharing_lines(name: str, done: "api.Sharing") -> Iterator[str]:
+    yield f"Runs shared with {name}: {len(done.runs)}. Theirs already: {done.already_held}."
+    if done.batches:
+        yield f"Worklist files shared: {len(done.batches)}."
+    for reason in dict.fromkeys(done.left_out.values()):
+        ids = [work for work, why in done.left_out.items() if why == reason]
+        yield f"Left out: {len(ids)}. {reason}"
+        yield f"  {' '.join(ids[:3])}{' ...' if ids[3:] else ''}"
 
 
 @command(keys, "import")

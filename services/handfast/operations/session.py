@@ -88,6 +88,7 @@ class Client(Session):
                 await stack.enter_async_context(self._server.in_use())
             host = await self.host_for(self.settings.credentials)
             if fresh:
+                host.node.follower.refresh_trust()
                 await retry_until_timeout(host.node.follower.catch_up)
             await self.start_services(host, needed)
             try:

@@ -72,6 +72,7 @@ def test_a_share_outside_a_run_is_of_a_batch_and_to_a_person(log):
     for body in (share(**batch), share(), share("executor", **batch)):
         log.announce(body)
     assert log.broken_rules == ["rule.shape", "rule.share"]
+    assert list(map(log.ledger.rejects, log.entries[-3:])) == [False, True, True]  # So they can be acknowledged.
 
 
 def test_a_shared_copy_opens_only_with_the_keys_that_erasure_destroys():
@@ -82,5 +83,7 @@ def test_a_shared_copy_opens_only_with_the_keys_that_erasure_destroys():
 
     keys = stored.with_shares([share(secret="junk"), good, *spoilers])
     assert keys.open([key("noor")]).key == keys.open([key("person")]).key == secret.key
+    passed_on = share("emr only", secret=keys.share(secret, PEOPLE["emr only"]))
+    assert stored.with_shares([passed_on]).open([key("emr only")]).key == secret.key
     with pytest.raises(Refusal, match="not_sealed_to_us"):
         others.with_shares([good]).open([key("noor")])

@@ -213,6 +213,10 @@ class Ledger:
         is_root = isinstance(event.body, Announced) and event.signer.role == Role.OPERATOR
         if not is_root and not self.announced.allow(entry.key_id, event.signer, systems, entry.seq):
             raise broken("unannounced", "It is signed by a key that the log had not announced.")
+        if isinstance(event.body, Shared) and event.address.run == NONE:
+            if event.body.batch is None or len(event.body.causes) != 1:
+                raise broken("shape", "It names neither a run nor one batch.")
+            self._check_recipient(event, ())
         return event
 
     def _reject(self, entry: Entry, refusal: Refusal, run: Run | None = None) -> Rejection:
@@ -242,10 +246,6 @@ class Ledger:
             event = self._open(entry)
             if event.address.slot in LASTING and self.lasting.setdefault(entry.subject, entry.seq) != entry.seq:
                 raise broken("repeat", "Its slot was already taken.")
-            if isinstance(event.body, Shared):
-                if event.body.batch is None or len(event.body.causes) != 1:
-                    raise broken("shape", "It names neither a run nor one batch.")
-                self._check_recipient(event, ())
         except Refusal as refusal:
             return Applied(self._reject(entry, refusal), [])
         touched: list[Run] = []
@@ -294,7 +294,7 @@ class Ledger:
         transitions.evolve(run, event, self.trust, _Before(self.withdrawn, entry.seq))
         return run, event
 
-    def _check_recipient(self, share: Event[Shared], systems: Systems) -> None:
+    def _check_recipient(self, share: Event[Any], systems: Systems) -> None:
         """By the announcements, since a new colleague's key is the very one that a trust file may lack."""
         if not self.announced.allow_as(Role.PERSON, share.body.key_id, systems, share.seq):
             raise broken("share", "It is to a key that the log had not announced as a person's for those systems.")

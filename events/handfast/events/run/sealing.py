@@ -10,7 +10,7 @@ import orjson
 from nacl.exceptions import CryptoError
 from nacl.secret import SecretBox
 from nacl.utils import random
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from handfast.contracts.encoding import Model, added, b64, unb64
 from handfast.contracts.keys import PrivateKey, derive, seal_to
@@ -114,6 +114,7 @@ class RunKeys(Model):
     run: dict[str, str]
     steps: dict[str, dict[str, str]]
     outputs: dict[str, str] = added({})
+    shared: frozenset[str] = Field(frozenset(), exclude=True)  # Never stored: whom `with_shares` has added to `run`.
 
     @classmethod
     def seal(cls, secret: Secret, plan: Plan, holders: Mapping[str, TrustedKey], submitter: str = "") -> "RunKeys":
@@ -159,12 +160,12 @@ class RunKeys(Model):
         for share in shares:
             with suppress(Refusal):
                 holders.setdefault(share.key_id, b64(self._wrapping.unbox(share.secret)))
-        return self.model_copy(update={"run": holders})
+        return self.model_copy(update={"run": holders, "shared": self.shared | (holders.keys() - self.run.keys())})
 
     @property
     def _wrapping(self) -> Secret:
         # From the boxes, which are random. Their digest, which the log keeps, does not give it.
-        return Secret(derive(b"share", *sorted(self.run.values())))
+        return Secret(derive(b"share", *sorted(box for name, box in self.run.items() if name not in self.shared)))
 
     def open(self, keys: Iterable[PrivateKey], step: str | None = None) -> Secret:
         return self._open(self.run if step is None else self.steps.get(step, {}), keys)

@@ -26,7 +26,7 @@ class Moment(NamedTuple):
 def timeline(chain: list[Run], secrets: Mapping[str, Secret | None], only: str | None = None) -> Iterator[Moment]:
     """Items that went as planned are one line together. The timeline of `only` one step has all its events."""
     for run in chain:
-        events = sorted([*run.events, *run.alerts], key=lambda event: event.seq)
+        events = sorted([*run.events, *run.alerts, *run.shares], key=lambda event: event.seq)
         if only:
             yield from (_moment(run, event, secrets[run.id]) for event in events if event.address.step == only)
             continue

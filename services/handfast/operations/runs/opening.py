@@ -119,7 +119,7 @@ class OpenedRuns:
         stored = await self._person.store.get_keys(values.keys_at)
         with suppress(Refusal, ValueError):
             if stored and sha256(stored) == values.keys_digest:
-                keys, ledger = RunKeys.parse(stored), self._person.ledger
+                keys, ledger = RunKeys.parse(stored).with_shares(values.shares), self._person.ledger
                 people = (name for name, key in ledger.trust.keys.items() if key.role == Role.PERSON)
                 readers = frozenset(name for name in people if name in keys.run and name not in ledger.withdrawn)
                 return readers, values.open(keys.open([self._key]))

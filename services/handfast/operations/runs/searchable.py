@@ -7,7 +7,7 @@ from handfast.contracts.process.items import ITEM, position_of, unpack_item
 from handfast.contracts.process.labels import fill_title, title_template, value_label
 from handfast.contracts.values.search import folded
 from handfast.contracts.values.stored_file import FILE, StoredFile
-from handfast.events.log.bodies import Sealed
+from handfast.events.log.bodies import Sealed, Shared
 from handfast.events.run.sealing import Opened, Secret
 from handfast.events.run.state import Run
 
@@ -28,6 +28,7 @@ class Searchable(Model):
 
     keys_at: int
     keys_digest: str
+    shares: tuple[Shared, ...]
     title: str | None
     labels: dict[str, str]
     inputs: dict[str, Sealed]
@@ -40,6 +41,7 @@ class Searchable(Model):
         return cls(
             keys_at=body.keys_at,
             keys_digest=body.keys_digest,
+            shares=tuple(share.body for share in run.shares),
             title=title_template(run.plan),
             labels={name: value_label(run.plan, name) for name in summarised},
             inputs=body.inputs,
@@ -60,7 +62,7 @@ class Searchable(Model):
 
 def edition_of(run: Run) -> int:
     """It grows whenever opening the run again could give more."""
-    return sum(len(step.confirmed_facts) for step in run.steps.values())
+    return len(run.shares) + sum(len(step.confirmed_facts) for step in run.steps.values())
 
 
 def _text(value: Opened) -> str:

@@ -156,8 +156,8 @@ async def outputs_of(node: Node, run: Run) -> Outputs:
     except Refusal as refusal:
         try:
             key = (await node.secret(Role.PERSON, run)).for_outputs()
-        except Refusal:
-            raise refusal from None
+        except Refusal as own:  # A person's refusal says whom to ask.
+            raise own if own.code == refusal.code else refusal from None
     return open_outputs(run, key)
 
 

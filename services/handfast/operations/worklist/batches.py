@@ -34,6 +34,7 @@ from handfast.operations.worklist.results_file import results_file
 from handfast.operations.worklist.standing import Standing, standings
 from handfast.operations.worklist.table import Table
 from handfast.services.nats.batches import batch_events, find_batch, latest, manifest_of
+from handfast.services.runtime.holders import NOT_SEALED_TO_US
 from handfast.services.runtime.node import Node
 
 if TYPE_CHECKING:
@@ -157,7 +158,8 @@ async def _contents(node: Node, event: Event[Batched], person: Person) -> tuple[
         try:
             return await records.open_contents(node, event, role, person), None
         except Refusal as refusal:
-            reason = refusal.reason
+            if reason is None or reason.code != NOT_SEALED_TO_US:  # That one says whom to ask.
+                reason = refusal.reason
     return None, reason
 
 

@@ -18,6 +18,8 @@ from handfast.operations.runs.inputs import Fingerprint
 from handfast.operations.runs.requests import Person, acting_as
 from handfast.operations.session import Client
 from handfast.operations.worklist.table import BadRow, Member, Row, Table
+from handfast.services.nats.batches import shares_of, stored_keys
+from handfast.services.runtime.holders import hidden_from
 from handfast.services.runtime.node import Node
 from handfast.services.runtime.retry import retry_forever, retry_until_timeout
 
@@ -94,14 +96,20 @@ async def store_blob(node: Node, data: bytes) -> str:
 async def open_contents(node: Node, event: Event[Batched], role: Role, person: Person = None) -> Table:
     """With the person's key or else this host's key of the role. It refuses if that was not given a copy."""
     body = event.body
-    keys = await retry_until_timeout(partial(node.store.get_keys, body.keys_at))
-    data = keys and await retry_until_timeout(partial(node.store.get_blob, body.contents))
-    if not keys or not data or (sha256(keys), sha256(data)) != (body.keys_digest, body.contents):
+    keys = await stored_keys(node, event)
+    data = await retry_until_timeout(partial(node.store.get_blob, body.contents)) if keys else None
+    if not keys or not data or sha256(data) != body.contents:
         cause = f"The log's copy of the file of batch {body.batch} is erased or lost."
         raise Refusal("values.erased", cause, "Give the file again: that repeats nothing.")
-    own = acting_as(node, person).keys.opening(Role.PERSON) if person else node.keys.opening(role)
+    if person:
+        node, role = acting_as(node, person), Role.PERSON
+    if role == Role.PERSON and not node.holds(keys):
+        keys = keys.with_shares(await shares_of(node, event))
+        if not node.holds(keys):
+            systems = {step.interface.system for step in (await plan_of(node, event)).steps.values()}
+            raise hidden_from(node.ledger, node.keys.signing(role).id, keys, sorted(systems), event.time)
     try:
-        contents = _Contents.model_validate_json(RunKeys.parse(keys).open(own).decrypt(data))
+        contents = _Contents.model_validate_json(keys.open(node.keys.opening(role)).decrypt(data))
     except ValidationError:
         raise unreadable() from None
     rows = [_restored(row) for row in contents.rows]

@@ -1,5 +1,6 @@
 """The batches that the log holds. They are in no host's memory, since no rule depends on them."""
 
+import asyncio
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
@@ -9,10 +10,11 @@ from pydantic import ValidationError
 
 from handfast.contracts.encoding import sha256
 from handfast.contracts.refusal import Refusal
-from handfast.events.log.bodies import Batched
+from handfast.events.log.bodies import Batched, Shared
 from handfast.events.log.manifest import Manifest
-from handfast.events.log.signing import Event, verify
-from handfast.events.log.slots import Slot, of_slot
+from handfast.events.log.signing import Entry, Event, verify
+from handfast.events.log.slots import NONE, Address, Slot, of_slot
+from handfast.events.run.sealing import RunKeys
 from handfast.services.runtime.node import Node
 from handfast.services.runtime.retry import retry_until_timeout
 
@@ -46,6 +48,28 @@ def find_batch(events: Iterable[Event[Batched]], prefix: str) -> Event[Batched]:
         cause = f"There is {'more than one' if found else 'no'} batch {prefix[:64]!r}."
         raise Refusal("batch.unknown", cause, "`handfast batches` lists them.")
     return found[0]
+
+
+async def stored_keys(node: Node, event: Event[Batched]) -> RunKeys | None:
+    """Those of its copy of the file, as they were given. None once they are erased."""
+    stored = await retry_until_timeout(partial(node.store.get_keys, event.body.keys_at))
+    return RunKeys.parse(stored) if stored and sha256(stored) == event.body.keys_digest else None
+
+
+def share_address(event: Event[Batched], nonce: str) -> Address:
+    """The mark lets a batch's shares be found without reading all the others."""
+    return Address(Slot.SHARE, mark=f"{event.seq}-{nonce}")
+
+
+async def shares_of(node: Node, event: Event[Batched]) -> list[Shared]:
+    async def find() -> list[Entry]:
+        subjects = await node.store.subjects(f"hf.{NONE}.{Slot.SHARE}.{NONE}.*")
+        ours = (subject for subject in subjects if subject.startswith(share_address(event, "").subject))
+        return sorted(filter(None, await asyncio.gather(*map(node.store.first, ours))))
+
+    entries, ledger = await retry_until_timeout(find), node.ledger
+    bodies = [verify(entry, ledger.trust).body for entry in entries if not ledger.rejects(entry)]
+    return [body for body in bodies if isinstance(body, Shared) and body.causes == (event.digest,)]
 
 
 async def manifest_of(node: Node, event: Event[Batched]) -> Manifest:

@@ -95,7 +95,7 @@ class Follower:
                 async with asyncio.timeout(WATCH_INTERVAL_S):
                     await self._broken.wait()
             try:
-                self._refresh_trust()
+                self.refresh_trust()
                 end = await self.store.end()
                 position = self.ledger.position
                 if self._broken.is_set() or self.trouble or (end != position and behind_at == position):
@@ -164,7 +164,7 @@ class Follower:
     async def _receive(self, entry: Entry) -> None:
         ledger = self.ledger
         if entry.key_id not in ledger.trust.keys:
-            self._refresh_trust()
+            self.refresh_trust()
         if self._broken.is_set() or entry.seq <= ledger.position:
             return
         if entry.seq > ledger.position + 1:
@@ -193,7 +193,7 @@ class Follower:
             for listener in self.on_change:
                 listener()
 
-    def _refresh_trust(self) -> None:
+    def refresh_trust(self) -> None:
         """If the trust file came late, what it rejected meanwhile must be judged again, as other hosts judged it."""
         old, new = self.ledger.trust, self._trust()
         if new is old:

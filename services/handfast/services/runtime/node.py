@@ -33,6 +33,7 @@ from handfast.events.run.sealing import RunKeys, Secret
 from handfast.events.run.state import Run
 from handfast.events.run.steps import Step
 from handfast.services.runtime.follower import REWOUND, Follower
+from handfast.services.runtime.holders import hidden_run
 from handfast.services.runtime.retry import retry_forever
 from handfast.services.site.keyring import Keys
 
@@ -94,11 +95,12 @@ class Node:
         self._nothing_to_announce = view
         return False
 
-    async def announce(self, role: Role) -> None:
-        """See that the log has announced our key for a role and, if we may, all else that trust.json lists."""
+    async def announce(self, role: Role, key_id: str | None = None) -> None:
+        """See that the log has announced our key for a role, or this one, and if we may, all that trust.json lists."""
+        key_id = key_id or self.signer(role).id
         async with self._announcing:
             for _ in range(_ANNOUNCED_WITHIN_S * 10):
-                if (key := self._announcer(role)) or self._is_announced(self.signer(role)):
+                if (key := self._announcer(role)) or self._is_announced(key_id):
                     break
                 await asyncio.sleep(0.1)  # Any service that trusts the key announces it.
             else:
@@ -106,8 +108,8 @@ class Node:
                 key = self._announcer(Role.OPERATOR, known=False)
             while key and (body := self.ledger.announced.lacking(self.ledger.trust, self.ledger.position + 1)):
                 await self._offer(key, Address(body.slot, mark=new_mark()), body)
-        if not self._is_announced(key := self.signer(role)):
-            cause = f"No running service trusts the {role} key {key.id} yet, so it may not sign."
+        if not self._is_announced(key_id):
+            cause = f"No running service trusts the {role} key {key_id} yet, so it may not sign."
             remedy = "Give the services this trust.json, or run `handfast keys announce`."
             raise Refusal("key.unannounced", cause, remedy)
 
@@ -116,7 +118,7 @@ class Node:
         key, ledger = self.signer(role, address.system), self.ledger
         self._check_may_write(body)
         announces = role in Announced.roles and not isinstance(body, Acknowledged | Acted | Extended)
-        if self.has_keys_to_announce and (announces or not self._is_announced(key)):
+        if self.has_keys_to_announce and (announces or not self._is_announced(key.id)):
             await self.announce(role)
             if self.ledger is not ledger:
                 raise Unavailable("the log was replaced")
@@ -157,9 +159,9 @@ class Node:
         if not (restoring if bar == REWOUND else isinstance(body, Acknowledged)):
             raise Refusal.of(bar)
 
-    def _is_announced(self, key: PrivateKey) -> bool:
-        ledger, ours = self.ledger, self.ledger.trust.keys.get(key.id)
-        return ours is not None and ledger.announced.allow(key.id, ours, ours.systems, ledger.position + 1)
+    def _is_announced(self, key_id: str) -> bool:
+        ledger, ours = self.ledger, self.ledger.trust.keys.get(key_id)
+        return ours is not None and ledger.announced.allow(key_id, ours, ours.systems, ledger.position + 1)
 
     def _announcer(self, role: Role, *, known: bool = True) -> PrivateKey | None:
         """A key here that the log knows: the role's own, one that it replaced, or the operator's."""
@@ -172,7 +174,7 @@ class Node:
         for key in held:
             ours = ledger.trust.keys.get(key.id)
             usable = ours and ours.role in able and key.id not in ledger.withdrawn
-            if usable and (self._is_announced(key) or not known):
+            if usable and (self._is_announced(key.id) or not known):
                 return key
         return None
 
@@ -201,8 +203,20 @@ class Node:
         """The run's secret or, for a site's roles, the key of one step."""
         sealed, opened = await self._keys_of(run)
         if (name := (role, step.child if step else None)) not in opened:
+            if role == Role.PERSON:
+                sealed = await self.keys_of(run)
+                if not self.holds(sealed):
+                    raise await hidden_run(self.follower, self.keys.signing(role).id, sealed, run)
             opened[name] = sealed.open(self.keys.opening(role), name[1])
         return opened[name]
+
+    async def keys_of(self, run: Run) -> RunKeys:
+        """With the copies that people have shared since."""
+        return (await self._keys_of(run))[0].with_shares(share.body for share in run.shares)
+
+    def holds(self, keys: RunKeys) -> bool:
+        """Whether our person has a copy."""
+        return any(key.id in keys.run for key in self.keys.opening(Role.PERSON))
 
     async def outputs_key(self, run: Run) -> Secret:
         sealed, _ = await self._keys_of(run)
