@@ -43,7 +43,6 @@ from handfast.operations.deployment.topology import Layout, write_hosts
 from handfast.operations.people.bulk import cancel_all, reconcile_all
 from handfast.operations.people.decisions import approve, cancel, decline, evidence, files, reconcile
 from handfast.operations.people.evidence import Evidence, Input
-from handfast.operations.people.sharing import Sharing, share
 from handfast.operations.runs.continuing import resume
 from handfast.operations.runs.monitoring import watch
 from handfast.operations.runs.outages import Outage, outages
@@ -54,6 +53,7 @@ from handfast.operations.runs.searching import Work, search
 from handfast.operations.runs.selection import cancellable, reconcilable, resumable
 from handfast.operations.runs.statuses import RunStatus, StepStatus, inbox, status, statuses
 from handfast.operations.session import Session, connect
+from handfast.operations.sharing import Sharing, share
 from handfast.operations.worklist.batches import Batch, batch, batch_results, batches
 from handfast.operations.worklist.intake import Upload
 from handfast.operations.worklist.pacing import Pace

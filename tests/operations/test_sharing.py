@@ -7,11 +7,11 @@ import pytest
 
 from handfast import api
 from handfast.events.run.sealing import RunKeys
-from handfast.operations.people.sharing import holders_of
 from handfast.operations.runs.indexer import Indexer
 from handfast.operations.runs.opening import OpenedRuns
 from handfast.operations.runs.requests import acting_as
 from handfast.operations.runs.statuses import open_index
+from handfast.operations.sharing import holders_of
 from handfast.services.receipt.retention import sweep
 from handfast.services.runtime.node import Node
 from tests.support.people import add_person, assert_replays, key_id, logged, refused

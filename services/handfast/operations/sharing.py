@@ -131,7 +131,7 @@ class _Giver:
     def __init__(self, node: Node, name: str) -> None:
         people = colleagues(node.ledger)
         if name not in people:
-            cause = f"trust.json lists no person named {name[:128]!r} with a key in use. It has: {', '.join(people)}."
+            cause = f"trust.json lists no person named '{name[:128]}' with a key in use. It has: {', '.join(people)}."
             raise Refusal("share.unknown_person", cause, "Add their key first, as with `handfast keys add-person`.")
         self.node, self.name, self.recipients = node, name, people[name]
         self.done = self.already_held = 0
