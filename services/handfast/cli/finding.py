@@ -19,7 +19,7 @@ async def search(
     words: Annotated[list[str] | None, typer.Argument(metavar="[WORD]...", help="All must be there.")] = None,
     state: Annotated[str | None, typer.Option(metavar="NAME", help="Such as approval, check or VERIFIED.")] = None,
     process: Annotated[str | None, typer.Option(metavar="NAME", help="Only this process.")] = None,
-    batch: Annotated[str | None, typer.Option(metavar="ID", help="Only the work that this batch started.")] = None,
+    batch: Annotated[str | None, typer.Option(metavar="ID", help="Only this batch's rows.")] = None,
     since: Annotated[datetime | None, typer.Option(formats=_DAY, metavar="DATE", help="The first day.")] = None,
     until: Annotated[datetime | None, typer.Option(formats=_DAY, metavar="DATE", help="The last day.")] = None,
     limit: Annotated[int, typer.Option(metavar="N", help="The most to list.")] = 50,

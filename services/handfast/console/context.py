@@ -4,6 +4,7 @@ import asyncio
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from handfast.console.batch_runner import BatchRunner
 from handfast.console.signin import SignIns, Visit
 from handfast.contracts.refusal import Refusal
 from handfast.events.log.store import Unavailable
@@ -26,11 +27,13 @@ class ConsoleContext:
     indexer: Indexer
     presence: Presence
     sign_ins: SignIns = field(init=False)
+    batches: BatchRunner = field(init=False)
     outages: list[Outage] = field(init=False, default_factory=list)
     _opened: dict[str, OpenedRuns] = field(init=False, default_factory=dict)
 
     def __post_init__(self) -> None:
         self.sign_ins = SignIns(self.node)
+        self.batches = BatchRunner(self.client, self.node, self.sign_ins)
 
     @property
     def log_is_down(self) -> bool:

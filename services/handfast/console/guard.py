@@ -7,9 +7,12 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from handfast.operations.worklist.sheets import MAX_FILE_BYTES
 from handfast.services.runtime.worker import without_values
 
 MAX_BODY_BYTES = 64 << 10
+UPLOAD_PATH = "/uploads"
+MAX_UPLOAD_BYTES = MAX_FILE_BYTES + MAX_BODY_BYTES
 
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
@@ -58,6 +61,9 @@ class Guard:
         if headers.get("origin") != origin:
             return PlainTextResponse("This request did not come from the console's own pages.", 403)
         length = headers.get("content-length", "")
-        if "transfer-encoding" in headers or not length.isdecimal() or int(length) > MAX_BODY_BYTES:
-            return PlainTextResponse(f"A request must state its length: at most {MAX_BODY_BYTES >> 10} KiB.", 413)
+        limit, said = MAX_BODY_BYTES, f"A request must state its length: at most {MAX_BODY_BYTES >> 10} KiB."
+        if scope["path"] == UPLOAD_PATH:
+            limit, said = MAX_UPLOAD_BYTES, f"A worklist has at most {MAX_FILE_BYTES >> 20} MiB. Split the file."
+        if "transfer-encoding" in headers or not length.isdecimal() or int(length) > limit:
+            return PlainTextResponse(said, 413)
         return None

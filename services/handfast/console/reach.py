@@ -7,14 +7,14 @@ from typing import TypeVar
 
 from handfast.console.context import ConsoleContext
 from handfast.console.signin import Visit
-from handfast.events.log.bodies import Answered, Requested, Resolved, Stopped
+from handfast.events.log.bodies import Answered, Batched, Requested, Resolved, Stopped
 from handfast.events.log.signing import Event
 from handfast.events.log.store import Unavailable
 from handfast.events.run.ledger import Applied
 
-# Together they stay under three seconds. The second wait is for an answer that came while this process was busy.
+# Together they stay under three seconds. Time is counted in ticks, so that our own long pause is not taken for silence.
 _LOOK_EVERY_S = 0.3
-_ANSWER_WITHIN_S = (1.4, 0.3)
+_TICK_S, _ANSWER_WITHIN_TICKS = 0.1, 16
 
 NOT_RECORDED = "The log is out of reach, so nothing was recorded."
 UNKNOWN = "The log went out of reach just as this was sent, so it may or may not have been recorded."
@@ -34,7 +34,7 @@ async def decide(context: ConsoleContext, visit: Visit, work: Callable[[], Await
     def count(applied: Applied) -> None:
         nonlocal recorded
         if isinstance(event := applied.result, Event) and event.key_id == visit.key.id:
-            recorded += isinstance(event.body, Answered | Requested | Resolved | Stopped)
+            recorded += isinstance(event.body, Answered | Batched | Requested | Resolved | Stopped)
 
     context.node.follower.listeners.append(count)
     try:
@@ -69,8 +69,8 @@ async def _answers(context: ConsoleContext) -> bool:
 
     asking = asyncio.create_task(ask())
     try:
-        for patience_s in _ANSWER_WITHIN_S:
-            if (await asyncio.wait([asking], timeout=patience_s))[0]:
+        for _ in range(_ANSWER_WITHIN_TICKS):
+            if (await asyncio.wait([asking], timeout=_TICK_S))[0]:
                 return asking.result()
         return False
     finally:

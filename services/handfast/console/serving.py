@@ -49,6 +49,7 @@ async def console(
             background(context.keep_opening()),
             context.presence.listening(),
             background(context.keep_watch()),
+            background(context.batches.keep_going()),
         ):
             ready = None if on_ready is None else lambda: on_ready(listener.url, link)
             await listener.serve(build_app(context, listener.origins), ready, hosted.bus.check_connected)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
+from handfast.console.uploads import Draft
 from handfast.contracts.encoding import sha256
 from handfast.contracts.keys import PrivateKey
 from handfast.contracts.refusal import Refusal
@@ -35,6 +36,8 @@ class Visit:
     form_token: str = field(default_factory=secrets.token_urlsafe)
     notices: list[Notice] = field(default_factory=list)
     drafts: dict[tuple[str, str], str] = field(default_factory=dict)  # By run and step: a note that was refused.
+    uploads: dict[str, Draft] = field(default_factory=dict)  # The readings of the latest file.
+    typed: dict[str, dict[str, str]] = field(default_factory=dict)  # By process: its form, as it was last sent.
 
 
 class SignIns:

@@ -13,7 +13,7 @@ from fastapi.routing import APIRoute
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.exceptions import HTTPException
 
-from handfast.console import words
+from handfast.console import row_words, words
 from handfast.console.context import ConsoleContext
 from handfast.console.reach import decide, while_in_reach
 from handfast.console.signin import Notice, Visit
@@ -23,11 +23,12 @@ from handfast.contracts.refusal import Refusal
 from handfast.events.views import attention
 from handfast.events.views.wording import FINDINGS
 from handfast.operations.runs import revisions
+from handfast.operations.worklist.sheets import MAX_FILE_BYTES
 
 REFRESH = "Handfast-Refresh"  # The header of a page that fetches itself again.
 _CLICK = "Handfast-Click"  # The header of a form that a script sends, so that a failure leaves the page as it is.
 _REDRAW_EVERY_S = 15  # Even if the log is still: a question may have expired.
-OWN_PAGE = re.compile(r"/runs(/[0-9a-f]{32}(/steps/[\w:-]+)?)?", re.ASCII)
+OWN_PAGE = re.compile(r"/(?:runs|batches)(/[0-9a-f]{32}(/steps/[\w:-]+)?)?", re.ASCII)
 
 
 def _as_text(value: object) -> object:
@@ -46,9 +47,11 @@ _templates = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.globals.update(words=words, attention=attention, revisions=revisions, IN_WORDS=IN_WORDS, FINDINGS=FINDINGS)
+_templates.globals.update(
+    words=words, row_words=row_words, attention=attention, revisions=revisions, IN_WORDS=IN_WORDS, FINDINGS=FINDINGS
+)
 _templates.filters |= {"when": _when, "plain": plain}
-_templates.globals.update(step_label=step_label, value_label=value_label)
+_templates.globals.update(step_label=step_label, value_label=value_label, MAX_FILE_BYTES=MAX_FILE_BYTES)
 
 
 class SignedOut(Exception):
@@ -121,7 +124,9 @@ def version_of(context: ConsoleContext, visit: Visit) -> str:
     """It changes whenever a page might."""
     tick = int(context.node.now().timestamp()) // _REDRAW_EVERY_S
     opened, places = context.opened_for(visit), (context.node.ledger.position, context.index.place.position)
-    return "-".join(map(str, (*places, opened.count, opened.complete, len(context.outages), tick)))
+    return "-".join(
+        map(str, (*places, opened.count, opened.complete, len(context.outages), len(context.batches.held), tick))
+    )
 
 
 def cookie_name(request: Request) -> str:

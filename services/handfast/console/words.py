@@ -1,6 +1,7 @@
 """Runs, events and refusals as a coordinator would say them."""
 
 import json
+import re
 from typing import NamedTuple
 
 from handfast.contracts.capability.judge import Difference
@@ -46,6 +47,7 @@ HINTS = {
     "list": 'like ["a", "b"]',
 }
 
+_FOR_A_TERMINAL = re.compile(r"`--|`handfast (status|reconcile|batches|run|resume)|the same command")
 _PROBLEMS = {
     "missing": "Not there",
     "wrong": "Different",
@@ -85,6 +87,7 @@ _REMEDIES = {
     "identity.not_found": "If the details are wrong, correct them. If the record is missing, add it and try again.",
     "action.refused": "Correct what it objects to, here or in the system.",
     "action.busy": "Try again later.",
+    "worklist.key_changed": "Choose the column that was used before, below, or take those rows out.",
     "param.missing": "Fill it in.",
     "identity.several": "Merge or correct the records in the system.",
 }
@@ -216,8 +219,13 @@ def cause(reason: Reason | Refusal) -> str:
 
 
 def remedy(reason: Reason | Refusal) -> str:
-    for_a_terminal = "`handfast status" in reason.remedy or "`handfast reconcile" in reason.remedy
-    return _REMEDIES.get(reason.code, "" if for_a_terminal else reason.remedy).replace("`", "")
+    return _REMEDIES.get(reason.code) or without_commands(reason.remedy)
+
+
+def without_commands(text: str) -> str:
+    """Only the sentences that someone with no terminal can act on."""
+    sentences = re.split(r"(?<=\.) +", text)
+    return " ".join(one for one in sentences if not _FOR_A_TERMINAL.search(one)).replace("`", "")
 
 
 def comparison(difference: Difference) -> Comparison:

@@ -1,6 +1,7 @@
 """A connection to one deployment: `Session` is the public handle, and `Client` is what operations use."""
 
 import asyncio
+import copy
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import cached_property, partial
@@ -65,6 +66,7 @@ class Client(Session):
         self.hosts: dict[Login | None, Host] = {}
         self._server: EmbeddedServer | None = None
         self._changed: dict[str, set[asyncio.Event]] = {}
+        self._starts_services = True
         self._opening = asyncio.Lock()
         self._stack = AsyncExitStack()
 
@@ -119,10 +121,16 @@ class Client(Session):
         """An older `serve` would stop at an upgrade, and a command would then wait for it forever."""
         return self.settings.embedded and not any(locks.is_held(self.serving_lock(name)) for name in SERVICES)
 
+    def starting_no_service(self) -> "Client":
+        """The same open log, for a caller that leaves all work to `serve`, even while none is running."""
+        other = copy.copy(self)
+        other._starts_services = False  # noqa: SLF001
+        return other
+
     def services_to_start(self, needed: Iterable[ServiceName]) -> list[ServiceName]:
         """Those of the needed services that this process must run itself. Where `serve` runs, saves are left to it."""
         names = list(needed)
-        if not names or not self.settings.embedded:
+        if not names or not self.settings.embedded or not self._starts_services:
             return []
         served = [name for name in SERVICES if locks.is_held(self.serving_lock(name))]
         return [] if served and "executor" in names else [name for name in names if name not in served]

@@ -6,14 +6,18 @@ from handfast.console.context import ConsoleContext
 from handfast.console.pages import cards
 from handfast.console.signin import Visit
 from handfast.operations.runs.index import Wanted
-from handfast.operations.runs.searching import find_work
+from handfast.operations.runs.searching import find_work, origins_in
+
+_BATCHES_OFFERED = 30
 
 
-async def runs(context: ConsoleContext, visit: Visit, wanted: Wanted) -> dict[str, Any]:
+async def runs(context: ConsoleContext, visit: Visit, wanted: Wanted, batch: str) -> dict[str, Any]:
+    wanted = wanted._replace(origins=await origins_in(context.client, batch))
     opened = context.opened_for(visit)
     found, older = await find_work(context.index, opened, wanted, cards.PAGE_ROWS)
-    chosen = {"q": wanted.words, "process": wanted.process, "batch": wanted.batch}
+    chosen = {"q": wanted.words, "process": wanted.process, "batch": batch}
     chosen |= {"since": str(wanted.since or ""), "until": str(wanted.until or "")}
+    known = list(context.batches.known.values())[::-1]
     return {
         "found": found,
         "older": older,
@@ -21,5 +25,8 @@ async def runs(context: ConsoleContext, visit: Visit, wanted: Wanted) -> dict[st
         "chosen": {name: text for name, text in chosen.items() if text},
         "counts": context.index.counts(wanted),
         "processes": context.index.processes(),
+        "batches": [
+            event for place, event in enumerate(known) if place < _BATCHES_OFFERED or event.body.batch == batch
+        ],
         "covered": opened.count if wanted.words and not opened.complete else None,
     }

@@ -43,8 +43,8 @@ async def runs(
     until: date | Literal[""] = "",
     before: Annotated[int, Query(ge=0, le=NEWEST)] = NEWEST,
 ) -> Response:
-    wanted = Wanted(q.strip(), state, process, batch, since or None, until or None, before)
-    return await render_page(request, "runs.html", runs_page.runs(context, visit, wanted))
+    wanted = Wanted(q.strip(), state, process, None, since or None, until or None, before)
+    return await render_page(request, "runs.html", runs_page.runs(context, visit, wanted, batch))
 
 
 @routes.get("/runs/{run_id}")

@@ -136,6 +136,7 @@ async function fetched(address, options = refresh) {
 
 async function keepUp() {
   const options = typed ? {} : refresh; // Someone who is typing is not idle, and must not be signed out.
+  const began = performance.now();
   typed = false;
   try {
     const version = document.hidden ? document.body.dataset.version : await fetched("/version", options);
@@ -152,7 +153,7 @@ async function keepUp() {
   } catch {
     document.getElementById("offline").hidden = false;
   }
-  setTimeout(keepUp, EVERY_MS);
+  setTimeout(keepUp, Math.max(EVERY_MS, 2 * (performance.now() - began))); // A large batch must not hog the console.
 }
 
 // Sent from here, so that a failure leaves the note and the ticks where they are.
@@ -188,6 +189,12 @@ document.addEventListener("submit", (event) => {
   if (!live.contains(form) || form.method !== "post" || form.enctype.startsWith("multipart")) return;
   event.preventDefault();
   if (!sending) send(form, event.submitter);
+});
+document.addEventListener("change", ({ target }) => {
+  if (!target.dataset.mostBytes) return;
+  const most = Number(target.dataset.mostBytes);
+  target.setCustomValidity(target.files[0]?.size > most ? `A worklist has at most ${most >> 20} MiB. Split the file.` : "");
+  target.reportValidity();
 });
 document.addEventListener("click", (event) => {
   const { target } = event;

@@ -3,7 +3,7 @@
 import json
 import secrets
 import sqlite3
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import date
 from pathlib import Path
@@ -48,7 +48,6 @@ _INDEXES = (
     "by_start on run (first)",
     "by_change on run (as_of)",
     "by_name on run (name, state)",
-    "by_batch on run (batch, first) where batch is not null",
 )
 _COLUMNS = "seq, id, name, state, erased, edition, batch, first, started_at, ids"
 _COPIES = "select seq, audience, edition, box from copy cross join audience on id = audience where key_id = ?"
@@ -83,7 +82,7 @@ class Wanted(NamedTuple):
     words: str = ""
     state: str = ""
     process: str = ""
-    batch: str = ""
+    origins: Collection[str] | None = None  # The first runs of the only work that is wanted.
     since: date | None = None
     until: date | None = None
     before: int = NEWEST
@@ -312,7 +311,11 @@ class RunIndex:
 
 
 def _narrowing(wanted: Wanted) -> list[tuple[str, list[Any]]]:
-    given = {"name = ?": wanted.process, "batch = ?": wanted.batch, "day >= ?": wanted.since, "day <= ?": wanted.until}
+    given = {"name = ?": wanted.process, "day >= ?": wanted.since, "day <= ?": wanted.until}
+    if wanted.origins is not None:
+        given["first in (select seq from run where id in (select value from json_each(?)))"] = json.dumps(
+            [*wanted.origins]
+        )
     return [("state != 'continued'", []), *((test, [str(value)]) for test, value in given.items() if value)]
 
 

@@ -18,10 +18,12 @@ from handfast.services.runtime.follower import Follower
 _ENTRIES_PER_WRITE = 5000
 _WORTH_SAYING = 20_000
 _WRITE_EVERY_S = 0.2
+_WAITS_FOR_A_WRITE = 40
 _RETRY_S = 2
 _ANY_CHANGE = "!"  # Among the signers: an entry was rejected, so even a new key could change a verdict.
 
 logger = logging.getLogger("handfast")
+_followed: set[Follower] = set()  # Those for which this process keeps the table up to date.
 
 
 class Indexer:
@@ -36,11 +38,24 @@ class Indexer:
     async def catch_up(self) -> None:
         """Fold what the table lacks, up to where the follower is now."""
         self._follower.ledger.check_judged()
-        await self._fold_through(self._follower.ledger.position)
+        end = self._follower.ledger.position
+        for _ in range(_WAITS_FOR_A_WRITE):  # Far cheaper than folding again from the last checkpoint.
+            if self._follower not in _followed or self._index.place.position >= end:
+                break
+            await asyncio.sleep(_WRITE_EVERY_S / 4)
+        await self._fold_through(end)
 
     async def follow(self) -> None:
         """Catch up, and then keep up for ever from the follower's own ledger."""
         self._follower.listeners.append(self._note)
+        _followed.add(self._follower)
+        try:
+            await self._keep_up()
+        finally:
+            _followed.discard(self._follower)
+            self._follower.listeners.remove(self._note)
+
+    async def _keep_up(self) -> None:
         while True:
             ledger = self._follower.ledger
             try:

@@ -13,6 +13,7 @@ from handfast.operations.runs.requests import Person, acting_as
 from handfast.operations.runs.searchable import Known
 from handfast.operations.runs.statuses import open_index
 from handfast.operations.session import Client, Session
+from handfast.services.nats.batches import batch_events, find_batch, manifest_of
 
 MAX_SEARCH_CHARACTERS = 200
 _MOST_RESULTS = 10_000
@@ -60,8 +61,16 @@ async def search(
             opened = OpenedRuns(index, acting_as(host.node, person))
             if words.strip():
                 await opened.catch_up()
-            wanted = Wanted(words, state or "", process or "", batch or "", since, until)
+            wanted = Wanted(words, state or "", process or "", await origins_in(client, batch), since, until)
             return (await find_work(index, opened, wanted, limit))[0]
+
+
+async def origins_in(client: Client, batch: str | None) -> set[str] | None:
+    """The first run of each of a batch's rows, whichever copy of its file started that."""
+    if not batch:
+        return None
+    async with client.open_log(fresh=False) as host:
+        return (await manifest_of(host.node, find_batch(await batch_events(host.node, host.store), batch))).runs
 
 
 async def find_work(index: RunIndex, opened: OpenedRuns, wanted: Wanted, limit: int) -> tuple[list[Work], int | None]:

@@ -13,7 +13,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from handfast.contracts.capability.definition import Capability
 from handfast.contracts.capability.reads import one_or_more
 from handfast.contracts.documents import Misplaced, Place, load_yaml, validate
-from handfast.contracts.encoding import Hex, Model, Name
+from handfast.contracts.encoding import Hex, Label, Model, Name
 from handfast.contracts.policy import ApprovalMode, Policy, Terms
 from handfast.contracts.refusal import Refusal
 from handfast.events.log.bodies import Seconds
@@ -85,6 +85,19 @@ class System(Model):
     bundles: Annotated[tuple[LocalPath, ...], BeforeValidator(one_or_more)] = ()
 
 
+class Offer(Model):
+    """A process that people may start in the console."""
+
+    parent: LocalPath
+    key_column: Filled | None = None
+    group_by: Filled | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_folder(cls, given: Any) -> Any:
+        return {"parent": given} if isinstance(given, str) else given
+
+
 class Settings(Model):
     schema_version: Literal["handfast.deploy/v1"] = "handfast.deploy/v1"
     nats: Annotated[tuple[str, ...], BeforeValidator(_servers)] = Field((), repr=False)
@@ -103,6 +116,7 @@ class Settings(Model):
     separate_approver: bool = False
     problems_to: Annotated[tuple[Filled, ...], BeforeValidator(one_or_more)] = ()
     parents: tuple[Hex, ...] | None = None
+    offers: dict[Label, Offer] = {}
     overdue_after: float = Field(300, gt=0, le=30 * 86_400)
     patience: Seconds = 0
     code: CodeSettings = CodeSettings()
