@@ -6,6 +6,7 @@ from playwright.async_api import expect
 
 from handfast import api
 from handfast.services.runtime.worker import background
+from tests.support.looks import screenshot
 from tests.support.people import add_person, assert_replays, key_id, logged, saves_late, stored
 
 pytestmark = pytest.mark.no_settling
@@ -98,20 +99,18 @@ async def test_by_keyboard_several_are_approved_and_live_changes_move_no_tick(cl
 
 
 @pytest.mark.slow
-async def test_the_demo_opens_on_a_lively_inbox_that_fits_a_phone(deployment, page):
+async def test_the_demo_opens_on_a_batch_under_way(deployment, page):
     demo = deployment.until_ready(deployment.start("demo", "--console"))
-    await page.set_viewport_size({"width": 360, "height": 700})
+    await page.set_viewport_size({"width": 1100, "height": 900})
     await page.goto(re.search(r"sign in at (\S+)", demo.output.read_text())[1])
-    for section, count in [("check", 2), ("approval", 3), ("stopped", 1)]:
-        await expect(page.locator(f"#{section} li")).to_have_count(count)
-    inbox = page.url
-    for address in ["/", "/runs", *await page.locator("li > a").evaluate_all("links => links.map(a => a.pathname)")]:
-        assert (await page.goto(inbox + address[1:])).ok
-        assert await page.evaluate("document.documentElement.scrollWidth") <= 360
+    await expect(page.locator("h1")).to_have_text("morning.csv Under way")
+    totals = ["All 20", "Done and checked 10", "Check the record 2", "Stopped before saving 2", "Mistake in the row 1"]
+    await expect(page.locator("#totals nav a")).to_have_text([*totals, "Waiting for a person 5"])
+    await screenshot(page, "demo", full_page=False)
 
-    await page.goto(inbox)
+    await page.get_by_role("link", name="Answer in the inbox").click()
     await page.get_by_role("button", name="Tick all").click()
     await page.get_by_role("button", name="Approve the ticked saves").click()
-    await expect(page.locator("#approval li .source")).to_have_count(2)
+    await expect(page.get_by_role("status")).to_have_text("You approved 5 saves.")
     demo.terminate()
     assert await asyncio.to_thread(demo.wait, 60) == 0

@@ -28,12 +28,28 @@ async def test_nothing_is_shown_or_done_without_a_personal_sign_in(clinic, open_
     async with clinic.connect() as session, open_console(session) as visitor:
         run_id = await waiting(session, clinic)
         step = f"/runs/{run_id}/steps/intake"
-        for address in ("/", "/runs", f"/runs/{run_id}", f"/runs/{run_id}/receipt.json", "/version", f"{step}/files/x"):
+        for address in (
+            "/",
+            "/runs",
+            "/batches",
+            "/batches/a",
+            "/batches/a/results.csv",
+            "/uploads/a",
+            "/colleagues",
+            step,
+            f"/runs/{run_id}",
+            f"/runs/{run_id}/receipt.json",
+            "/version",
+            f"{step}/files/x",
+        ):
             assert (await visitor.get(address)).url.path == "/sign-in"
         for action in (
             "/approve",
             f"{step}/answer",
             f"{step}/reconcile",
+            f"{step}/correct",
+            *("/uploads", "/one-row", "/uploads/a/answers", "/uploads/a/start", "/colleagues/share"),
+            *("/batches/a/together", "/batches/a/carry-on"),
             f"/runs/{run_id}/cancel",
             f"/runs/{run_id}/resume",
         ):

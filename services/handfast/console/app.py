@@ -13,7 +13,7 @@ from starlette.types import ASGIApp
 from handfast.console.context import ConsoleContext
 from handfast.console.guard import UPLOAD_PATH, Guard
 from handfast.console.reach import NOT_RECORDED, OutOfReach
-from handfast.console.routes import account, batches, deciding, reading
+from handfast.console.routes import account, batches, colleagues, deciding, reading
 from handfast.console.web import OWN_PAGE, REFRESH, SignedOut, refused, render
 from handfast.contracts.refusal import Refusal
 from handfast.events.log.store import Unavailable
@@ -22,7 +22,15 @@ from handfast.events.log.store import Unavailable
 def build_app(context: ConsoleContext, origins: Sequence[str]) -> ASGIApp:
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     app.state.context = context
-    for routes in (account.routes, reading.routes, deciding.routes, batches.routes, batches.decided):
+    for routes in (
+        account.routes,
+        reading.routes,
+        deciding.routes,
+        batches.routes,
+        batches.decided,
+        colleagues.routes,
+        colleagues.decided,
+    ):
         app.include_router(routes)
     app.mount("/static", StaticFiles(packages=[(__package__, "static")]))
     for problem in (SignedOut, OutOfReach, Refusal, Unavailable, HTTPException, RequestValidationError):

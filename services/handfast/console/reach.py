@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from handfast.console.context import ConsoleContext
 from handfast.console.signin import Visit
-from handfast.events.log.bodies import Answered, Batched, Requested, Resolved, Stopped
+from handfast.events.log.bodies import Answered, Batched, Requested, Resolved, Shared, Stopped
 from handfast.events.log.signing import Event
 from handfast.events.log.store import Unavailable
 from handfast.events.run.ledger import Applied
@@ -34,7 +34,7 @@ async def decide(context: ConsoleContext, visit: Visit, work: Callable[[], Await
     def count(applied: Applied) -> None:
         nonlocal recorded
         if isinstance(event := applied.result, Event) and event.key_id == visit.key.id:
-            recorded += isinstance(event.body, Answered | Batched | Requested | Resolved | Stopped)
+            recorded += isinstance(event.body, Answered | Batched | Requested | Resolved | Shared | Stopped)
 
     context.node.follower.listeners.append(count)
     try:

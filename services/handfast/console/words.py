@@ -47,6 +47,7 @@ HINTS = {
     "list": 'like ["a", "b"]',
 }
 
+_SHARE_COMMAND = re.compile(r": `handfast keys share .*?(?: --since ([\d-]+))?`")
 _FOR_A_TERMINAL = re.compile(r"`--|`handfast (status|reconcile|batches|run|resume)|the same command")
 _PROBLEMS = {
     "missing": "Not there",
@@ -215,7 +216,11 @@ def absent(outages: list[Outage]) -> str:
 
 
 def cause(reason: Reason | Refusal) -> str:
-    return _CAUSES.get(reason.code, reason.cause).replace("`", "")
+    return (
+        _CAUSES.get(reason.code, reason.cause)
+        .replace("before its submitter knew your key", "before you were added")
+        .replace("`", "")
+    )
 
 
 def remedy(reason: Reason | Refusal) -> str:
@@ -224,6 +229,9 @@ def remedy(reason: Reason | Refusal) -> str:
 
 def without_commands(text: str) -> str:
     """Only the sentences that someone with no terminal can act on."""
+    text = _SHARE_COMMAND.sub(
+        lambda found: f", under Colleagues{f', with work since {found[1]}' if found[1] else ''}", text
+    )
     sentences = re.split(r"(?<=\.) +", text)
     return " ".join(one for one in sentences if not _FOR_A_TERMINAL.search(one)).replace("`", "")
 

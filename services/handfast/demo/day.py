@@ -1,19 +1,40 @@
-"""`demo --console`: a coordinator's morning, with real runs waiting in the inbox."""
+"""`demo --console`: a coordinator's morning, with the day's file under way."""
 
 import asyncio
 import csv
 from collections.abc import Callable
 from pathlib import Path
 
+import yaml
+
 from handfast import api
-from handfast.contracts.policy import ApprovalMode
 from handfast.demo import apps, story, workspace
 from handfast.services.runtime.worker import background
 
 _REASONS = ("knee pain", "cardiology follow-up", "sleep study", "physiotherapy", "dermatology", "hearing test")
 _AMOUNTS = ("125.10", "240.00", "410.75", "80.00", "95.50", "60.00")
 _PATIENTS = 40
-_USED_BY_THE_MORNING = 20
+_IN_THE_MORNING = 20
+_KEY_COLUMN = "Referral No"
+# By their place in the morning's file.
+_LIED_ABOUT, _SAVED_LATE, _UNKNOWN_PATIENTS, _MISTYPED = 10, 11, (12, 13), 19
+_PROCESS = {
+    "schema_version": "handfast.process-contract/v1",
+    "name": workspace.PROCESS,
+    "children": [{"name": step, "bundle": step, "envelope": f"admissions/{step}.json"} for step in workspace.STEPS],
+    "handoffs": ["intake.patient_id=posting.patient_id"],
+    "outputs": ["intake.referral_id"],
+    "title": "Referral {referral_no} for {reason}",
+    "step_labels": {"intake": "Save the referral", "posting": "Post the charge"},
+    "labels": {
+        "mrn": "Record number",
+        "referral_no": "Referral number",
+        "reason": "Reason",
+        "amount": "Amount",
+        "patient_id": "Patient",
+        "referral_id": "Referral in the EMR",
+    },
+}
 
 
 async def open_console(folder: Path, say: story.Say, on_link: Callable[[str], object]) -> None:
@@ -24,23 +45,37 @@ async def open_console(folder: Path, say: story.Say, on_link: Callable[[str], ob
             emr.sql("insert into patients values (?, ?)", patient_id, mrn)
             billing.sql("insert into accounts (patient_id) values (?)", patient_id)
         config = workspace.lay_out(folder, emr, billing, workspace.PATIENCE_S)
-        _write_worklist(folder / "referrals.csv")
+        with config.open("a") as file:
+            file.write(f"offers:\n  Referrals: {{parent: {workspace.PROCESS}, key_column: {_KEY_COLUMN}}}\n")
+        morning = _morning_rows()
+        _write_worklist(folder / "morning.csv", morning)
+        _write_worklist(folder / "referrals.csv", [_referral(number) for number in range(_IN_THE_MORNING, _PATIENTS)])
         say("Qualifying two steps, and running a morning's referrals through an EMR and a billing app.")
         async with api.connect(config) as session:
             for step in workspace.STEPS:
                 await story.admit(session, folder, step)
-            await _morning(session, workspace.write_process(folder), emr, billing)
+            (spec := folder / "referral.yaml").write_text(yaml.safe_dump(_PROCESS, sort_keys=False))
+            parent = api.process_from_spec(spec, folder / workspace.PROCESS).path.parent
+            await _run_the_first(session, parent, morning, emr, billing)
+            batch = await api.submit_batch(
+                session,
+                parent,
+                folder / "morning.csv",
+                reading=api.Reading(key_column=_KEY_COLUMN),
+                approval_mode="each_item",
+                skip_bad_rows=True,
+            )
 
         def ready(address: str, link: str | None) -> None:
+            link = f"{link}&then=/batches/{batch}" if link else address
             say(
                 f"ready: sign in at {link}",
                 f"That link works once. Later, sign in at {address} with {folder / '.handfast/keys/person.pem'}",
                 f"Look at the records in the EMR at {emr.url} and in billing at {billing.url}",
-                f"For more work, in {folder}:",
-                "  handfast run referral --worklist referrals.csv --approval-mode each_item --wait",
+                f"For more work, give {folder / 'referrals.csv'} under Batches.",
                 "Ctrl-C stops everything.",
             )
-            on_link(link or address)
+            on_link(link)
 
         async with api.connect(config) as session:
             serving = asyncio.Event()
@@ -49,17 +84,17 @@ async def open_console(folder: Path, say: story.Say, on_link: Callable[[str], ob
                 await api.console(session, port=0, on_ready=ready)
 
 
-async def _morning(session: api.Session, parent: Path, emr: apps.App, billing: apps.App) -> None:
-    numbers = iter(range(_USED_BY_THE_MORNING))
+async def _run_the_first(
+    session: api.Session, parent: Path, rows: list[dict[str, str]], emr: apps.App, billing: apps.App
+) -> None:
+    """One by one where an app is to misbehave. The file's rows have the same keys, and so join these runs."""
 
-    async def run(*, asks: bool = False, **changes: str) -> api.RunStatus:
-        params = _referral(next(numbers)) | changes
-        mode: ApprovalMode = "each_item" if asks else "not_gated"
-        return await api.run(session, parent, params, key=params["referral_no"], approval_mode=mode)
+    async def run(place: int) -> None:
+        await api.run(session, parent, rows[place], key=rows[place]["referral_no"])
 
-    await asyncio.gather(*(run() for _ in range(8)))
+    await asyncio.gather(*map(run, [*range(_LIED_ABOUT), *_UNKNOWN_PATIENTS]))
     emr.behaviour = apps.lies
-    await run()
+    await run(_LIED_ABOUT)
     late: list[Callable[[], None]] = []
 
     def saves_late(commit: Callable[[], None]) -> apps.Reply:
@@ -67,15 +102,17 @@ async def _morning(session: api.Session, parent: Path, emr: apps.App, billing: a
         return 504, "Gateway timeout"
 
     emr.behaviour, billing.behaviour = apps.behaves, saves_late
-    await run()
+    await run(_SAVED_LATE)
     late.pop()()
     billing.behaviour = apps.behaves
-    await run(mrn="00991")
-    halfway = await run(asks=True)
-    await api.approve(session, halfway.run_id, "intake")
-    await api.wait(session, halfway.run_id)
-    for _ in range(2):
-        await run(asks=True)
+
+
+def _morning_rows() -> list[dict[str, str]]:
+    rows = [_referral(number) for number in range(_IN_THE_MORNING)]
+    for place in _UNKNOWN_PATIENTS:
+        rows[place]["mrn"] = rows[place]["mrn"].replace("002", "020")
+    rows[_MISTYPED]["amount"] = "24O.00"
+    return rows
 
 
 def _referral(number: int) -> dict[str, str]:
@@ -87,8 +124,8 @@ def _referral(number: int) -> dict[str, str]:
     }
 
 
-def _write_worklist(path: Path) -> None:
+def _write_worklist(path: Path, rows: list[dict[str, str]]) -> None:
     with path.open("w", newline="") as file:
         writer = csv.writer(file)
-        writer.writerow(["MRN", "Referral No", "Reason", "Amount"])
-        writer.writerows(_referral(number).values() for number in range(_USED_BY_THE_MORNING, _PATIENTS))
+        writer.writerow(["MRN", _KEY_COLUMN, "Reason", "Amount"])
+        writer.writerows(row.values() for row in rows)

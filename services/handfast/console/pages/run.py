@@ -67,7 +67,7 @@ async def run(context: ConsoleContext, visit: Visit, run_id: str, turned: Mappin
         ],
         "alerts": [alert.body.reason for alert in found.alerts if alert.seq > found.events[-1].seq]
         + [rejection.reason for rejection in found.rejections],
-        "hidden": secret is None,
+        "hidden": None if secret else (await card_of(visit, found, next(iter(found.steps.values())))).unreadable,
         "inputs": plain_inputs(found, secret),
         "outputs": _outputs(found, secret) if secret else {},
         "graph": _graph(found, latest),
