@@ -10,6 +10,7 @@ import typer
 
 from handfast.cli.common import DEPLOY, ConfigOption, RunArgument, command, say
 from handfast.cli.lazy import api
+from handfast.contracts.refusal import Refusal
 
 commands = typer.Typer()
 
@@ -98,6 +99,12 @@ async def erase(run_id: RunArgument, config: ConfigOption = DEPLOY) -> None:
     """Destroy the values of a run that is closed and reconciled, or a batch's copy of its file."""
     async with api.connect(config) as session:
         copies = await api.erase(session, run_id)
+        try:
+            await api.status(session, run_id)
+        except Refusal as refusal:
+            if refusal.code == "run.unknown":
+                say(f"Erased the file's name and cells of batch {run_id}. Its runs keep their own values.")
+                return
     say(f"Erased the values of run {run_id}. Its events and its receipt still verify.")
     if copies:
         say("It was resumed, or resumes another. These runs hold copies of its values; erase them too:", *copies)

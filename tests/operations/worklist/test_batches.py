@@ -101,8 +101,10 @@ async def test_erasure_reaches_the_copy_of_the_file_and_leaves_the_totals(clinic
         if how == "retention":
             async with Client.of(session).open_log() as host:
                 await sweep(host.node, host.store, timedelta(0))
+        elif how == "run":
+            await api.erase(session, first.rows[0].run_id)
         else:
-            await api.erase(session, first.rows[0].run_id if how == "run" else second.batch)
+            assert "of batch" in (await asyncio.to_thread(clinic.cli, "erase", second.batch)).stdout
         found = await api.batch(session, second.batch)
         assert (found.cells, found.hidden_because.code, found.verified) == ({}, "values.erased", True)
         assert bool((await api.batch(session, first.batch)).cells) == (how == "batch")

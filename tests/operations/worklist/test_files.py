@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from handfast.operations.worklist import rows, sheets
+from handfast.operations.worklist import columns, sheets
 from handfast.operations.worklist import workbook as workbooks
 from handfast.operations.worklist.cells import ColumnReader, defused, tidy
 from handfast.operations.worklist.grid import Cell
@@ -215,7 +215,7 @@ def test_a_file_past_a_limit_is_refused(read, monkeypatch):
     with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("xl/sharedStrings.xml", b" " * 2000)
     monkeypatch.setattr(workbooks, "MAX_UNPACKED_BYTES", 1999)
-    monkeypatch.setattr(rows, "MAX_ROWS", 1)
+    monkeypatch.setattr(columns, "MAX_ROWS", 1)
     for content in (packed.getvalue(), CLEAN, b" " * (sheets.MAX_FILE_BYTES + 1)):
         with refused("file.too_large"):
             read(content)

@@ -108,7 +108,7 @@ def test_every_row_with_a_typo_finishes_after_one_correction_and_one_command(sho
         f"SO-1,{KIM},yes,1,nutt,2",
         f"SO-2,{LEE},yes,999,bolt,1",
         "SO-3,A-l,max@example.org,Max,yes,3,bolt,1",
-        f"SO-4,{LEE},yes,999,,",
+        "SO-4,A-1,ida@example.org,Ida,yes,999,,",
     ]
     command = ["run", "job", "--worklist=orders.csv", "--group-by=Order No", "--results=results.csv"]
     orders.write(typed)
@@ -118,7 +118,7 @@ def test_every_row_with_a_typo_finishes_after_one_correction_and_one_command(sho
     assert "no such thing" in written[0]["system_said"] and written[0]["next"].startswith("It stopped at row 3.")
 
     lines = [line.replace("nutt", "nut").replace("999", "2").replace("A-l", "A-1") for line in typed]
-    orders.write([*lines[:4], f"SO-4,{LEE},no,,,"])
+    orders.write([*lines[:4], "SO-4,A-1,ida@example.org,Ida,no,,,"])
     printed = json.loads(shop.cli(*command, "--retry-halted", "--json").stdout)
     assert (printed["started"], ["outputs" in row for row in printed["rows"]]) == (4, [False] * 5)
     assert orders.saved("lines", "order", "sku") == [
@@ -128,7 +128,7 @@ def test_every_row_with_a_typo_finishes_after_one_correction_and_one_command(sho
         ("SO-3", "bolt"),
     ]
     assert orders.saved("invoices", "order", "amount") == [("SO-1", "1"), ("SO-2", "2"), ("SO-3", "3")]
-    assert len(shop.app.tables["customers"]) == 3
+    assert len(shop.app.tables["customers"]) == 4
     listed = shop.cli("batches").stdout.splitlines()
     assert f"Replaced by {printed['batch']}" in listed[0] and listed[1].endswith("5 rows: 5 done and checked.")
 

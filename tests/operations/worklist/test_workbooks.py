@@ -265,7 +265,7 @@ def test_limits_hold_however_the_xml_is_spelled(read, monkeypatch):
 
 
 def test_blank_rows_and_the_header_again_do_not_count_towards_the_limit(read, monkeypatch):
-    monkeypatch.setattr("handfast.operations.worklist.rows.MAX_ROWS", 1)
+    monkeypatch.setattr("handfast.operations.worklist.columns.MAX_ROWS", 1)
     blank, row = '<row><c t="s"><v>2</v></c><c t="s"><v>2</v></c></row>', "<row><c><v>7</v></c><c><v>8</v></c></row>"
     assert values(read(package(f"<sheetData>{(HEADER + blank) * 3}{row}</sheetData>", STRINGS))) == ["8"]
 

@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 
 from handfast.contracts.process.plan import Plan
 from handfast.contracts.refusal import Refusal
-from handfast.operations.worklist.body import too_many_rows
+from handfast.operations.worklist.body import body_of, too_many_rows
 from handfast.operations.worklist.cells import ColumnReader
 from handfast.operations.worklist.fields import Field, inputs_of, tested_inputs, with_items
 from handfast.operations.worklist.grid import cell_name
@@ -47,6 +47,7 @@ class Columns:
         self.key = self._named_column(reading.key_column) or self.group
         found = (*self.of_fields.values(), self.key, self.group)
         self.used = {column.place: column.reader for column in found if column}
+        self.body = body_of(path, self.header, self.used, MAX_ROWS)
 
     def _find_header(self, data: bytes | None, required: list[str], itemized: Mapping[str, Field]) -> Header:
         path, reading = self._path, self._reading

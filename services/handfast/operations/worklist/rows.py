@@ -14,9 +14,9 @@ from handfast.contracts.values.stored_file import FILE
 from handfast.contracts.values.typed import Value
 from handfast.operations.runs.inputs import Fingerprint, fingerprint
 from handfast.operations.runs.run_keys import check_key
-from handfast.operations.worklist.body import body_of, in_ranges
+from handfast.operations.worklist.body import in_ranges
 from handfast.operations.worklist.cells import quoted, tidy
-from handfast.operations.worklist.columns import MAX_ROWS, Columns
+from handfast.operations.worklist.columns import Columns
 from handfast.operations.worklist.grid import Cell, Line, cell_name
 from handfast.operations.worklist.reading import Ambiguity, Reading
 from handfast.operations.worklist.sheets import unreadable
@@ -59,7 +59,7 @@ class _Reader:
         self._columns, self._header, self._fields = columns, columns.header, columns.fields
         self._places = {name: column.place for name, column in columns.of_fields.items()}
         self._inputs = {name: place for name, place in self._places.items() if not self._fields[name].of_list}
-        self._body = body_of(path, self._header, columns.used, MAX_ROWS)
+        self._body = columns.body
 
     def table(self, name: str, skip_bad_rows: bool) -> Table:
         hidden = self._hidden_rows()
