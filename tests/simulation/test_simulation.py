@@ -52,7 +52,6 @@ def test_every_promise_holds(part):
         "handled_outside",
         "log.restored",
         "log.restored_unsent",
-        "log.rejected_entry",
         "doubts",
         "hold",
         "extension",
@@ -101,6 +100,10 @@ def test_a_seed_always_plays_the_same():
 def test_every_promise_holds_where_systems_say_no_and_save_anyway():
     endings = simulate(SEEDS[:150], shapes=MEANT, weather=DISOWNING)
     assert endings.keys() >= {"traced, VERIFIED", "refused, VERIFIED", "sent under a new key"}
+
+
+def test_every_promise_holds_where_junk_is_written_during_a_rotation():
+    assert simulate([seed for seed in SEEDS if World(seed).rotated])["log.rejected_entry"]
 
 
 def test_other_changes_are_accepted_only_beside_a_right_save():
