@@ -3,7 +3,7 @@
 import pytest
 
 from handfast import api
-from tests.operations.worklist.test_running import numbers, referrals, work
+from tests.operations.worklist.test_running import numbers, referrals, work, write
 from tests.support.people import assert_replays, refused, stored
 
 pytestmark = pytest.mark.no_settling
@@ -56,7 +56,9 @@ async def test_alone_in_a_file_it_is_refused_until_its_run_is_corrected(clinic, 
     assert (done.verified, done.started, len(clinic.emr.saves_received)) == (True, 1, 4)
 
 
-async def test_one_that_saved_nothing_takes_the_place_of_its_run_and_one_that_is_done_is_not_entered_again(clinic):
+async def test_one_that_saved_nothing_takes_the_place_of_its_run_and_one_that_is_done_is_not_entered_unwarned(
+    clinic, caplog
+):
     good = referrals(clinic, 2)
     async with clinic.connect() as session:
         typed, lines = [*good, "00l23,R-9,hip,9"], [*good, "00123,R-9,hip,9"]
@@ -65,6 +67,9 @@ async def test_one_that_saved_nothing_takes_the_place_of_its_run_and_one_that_is
         assert await api.inbox(session) == []
         old = await work(session, clinic, typed, retry_halted=True)
         assert (old.started, old.rows[2].status) == (0, "Replaced by a corrected row")
+        reused = [good[0].replace("R-", "S-"), *lines[1:]]
         with refused("worklist.edited"):
-            await work(session, clinic, [good[0].replace("R-", "S-"), *lines[1:]], retry_halted=True)
-    assert stored(clinic) == (numbers(lines),) * 2
+            await api.submit_batch(session, clinic.parent, write(clinic, reused))
+        assert stored(clinic) == (numbers(lines),) * 2
+        assert (await work(session, clinic, reused)).started == 1  # As in the first release, but with a warning.
+    assert "It looks like an edit of row 2" in caplog.text

@@ -47,6 +47,7 @@ class Earlier(NamedTuple):
 class Edits:
     corrects: dict[int, str] = field(default_factory=dict)  # By row: the run whose row it was.
     problems: dict[int, Refusal] = field(default_factory=dict)
+    like_finished: dict[int, Refusal] = field(default_factory=dict)  # As likely to be the next piece of work.
 
 
 async def earlier_batches(
@@ -95,12 +96,16 @@ class _Finder:
         self._known: dict[int, str] = {}
         self._sure: list[tuple[int, str, Refusal]] = []
         self._unsure: dict[int, Refusal] = {}
+        self._like_finished: dict[int, Refusal] = {}
 
     def edits(self) -> Edits:
         claims = Counter(number for number, _, _ in self._sure)
         problems = self._unsure | {number: problem for number, _, problem in self._sure if claims[number] > 1}
         corrects = {number: origin for number, origin, _ in self._sure if number not in problems} | self._known
-        return Edits(corrects, {number: problem for number, problem in problems.items() if number not in corrects})
+        left = (
+            {row: why for row, why in found.items() if row not in corrects} for found in (problems, self._like_finished)
+        )
+        return Edits(corrects, *left)
 
     async def compare(self, batch: Earlier) -> None:
         left = [(piece, standing) for piece, standing in batch.left if piece.run not in self._seen]
@@ -138,7 +143,7 @@ class _Finder:
         number, status = piece.rows[0], standing.status(self._history.node)
         if standing.is_finished:
             if old and number in fresh and _resembles(old, self._values[number]):
-                self._unsure[number] = _likely(number, number, batch, status, is_finished=True)
+                self._like_finished[number] = _likely(number, number, batch, status, is_finished=True)
             return
         saves = list(_inputs_of_saves(self._plan, status))
         repeating = [n for n in fresh if old and any(_agree(old, self._values[n], names) for names in saves)]

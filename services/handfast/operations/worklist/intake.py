@@ -1,5 +1,6 @@
 """Taking a file in: what is to be done about each row, given the log, and the batch that says so."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -66,8 +67,13 @@ class Intake:
         todo = [(row, self.states[row.number]) for row in self.table.rows if self.states[row.number].move != "leave"]
         return sorted(todo, key=lambda item: _ORDER.index(item[1].move))
 
-    async def examine(self, host: "Host", path: Path, *, retry: bool, skip: bool, as_new_work: bool) -> None:
-        """For a file that is given now. If the log contradicts a row, it skips that or refuses them all."""
+    async def examine(
+        self, host: "Host", path: Path, *, retry: bool, skip: bool, as_new_work: bool, strict: bool = True
+    ) -> None:
+        """For a file that is given now. If the log contradicts a row, it skips that or refuses them all.
+
+        Unless `strict`, a row that resembles a finished one is new work: programs reuse a file in that way.
+        """
         history, table = self.history, self.table
         before = host.node.ledger.position + 1 if retry else 0
         self._events = await batch_events(host.node, host.store)
@@ -87,7 +93,9 @@ class Intake:
             edited = [row for row in table.rows if row.number in edits.corrects]
             history.edits = {**history.edits, **{history.own_id(row): edits.corrects[row.number] for row in edited}}
             await self._look_up(edited, before, give_up=False)
-            self._conflicts |= edits.problems
+            self._conflicts |= edits.problems | (edits.like_finished if strict else {})
+            for resemblance in () if strict else edits.like_finished.values():
+                logging.getLogger("handfast").warning("%s, %s It is run as new work.", path.name, resemblance.cause)
             sound = (row for row in edited if row.number not in self._conflicts)
             self._corrects = {history.own_id(row): edits.corrects[row.number] for row in sound}
         if self._conflicts and not skip:

@@ -73,7 +73,7 @@ async def run_worklist(
     async with client.open_log() as host:
         keep = None if run_dir is None or dry_run else partial(_keep_receipt, Path(run_dir))
         intake = Intake(history_for(client, host, (parent, admission), plan, table, terms, person), table, keep)
-        await intake.examine(host, path, retry=retry_halted, skip=skip_bad_rows, as_new_work=as_new_work)
+        await intake.examine(host, path, retry=retry_halted, skip=skip_bad_rows, as_new_work=as_new_work, strict=False)
         pacer = Pacer(host, intake, pace or Pace(), on_row, on_question)
         pacer.announce()
         _save(intake, out)  # A file that cannot be written is refused now, before anything is sent.
