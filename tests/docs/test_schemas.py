@@ -28,11 +28,11 @@ def test_the_published_schemas_are_those_of_the_code():
     ("name", "pattern"),
     [
         ("capability", "services/handfast/demo/folder/*/capability.yaml"),
-        ("capability", "docs/examples/fhir-to-tryton/*/capability.yaml"),
-        ("capability", "docs/examples/plugin/*/capability.yaml"),
+        ("capability", "docs/examples/*/*/capability.yaml"),
         ("cases", "services/handfast/demo/folder/cases/*.yaml"),
         ("deploy", "services/handfast/operations/deployment/deploy.yaml"),
         ("deploy", "docs/examples/*/deploy.yaml"),
+        ("cases", "docs/examples/*/cases/*.yaml"),
         ("topology", "deploy/topology.yaml"),
     ],
 )

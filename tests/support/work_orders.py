@@ -91,9 +91,14 @@ def write_worklist(path, orders):
 
 
 def read_results(path):
-    """A row of the results file for each order, by its number."""
+    """Each order's first row of the results file, by its number. `numbers` is what all of its rows gave back."""
+    orders = {}
     with path.open(newline="", encoding="utf-8-sig") as file:
-        return {row["Order No"]: row for row in csv.DictReader(file)}
+        for row in csv.DictReader(file):
+            numbers = {"customer_no": row["customer.customer_no"], "invoice_no": row["invoice.invoice_no"] or None}
+            order = orders.setdefault(row["Order No"], row | {"numbers": numbers | {"ticket_no": []}})
+            order["numbers"]["ticket_no"].append(row["ticket.ticket_no"])
+    return orders
 
 
 class Truth:
@@ -132,7 +137,7 @@ class Truth:
         invoice = one(self.invoices, order_no, customer, order["plan"], Decimal(order["amount"]))
         if not (customer and all(tickets) and (invoice if order["billable"] else order_no not in self.invoices)):
             return None
-        return {"customer_no": customer, "ticket_no": tickets, "invoice_no": invoice}
+        return {"customer_no": customer, "ticket_no": list(map(str, tickets)), "invoice_no": invoice}
 
 
 @dataclass
