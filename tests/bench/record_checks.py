@@ -14,7 +14,8 @@ from tests.support import referrals
 from tests.support.deployment import Deployment
 from tests.support.hospital import SCENARIOS, Hospital
 
-BANNER, REST, SQL = CHECKS = ("Success banner", "REST read of the referrals", "SQL over every table")
+CHECKS = ("Success banner", "REST read of the referrals", "SQL over every table", "Learned from one save")
+BANNER, REST, SQL, LEARNED = CHECKS
 
 
 class Trial(NamedTuple):
@@ -33,6 +34,7 @@ async def measure(folder: Path, runs: int, *, browser: bool = False) -> list[Tri
             SQL: referrals.install(deployment, hospital, "sql", reads=referrals.EVERY_TABLE, action=action),
         }
         async with deployment.connect() as session:
+            processes[LEARNED] = await referrals.learn(deployment, session, action=action)
             for check, process in processes.items():
                 for scenario in SCENARIOS:
                     for patient_id in range(1, runs + 1):
@@ -49,7 +51,7 @@ async def measure(folder: Path, runs: int, *, browser: bool = False) -> list[Tri
                             trials.append(Trial(BANNER, scenario, right, success))
                         if step.outcome == "RECONCILIATION_REQUIRED":
                             await api.reconcile(session, status.run_id, step.name, "handled_outside")
-        assert len(hospital.saves_received) == len(hospital.faults)
+        assert len(hospital.saves_received) == len(hospital.faults) + 1
     return trials
 
 

@@ -28,7 +28,7 @@ async def test_the_benchmark_passes_no_wrong_record_and_stops_no_right_one(tmp_p
     trials = await record_checks.measure(tmp_path, runs)
     assert [record_checks.score(trials, check) for check in record_checks.CHECKS] == [
         (f"{passed * runs} of {8 * runs}", f"{stopped * runs} of {2 * runs}")
-        for passed, stopped in [(6, 1), (1, 0), (0, 0)]
+        for passed, stopped in [(6, 1), (1, 0), (0, 0), (0, 0)]
     ]
 
 

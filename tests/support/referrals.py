@@ -5,6 +5,7 @@ from contextlib import closing
 
 import yaml
 
+from handfast import api
 from tests.support.hospital import PASSWORDS, mrn
 
 API = {
@@ -93,3 +94,19 @@ def install(deployment, hospital, name="refer", *, reads=SCOPED, action=API, **c
 
 def params(patient_id=1, number="R-1", reason="knee"):
     return {"mrn": mrn(patient_id), "number": number, "reason": reason}
+
+
+async def learn(deployment, session, *, action=API):
+    """After `install`: a like process, whose check `learn` writes from the action and the patient that it names."""
+    start = {
+        "system": "emr",
+        "params": {"mrn": "text", "number": "text", "reason": "text"},
+        "timeout": 200,
+        "settle": 0,
+    }
+    start |= {"reads": PATIENT, "identity": {"patient": {"mrn": "{mrn}"}}, "action": action}
+    bundle = deployment.write("learned/capability.yaml", yaml.safe_dump(start, sort_keys=False)).parent
+    learned = await api.learn(session, bundle, params(number="SAMPLE-1", reason="hip"))
+    assert learned.confirmed, learned.reason
+    deployment.admit("learned")
+    return deployment.join("learned-process", ["learned", "note"], handoffs=["learned.number=note.number"])

@@ -18,6 +18,7 @@ from handfast.contracts.templates.text import STEP_KEY, TEXT, Bindings, Referenc
 from handfast.contracts.values.records import Number, Table
 
 MAX_READS = 100
+_MOST_CHILDREN = 8
 _DEEPEST = 3  # Links from the scope's record to the furthest table that is read.
 
 
@@ -149,7 +150,8 @@ class ReadLearner:
     def _descend(self) -> None:
         """Tables that belong to a table that is read. One that has its own way in gets another only if it needs it."""
         for _ in range(_DEEPEST - 1):
-            for table, parents in [(table, dict(self._reads)) for table in self._tables]:
+            parents = {table: read for table, read in self._reads.items() if not self._is_a_world_apart(read)}
+            for table in self._tables:
                 links = [link for link in self._survey.links.of(table).values() if link.parent in parents]
                 routes = [
                     self._route(link, Within(link.column, parents[link.parent], link.parent_column)) for link in links
@@ -158,6 +160,11 @@ class ReadLearner:
                     self._cover(table, routes, [row for row in self._survey.changes if row.table == table])
                 elif routes and not any(narrowed.table == table for narrowed in self._anchored.values()):
                     self._reads[table] = Narrowed(table, tuple(routes))
+
+    def _is_a_world_apart(self, read: Narrowed) -> bool:
+        """Any party could be the company, to which half of an ERP's tables belong. This one is not."""
+        is_empty = not (read.keys(self._tables, "before") or read.keys(self._tables, "after"))
+        return is_empty and self._survey.links.count_to(read.table) > _MOST_CHILDREN
 
     def _cover(self, table: str, routes: list[Route], rows: list[Row]) -> bool:
         """Add each route that brings one of these changes into view."""

@@ -38,6 +38,7 @@ class EffectLearner:
         self._explainer = Explainer(inputs, period, memory, inputs.claimed(changed))
         self._explainer.held += identified
         self._identified = identified
+        self._placed = {held.name for held in identified if held.table}
         self._bindings = bindings
         self._sources = sources
         self._memory = memory
@@ -161,7 +162,10 @@ class EffectLearner:
                 if not given and not self._memory.samples:
                     outline.doubts.append("it holds no parameter, so it may be someone else's write.")
             self._match_new(outline)
-            self._keep(outline)
+            if outline.match:
+                self._keep(outline)
+            else:
+                self.excused |= {(source.name, change.key) for change in outline.changes}
         return True
 
     def _changed(self, source: Source, kind: Kind) -> None:
@@ -334,6 +338,7 @@ class EffectLearner:
             for path, way in ways.items()
             if way.known and (way.template in self._identifying or self._is_key(way.known)) and not way.doubt
         ]
+        whose.sort(key=lambda path: ways[path].template.strip("{}").partition(".")[0] not in self._placed)
         given = [path for path, way in ways.items() if way.is_given]
         paths = naming if is_vouched else [*whose[:1], *(naming or given)]
         paths += [path for path in of_items[:1] if not set(of_items) & set(paths)]

@@ -167,7 +167,8 @@ class Explainer:
         if known.origin == "sent" and (alike or known.is_telling):
             return 1 + alike, None
         if self._is_key(known):
-            if alike >= 0.3 and names.stem(path)[-1:] in {names.stem(alias)[-1:] for alias in known.aliases}:
+            stems = {names.stem(alias)[-1:] for alias in known.aliases}
+            if alike >= 0.3 and names.stem(path)[-1 if names.is_key_like(path) else 0 :] in stems:
                 return 1 + alike / 2, None
             return (0.7 if known.is_telling and names.is_key_like(path) else 0), "copy"
         if is_time(path, cell, self.period) or _is_default(source, path, cell) or names.is_state(path):
@@ -202,6 +203,8 @@ class Explainer:
             if literal == text and (names.likeness(member, path) if member else is_telling(cell)):
                 return 0.9, None
         if cell in (None, "") or isinstance(cell, bool) or _is_default(source, path, cell):
+            return 0.3, "constant"
+        if number(cell) == 0 and path in source.links:  # It points to nothing.
             return 0.3, "constant"
         if path in source.varying or path in source.watched.key or is_time(path, cell, self.period) or is_date(cell):
             return 0, "constant"

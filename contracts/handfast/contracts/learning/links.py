@@ -24,16 +24,26 @@ class Links:
         self._schema = schema
         self._tables = tables
         self._of: dict[str, dict[str, Link]] = {}
-        for name in tables:
-            table = schema.tables[name]
-            found = {link.column: link for link in table.foreign if link.parent in tables}
-            for column in table.columns.keys() - found.keys():
-                if link := next(filter(self._is_borne_out, self._by_name(table, column)), None):
-                    found[column] = link
-            self._of[name] = {column: found[column] for column in table.columns if column in found}
+        known = [schema.tables[name] for name in tables]
+        choices = {
+            (table.name, column): [link for link in table.foreign if link.column == column and link.parent in tables]
+            or list(filter(self._is_borne_out, self._by_name(table, column)))
+            for table in known
+            for column in table.columns
+        }
+        # An empty table bears out any guess, so it follows the tables that have a column of that name, and records.
+        usual = {(links[0].column, links[0].parent) for links in choices.values() if links and self._values(links[0])}
+        for table in known:
+            found = (choices[table.name, column] for column in table.columns)
+            best = [min(links, key=lambda link: (link.column, link.parent) not in usual) for links in found if links]
+            self._of[table.name] = {link.column: link for link in best}
 
     def of(self, table: str) -> dict[str, Link]:
         return self._of[table]
+
+    def count_to(self, table: str) -> int:
+        """How many tables point to this one."""
+        return sum(any(link.parent == table for link in links.values()) for links in self._of.values())
 
     def record(self, row: Row) -> Record:
         """As it was before the save, if it was there."""
@@ -82,6 +92,7 @@ class Links:
     def _by_name(self, table: TableSchema, column: str) -> Iterator[Link]:
         """The likeliest first."""
         stem, own = names.stem(column), names.words(table.name)
+        is_plain = names.is_serial(column) or names.is_state(column) or names.words(column) in _GENERIC
         if not stem or (table.key == (column,) and own[-len(stem) :] == stem):
             return
         ranked: list[tuple[tuple[int, ...], Link]] = []
@@ -91,7 +102,14 @@ class Links:
                 is_theirs = theirs[-len(stem) :] == stem
                 if is_theirs or (column,) not in table.unique:
                     ranked.append(((0 if is_theirs else 4, len(theirs)), Link(table.name, column, parent.name, column)))
-            if len(parent.key) > 1 or parent.key == (ROW,) or not theirs:
+            if (
+                len(parent.key) > 1
+                or parent.key == (ROW,)
+                or not theirs
+                or (is_plain and not names.is_key_like(column))
+            ):
+                continue
+            if column in parent.columns and parent.key != (column,):  # `team_repo` has a `repo_id`, so it is no repo.
                 continue
             is_short_for = (
                 len(theirs) == 1 and len(stem[-1]) >= _SHORTEST_ABBREVIATION and theirs[0].startswith(stem[-1])
@@ -115,11 +133,12 @@ class Links:
         return is_loose or ours[link.column].family == theirs[link.parent_column].family
 
     def _is_borne_out(self, link: Link) -> bool:
-        """Whether most of the column's latest values are such keys. 0 often stands for none."""
+        tried = self._values(link)
+        return 2 * sum(bool(self._keys(link, cell)) for cell in tried) > len(tried) or not tried
+
+    def _values(self, link: Link) -> list[str]:
+        """A few of the column's latest. 0 often stands for none."""
         watched = self._tables[link.table]
         records = [*(change.new or change.record for change in watched.changes), *watched.precedents]
-        cells = [
-            cell for record in records if isinstance(cell := record.get(link.column), str) and cell not in ("", "0")
-        ]
-        tried = list(dict.fromkeys(cells))[:_VALUES_TRIED]
-        return 2 * sum(bool(self._keys(link, cell)) for cell in tried) > len(tried) or not tried
+        cells = (cell for record in records if isinstance(cell := record.get(link.column), str))
+        return list(dict.fromkeys(cell for cell in cells if cell not in ("", "0")))[:_VALUES_TRIED]

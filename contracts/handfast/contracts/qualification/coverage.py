@@ -9,7 +9,7 @@ from handfast.contracts.flow.capability import FlowCapability
 from handfast.contracts.outcomes import StepOutcome
 from handfast.contracts.qualification.cases import BROKEN_WORD, Case, Observed
 from handfast.contracts.qualification.injection import Injection, identifying
-from handfast.contracts.templates.text import STEP_KEY, Bindings, references, root
+from handfast.contracts.templates.text import EACH, STEP_KEY, TEXT, Bindings, references, root
 from handfast.contracts.values.typed import Value
 
 NOTHING_TO_INJECT_INTO = (
@@ -132,14 +132,22 @@ def unchecked_values(capability: Capability) -> list[str]:
 
 def _values_sent(capability: Capability, bindings: Bindings) -> Iterator[str]:
     """A list counts once for each field of its items."""
-    for name in dict.fromkeys(capability.action.references()):
+    sent = [_without_text(capability, name) for name in capability.action.references()]
+    for name in dict.fromkeys(name.partition(f".{EACH}")[0] for name in sent):
         bound = bindings.inputs.get(name)
         if isinstance(bound, Value) and bound.type == "file":
             continue  # It has no neighbouring value to send instead.
         if isinstance(bound, list) and bound and isinstance(bound[0], dict):
-            yield from (f"{name}.{field}" for field, value in bound[0].items() if value)
+            fields = [field for field, value in bound[0].items() if value]
+            yield from (f"{name}.{field}" for field in fields if name in sent or f"{name}.{EACH}.{field}" in sent)
         elif name != STEP_KEY and (bound or (name not in bindings.inputs and root(name) in capability.identity)):
             yield name
+
+
+def _without_text(capability: Capability, name: str) -> str:
+    """`{amount.text}` sends the amount."""
+    bare = name.removesuffix(f".{TEXT}")
+    return bare if capability.is_input(bare) and not bare.endswith(EACH) else name
 
 
 def _values_only_asked_for(capability: Capability, bindings: Bindings) -> list[str]:
