@@ -82,7 +82,7 @@ class Person:
     async def _corrected(self, run):
         """The person tries any correction, and goes on without it if it is refused."""
         name = self._rng.choice(["number", "number", "lines", "lines", "wanted", "mrn"])
-        if name == "mrn" and self._world.restore:  # A lost continuation's scope is not held: a stated limit.
+        if name == "mrn" and self._world.restore:  # The check of P9 knows one patient for each run.
             return None
         params = self._world.params[run.request.body.inputs_tag] | {name: self._draw_params()[name]}
         (texts, tag), old = self._texts(run.plan, params), (await requests.inputs_of(self.node, run)).values

@@ -7,6 +7,7 @@ from handfast.contracts.policy import Terms
 from handfast.contracts.refusal import Refusal
 from handfast.contracts.trust import Role, TrustedKey
 from handfast.events.log import bodies
+from handfast.events.log.bodies import Resolved
 from handfast.events.run import decisions
 from handfast.events.run.continuations import check_resumable
 from handfast.events.run.decisions import Hold, TakeBaseline, Withhold
@@ -135,6 +136,22 @@ def test_a_step_that_halted_after_the_log_went_back_is_put_in_doubt_and_holds_it
     assert not attention.saved_nothing(run)
     assert turn_of_another_run(log, "a patient")().reason.code == "scope.unreconciled"
     assert turn_of_another_run(log, "another patient")() == TakeBaseline()
+
+
+def test_a_step_that_a_lost_continuation_sent_to_another_scope_holds_its_system_until_it_is_settled():
+    log = History(version=2)
+    log.enrol()
+    stopped = log.request()
+    log.permit("intake", "a mistyped patient")
+    log.withhold("intake")
+    log.restore()
+    log.doubt("intake", "the right patient")
+    log.attest()
+    turn = turn_of_another_run(log, "the right patient")
+    assert turn().reason.code == "scope.unreconciled"
+    log.run = stopped
+    log.record("intake", Resolved(finding="handled_outside"), mark="closed")
+    assert turn() == TakeBaseline()
 
 
 def test_a_step_in_doubt_with_no_permit_holds_its_system_until_its_scope_is_known():

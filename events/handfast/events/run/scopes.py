@@ -16,7 +16,7 @@ class Scopes:
 
     def __init__(self) -> None:
         self._lines: dict[str, dict[str | None, dict[str | None, _Line]]] = {}
-        # Steps that a restore put in doubt with no permit and no tag. There can be thousands at once.
+        # Steps that a restore put in doubt with no one tag. There can be thousands at once.
         self._unplaced: dict[str, _Line] = {}
         self._aside: dict[str, _Line] = {}  # Steps that have left the line until what holds their scope is settled.
 
@@ -28,7 +28,9 @@ class Scopes:
             aside[step] = None
         else:
             aside.pop(step, None)
-        woken = self._update_unplaced(step, step.holds_scope and not placed)
+        woken = self._update_unplaced(
+            step, step.holds_scope and (not placed or bool(step.doubts and step.has_several_scopes))
+        )
         if not placed:
             return woken
         maker, tag = _place(step)

@@ -245,6 +245,12 @@ class Step:
         return may_be_sent and self.lifecycle.holds_scope and (self.ending is None or self.unresolved)
 
     @property
+    def has_several_scopes(self) -> bool:
+        """A lost continuation can have sent it elsewhere: with a corrected input, or a look-up's newer fact."""
+        scopes = {scope for scope in (self.scope, *(doubt.body.scope for doubt in self.doubts)) if scope}
+        return len(scopes) > len({scope.key_id for scope in scopes})
+
+    @property
     def awaits_hold(self) -> bool:
         """Whether it is in doubt, and the admission service has yet to say which records that concerns."""
         untold = self.hold is None and self.scope is None and self.interface.scope is not None
