@@ -11,7 +11,7 @@ from handfast.console import words
 from handfast.console.signin import Notice, Visit
 from handfast.console.web import AContext, AVisit, Decision, Text, refused, render_page
 from handfast.contracts.refusal import Refusal
-from handfast.operations.people import sharing
+from handfast.operations import sharing
 
 routes = APIRouter()
 decided = APIRouter(route_class=Decision)
