@@ -1,6 +1,6 @@
 """What a plan says of a step, in words, and what a run's inputs already settle about it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from handfast.contracts.process.conditions import in_words
 from handfast.contracts.process.inputs import sure_to_be_skipped, tested_inputs
@@ -10,15 +10,15 @@ from handfast.contracts.process.plan import Plan
 _KINDS = {"look_up": "look-up", "find_or_create": "find or create"}
 
 
-def traits(plan: Plan, child: str) -> list[str]:
-    """What sets a step apart from one plain save."""
+def traits(plan: Plan, child: str, call: Callable[[str], str] = str) -> list[str]:
+    """What sets a step apart from one plain save. `call` words a value's name."""
     graph, kind = plan.graph, plan.steps[child].kind
     outputs = [fact for source, _, fact in (name.partition(".") for name in graph.outputs) if source == child]
     return [
         *([_KINDS[kind]] if kind in _KINDS else []),
-        *([f"for each of {graph.for_each[child]}"] if child in graph.for_each else []),
-        *(f"when {name} {condition}" for name, condition in graph.when.get(child, {}).items()),
-        *(f"output {fact}" for fact in outputs),
+        *([f"for each of {call(graph.for_each[child])}"] if child in graph.for_each else []),
+        *(f"when {call(name)} {condition}" for name, condition in graph.when.get(child, {}).items()),
+        *(f"output {call(fact)}" for fact in outputs),
     ]
 
 

@@ -28,6 +28,16 @@ def value_label(plan: Plan, name: str, child: str | None = None) -> str:
     return next((labels[name] for labels in sources if name in labels), plain(name))
 
 
+def step_label_or_name(plan: Plan, name: str) -> str:
+    """For authors and auditors, who would rather have the exact name than one that only reads better."""
+    return name if step_label(plan, child_of(name)) == plain(child_of(name)) else step_label(plan, name)
+
+
+def value_label_or_name(plan: Plan, name: str, child: str | None = None) -> str:
+    label = value_label(plan, name, child)
+    return name if label == plain(name.rpartition(".")[2]) else label
+
+
 def title_template(plan: Plan) -> str | None:
     """A capability's own serves where it runs alone."""
     if isinstance(plan.parent, HandfastProcess) and plan.parent.title:

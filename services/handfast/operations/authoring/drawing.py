@@ -8,21 +8,32 @@ from statistics import fmean
 
 from handfast.contracts.encoding import as_text
 from handfast.contracts.outcomes import IN_WORDS
+from handfast.operations.authoring.lettering import width_of, wrapped
 from handfast.operations.authoring.picture import Box, Picture
 
-# In pixels. The font is monospaced, so that text can be measured without a browser.
-_CHARACTER, _LINE, _PADDING, _GAP, _ROW_GAP, _MARGIN = 7.4, 18, 10, 24, 24, 4
+_LINE, _PADDING, _GAP, _ROW_GAP, _MARGIN = 18, 10, 24, 24, 4  # In pixels.
 
-_INK, _HANDOFF_INK, _ORDER_INK = "#1f2328", "#0b57d0", "#6e7781"
-_PLAIN = ("#ffffff", "#57606a")
-_COLOURS: dict[str | None, tuple[str, str]] = {  # Fill and outline. Each box also says it in words.
-    "VERIFIED": ("#dafbe1", "#1a7f37"),
-    "COMPLETED_UNVERIFIED": ("#ddf4ff", "#0969da"),
-    "HALTED_BEFORE_EFFECT": ("#fff8c5", "#9a6700"),
-    "RECONCILIATION_REQUIRED": ("#ffebe9", "#cf222e"),
-    "NOT_STARTED": ("#f6f8fa", "#8c959f"),
-    "SKIPPED": ("#f6f8fa", "#57606a"),
+# Text takes the page's colour, and these stand out on white and on black. So one drawing serves every theme.
+_BLUE, _GREY = "#3b82e0", "#7d8590"
+_COLOURS: dict[str | None, str] = {  # Each box also says it in words.
+    "VERIFIED": "#2b9350",
+    "COMPLETED_UNVERIFIED": _BLUE,
+    "HALTED_BEFORE_EFFECT": "#b07d12",
+    "RECONCILIATION_REQUIRED": "#e5484d",
+    "NOT_STARTED": _GREY,
+    "SKIPPED": _GREY,
 }
+_STYLE = """
+@media screen { :root { color-scheme: light dark; background: Canvas; } }
+@media screen and (max-width: 30rem) { svg { zoom: .85; } }
+body { font: 16px/1.5 system-ui, sans-serif; margin: clamp(1rem, 4vw, 2rem); overflow-wrap: anywhere; }
+h1 { margin: 0; font-size: 1.6rem; }
+h2 { font-size: 1.15rem; break-after: avoid; }
+li { margin-bottom: .5rem; break-inside: avoid; }
+section { overflow-x: auto; }
+:focus-visible { outline: 3px solid #3b82e0; outline-offset: 2px; }
+@media print { body { font-size: 10pt; margin: 0; } svg { max-width: 100%; max-height: 20cm; height: auto; } }
+"""
 
 
 @dataclass(eq=False)
@@ -31,6 +42,7 @@ class _Cell:
 
     lines: list[str]
     box: Box | None = None
+    bold: int = 0  # How many of the lines are the title's.
     above: list["_Cell"] = field(default_factory=list)
     x: float = 0  # Of its middle.
     y: float = 0  # Of its top.
@@ -38,7 +50,7 @@ class _Cell:
 
     @property
     def width(self) -> float:
-        return max(map(len, self.lines), default=0) * _CHARACTER + (2 * _PADDING if self.lines else 0)
+        return max(map(width_of, self.lines), default=0) + (2 * _PADDING if self.lines else 0)
 
     @property
     def own_height(self) -> float:
@@ -53,7 +65,7 @@ def svg(picture: Picture) -> str:
     return (
         f'<svg role="group" aria-label="The steps of {_text(picture.name)}" width="{width:.0f}" height="{height:.0f}" '
         f'viewBox="0 0 {width:.0f} {height:.0f}" font-family="ui-monospace, Menlo, Consolas, monospace" '
-        f'font-size="12" text-anchor="middle">{"".join(parts)}</svg>'
+        f'font-size="12" text-anchor="middle" fill="currentColor">{"".join(parts)}</svg>'
     )
 
 
@@ -66,12 +78,25 @@ def page(picture: Picture) -> str:
         '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
         "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">\n"
         f"<title>{_text(picture.name)}</title>\n"
-        f"<style>body{{font:16px/1.5 system-ui,sans-serif;margin:2rem;color:{_INK};background:#fff}}"
-        "h1{margin:0;overflow-wrap:anywhere}div{overflow-x:auto}</style>\n"
-        f"<h1>{_text(picture.name)}</h1>\n<p>{about}</p>\n<div>{svg(picture)}</div>\n"
-        "<p>A blue arrow carries the fact or file that it names, to be used or tested. "
-        "A grey one only sets the order.</p>\n</html>\n"
+        f"<style>{_STYLE}</style>\n<main>\n<h1><bdi>{_text(picture.name)}</bdi></h1>\n<p>{about}</p>\n"
+        f'<section tabindex="0" aria-label="The steps as a picture">{svg(picture)}</section>\n'
+        "<p>An arrow with a label carries that fact or file, to be used or tested. "
+        "One with none only sets the order.</p>\n"
+        f"<h2>The steps in words</h2>\n<ol>\n{_in_words(picture)}</ol>\n</main>\n</html>\n"
     )
+
+
+def _in_words(picture: Picture) -> str:
+    """For a screen reader, and for a picture that is too large for the screen or the sheet."""
+    titles, items = {box.id: f"<bdi>{_text(box.title)}</bdi>" for box in picture.nodes}, []
+    for box in (box for box in picture.nodes if box.kind == "child"):
+        lines = [f"<strong>{titles[box.id]}</strong>", "; ".join(f"<bdi>{_text(line)}</bdi>" for line in box.lines)]
+        arrows = [arrow for arrow in picture.edges if arrow.target == box.id]
+        for source in dict.fromkeys(arrow.source for arrow in arrows):
+            carried = [f"<bdi>{_text(arrow.text)}</bdi>" for arrow in arrows if arrow.source == source and arrow.text]
+            lines.append(f"After {titles[source]}" + (f" (from it: {', '.join(carried)})" if carried else ""))
+        items.append(f"<li>{'<br>'.join(lines)}</li>\n")
+    return "".join(items)
 
 
 def mermaid(picture: Picture) -> str:
@@ -80,9 +105,9 @@ def mermaid(picture: Picture) -> str:
     for box in picture.nodes:
         lines.append(f'  {ids[box.id]}["{"<br/>".join(map(_mermaid_text, [box.title, *box.lines]))}"]')
         if box.outcome:
-            lines.append("  style {} fill:{},stroke:{},color:{}".format(ids[box.id], *_COLOURS[box.outcome], _INK))
+            lines.append("  style {0} fill:{1}26,stroke:{1}".format(ids[box.id], _COLOURS[box.outcome]))
     for arrow in picture.edges:
-        line = f'-.->|"{_mermaid_text(arrow.label)}"|' if arrow.label else "-->"
+        line = f'-.->|"{_mermaid_text(arrow.text)}"|' if arrow.text else "-->"
         lines.append(f"  {ids[arrow.source]} {line} {ids[arrow.target]}")
     return "\n".join(lines) + "\n"
 
@@ -91,12 +116,12 @@ def _arrange(picture: Picture) -> tuple[list[list[_Cell]], list[list[_Cell]]]:
     """The cells by row, and each arrow as the cells that it passes. Boxes take the even rows."""
     labels: dict[tuple[str, str], list[str]] = {}
     for arrow in picture.edges:
-        labels.setdefault((arrow.source, arrow.target), []).extend(filter(None, [arrow.label]))
+        labels.setdefault((arrow.source, arrow.target), []).extend(filter(None, wrapped(arrow.text)))
     depth: dict[str, int] = {}
     for box in picture.nodes:
         depth[box.id] = max((depth[source] + 2 for source, target in labels if target == box.id), default=0)
     rows: list[list[_Cell]] = [[] for _ in range(max(depth.values()) + 1)]
-    cells = {box.id: _Cell([box.title, *box.lines], box) for box in picture.nodes}
+    cells = {box.id: _box_cell(box) for box in picture.nodes}
     for name, cell in cells.items():
         rows[depth[name]].append(cell)
     routes = []
@@ -109,6 +134,11 @@ def _arrange(picture: Picture) -> tuple[list[list[_Cell]], list[list[_Cell]]]:
         for upper, lower in pairwise(routes[-1]):
             lower.above.append(upper)
     return rows, routes
+
+
+def _box_cell(box: Box) -> _Cell:
+    title = wrapped(box.title)
+    return _Cell([*title, *(part for line in box.lines for part in wrapped(line))], box, len(title))
 
 
 def _place(rows: list[list[_Cell]]) -> tuple[float, float]:
@@ -134,7 +164,7 @@ def _place(rows: list[list[_Cell]]) -> tuple[float, float]:
 
 
 def _arrow(route: list[_Cell]) -> str:
-    ink = _HANDOFF_INK if route[1].lines else _ORDER_INK
+    ink = _BLUE if route[1].lines else _GREY
     x, y = _port(route[0], route[1]), route[0].y + route[0].height
     path = f"M{x:.0f} {y:.0f}"
     for upper, cell in pairwise(route):
@@ -142,6 +172,9 @@ def _arrow(route: list[_Cell]) -> str:
         bend = to_y - _ROW_GAP / 2 + 3
         path += f"V{max(y, cell.y - _ROW_GAP):.0f}C{x:.0f} {bend:.0f} {to_x:.0f} {bend:.0f} {to_x:.0f} {to_y:.0f}"
         x, y = to_x, to_y
+        if cell.lines and not cell.box:  # The line would show through its label.
+            y += cell.own_height
+            path += f"M{x:.0f} {y:.0f}"
     return (
         f'<path d="{path}" fill="none" stroke="{ink}" stroke-width="1.5"/>'
         f'<path d="M{x:.0f} {y:.0f}h4l-4 7l-4 -7z" fill="{ink}"/>'
@@ -155,18 +188,17 @@ def _port(box: _Cell, towards: _Cell) -> float:
 
 def _cell(cell: _Cell) -> str:
     box = cell.box
-    fill, outline = _COLOURS.get(box.outcome, _PLAIN) if box else ("#e8f0fe", "none")
+    colour = _COLOURS.get(box.outcome, _GREY) if box else _BLUE
+    tint, outline = 0 if box and not box.outcome else 0.15, colour if box else "none"
     dashes = ' stroke-dasharray="4 3"' if box and box.kind == "terminal" else ""
     parts = [
         f'<rect x="{cell.x - cell.width / 2:.0f}" y="{cell.y:.0f}" width="{cell.width:.0f}" '
-        f'height="{cell.own_height:.0f}" rx="6" fill="{fill}" stroke="{outline}"{dashes}/>'
+        f'height="{cell.own_height:.0f}" rx="6" fill="{colour}" fill-opacity="{tint}" stroke="{outline}"{dashes}/>'
     ]
     for index, line in enumerate(cell.lines):
         y = cell.y + (_PADDING if box else 0) + index * _LINE + 13
-        weight = ' font-weight="bold"' if box and not index else ""
-        parts.append(
-            f'<text x="{cell.x:.0f}" y="{y:.0f}" fill="{_INK if box else _HANDOFF_INK}"{weight}>{_text(line)}</text>'
-        )
+        weight = ' font-weight="bold"' if index < cell.bold else ""
+        parts.append(f'<text x="{cell.x:.0f}" y="{y:.0f}" unicode-bidi="plaintext"{weight}>{escape(line)}</text>')
     return f'<g class="{box.kind if box else "handoff"}">{"".join(parts)}</g>'
 
 
@@ -176,4 +208,5 @@ def _text(text: str) -> str:
 
 def _mermaid_text(text: str) -> str:
     # Labels are Markdown, in which only an underscore inside a word means itself.
-    return re.sub(r"[^A-Za-z0-9 .,:_-]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])", lambda char: f"#{ord(char[0])};", text)
+    special = r"[^A-Za-z0-9 .,:_\-\x80-\U0010ffff]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])"
+    return re.sub(special, lambda char: f"#{ord(char[0])};", as_text(text))

@@ -6,6 +6,7 @@ from typing import Literal
 from handfast.contracts.encoding import Model, added
 from handfast.contracts.outcomes import IN_WORDS, Outcome, StepOutcome
 from handfast.contracts.process.describing import traits
+from handfast.contracts.process.labels import step_label_or_name, value_label_or_name
 from handfast.contracts.process.plan import ChildKind, Plan
 from handfast.contracts.receipts.parent import Result
 from handfast.events.run import waits
@@ -15,7 +16,7 @@ from handfast.events.run.steps import Step
 
 END = "End of declared steps"
 _END_ID = "_end"  # No child's name starts with an underscore.
-_LONGEST_LINE = 72
+_LONGEST_LINE = 160
 
 
 class Box(Model):
@@ -42,7 +43,9 @@ class Box(Model):
         where = f"on {self.system}" if self.role == "capability" else f"code: {self.role}"
         about = ["a person's task"] if self.role == "human" else [where, self.admission_id or "not admitted"]
         declared = [line if len(line) <= _LONGEST_LINE else f"{line[: _LONGEST_LINE - 3]}..." for line in self.traits]
-        return list(filter(None, [*about, *declared, self.state, self.code]))
+        return list(
+            filter(None, [self.id if self.title != self.id else None, *about, *declared, self.state, self.code])
+        )
 
 
 class Arrow(Model):
@@ -50,6 +53,11 @@ class Arrow(Model):
     target: str
     kind: Literal["order", "handoff", "file", "when"]
     label: str = ""
+    words: str = added("")  # The label again, if the author has named what it carries.
+
+    @property
+    def text(self) -> str:
+        return self.words or self.label
 
 
 class Picture(Model):
@@ -70,12 +78,16 @@ def picture_of(subject: Plan | Run) -> Picture:
     edges += [Arrow(source=name, target=_END_ID, kind="order") for name in graph.order if name not in awaited]
     for handoff in graph.handoffs:
         label = handoff.source if handoff.source == handoff.target else f"{handoff.source} as {handoff.target}"
-        edges.append(Arrow(source=handoff.from_child, target=handoff.to_child, kind="handoff", label=label))
+        ends = (handoff.source, handoff.from_child), (handoff.target, handoff.to_child)
+        words = " as ".join(dict.fromkeys(value_label_or_name(plan, *end) for end in ends))
+        edges.append(_arrow(handoff.from_child, handoff.to_child, "handoff", label, words))
     for name in graph.order:
         files = plan.files_into(name)
         edges += [Arrow(source=file.producer, target=name, kind="file", label=f"file {file.output}") for file in files]
         for source, _, fact in (tested.partition(".") for tested in graph.when.get(name, ()) if "." in tested):
-            edges.append(Arrow(source=source, target=name, kind="when", label=f"when {fact}"))
+            edges.append(
+                _arrow(source, name, "when", f"when {fact}", f"when {value_label_or_name(plan, fact, source)}")
+            )
     boxes = [_box(plan, name, run.steps_of(name) if run else []) for name in graph.order]
     return Picture(
         name=plan.parent.name,
@@ -85,6 +97,10 @@ def picture_of(subject: Plan | Run) -> Picture:
         nodes=(*boxes, Box(id=_END_ID, kind="terminal", title=END)),
         edges=tuple(edges),
     )
+
+
+def _arrow(source: str, target: str, kind: Literal["handoff", "when"], label: str, words: str) -> Arrow:
+    return Arrow(source=source, target=target, kind=kind, label=label, words="" if words == label else words)
 
 
 def _box(plan: Plan, name: str, steps: list[Step]) -> Box:
@@ -100,14 +116,14 @@ def _box(plan: Plan, name: str, steps: list[Step]) -> Box:
         id=name,
         kind="child",
         role=planned.child_kind,
-        title=name,
+        title=step_label_or_name(plan, name),
         system=planned.interface.system,
         admission_id=planned.admission_id,
         digest=planned.bundle_digest,
         outcome=decisive.outcome if decisive else None,
         code=decisive.ending.reason.code if decisive and decisive.ending and decisive.ending.reason else None,
         state=f"{state} ({attempts} attempts)" if attempts else state,
-        traits=tuple(traits(plan, name)),
+        traits=tuple(traits(plan, name, lambda value: value_label_or_name(plan, value, name))),
         result=result_of(decisive) if decisive and not items and planned.interface.finds else None,
         items=items,
         attempts=attempts,
