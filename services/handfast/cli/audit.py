@@ -1,6 +1,7 @@
 """`export`, `disclose`, `replay` and `verify`."""
 
 from collections.abc import Iterator
+from datetime import datetime
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -15,6 +16,7 @@ from handfast.cli.common import (
     RunArgument,
     command,
     complain,
+    day_option,
     progress_bar,
     say,
     show,
@@ -83,6 +85,8 @@ async def replay(
     explain: Annotated[str | None, typer.Option(metavar="RUN", help="Tell this run's story.")] = None,
     at: Annotated[int | None, typer.Option(metavar="SEQ", min=1, help="Show the state just after this entry.")] = None,
     report: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Write a report.")] = None,
+    since: Annotated[datetime | None, day_option("With --report: from this day on, in UTC.")] = None,
+    until: Annotated[datetime | None, day_option("With --report: through this day, in UTC.")] = None,
     code_trust: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Who may admit sealed code, besides the qualifiers.")
     ] = None,
@@ -99,6 +103,8 @@ async def replay(
             explain=explain,
             at=at,
             report=report,
+            since=since and since.date(),
+            until=until and until.date(),
             code_trust=code_trust,
             on_progress=on_progress,
         )

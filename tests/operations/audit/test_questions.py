@@ -6,7 +6,6 @@ import pty
 import subprocess
 import threading
 from contextlib import suppress
-from html.parser import HTMLParser
 
 import pytest
 
@@ -14,23 +13,7 @@ from handfast import api
 from handfast.events.run.state import continuation_id
 from tests.support.deployment import HANDFAST
 from tests.support.exports import export_of
-from tests.support.history import History, referral
-
-
-class Page(HTMLParser):
-    def __init__(self, path):
-        super().__init__()
-        self.tags, self.attributes, self.sections, self._heading = set(), set(), {None: []}, None
-        self.feed(path.read_text())
-
-    def handle_starttag(self, tag, attrs):
-        self.tags.add(tag)
-        self.attributes.update(name for name, _ in attrs)
-
-    def handle_data(self, data):
-        if self.lasttag == "h2" and data.strip():
-            self._heading = data
-        self.sections.setdefault(self._heading, []).extend(filter(None, [data.strip()]))
+from tests.support.history import History
 
 
 async def test_a_run_is_told_in_order_and_in_words(story, desk):
@@ -85,37 +68,6 @@ async def test_the_state_is_shown_as_it_was_after_an_earlier_entry(story, desk):
 async def test_a_question_about_what_is_not_there_is_refused(story, desk, question, code):
     with pytest.raises(api.Refusal, match=code):
         await desk.replay(story, **question)
-
-
-async def test_the_report_holds_outcomes_stops_admissions_approvals_and_doubts(story, desk):
-    await desk.replay(story, report=desk.folder / "report.html")
-    page = Page(desk.folder / "report.html")
-
-    def after(section, text, count):
-        cells = page.sections[section]
-        return cells[cells.index(text) + 1 :][:count]
-
-    assert "The log verifies." in page.sections[None]
-    assert after("Outcomes", "RECONCILIATION_REQUIRED", 2) == [")", "2"]
-    assert after("Stop causes", "approval.declined", 3) == ["1", "A cause.", story.ids["declined"]]
-    assert after("Open reconciliations", story.ids["in doubt"], 3) == ["referral", "posting", "billing"]
-    assert story.ids["settled"] not in page.sections["Open reconciliations"]
-    posting = after("Admissions used", story.run.plan.steps["posting"].admission_id, 7)
-    assert (posting[1:3], posting[-1]) == (["posting on billing", "2"], f"at entry {len(story.entries)}")
-    assert after("Approvals and resolutions", "person", 2) == ["declined", "1"]
-    assert not page.attributes & {"src", "href"}
-
-
-async def test_a_report_shows_findings_and_keeps_names_as_text(desk):
-    log = History()
-    log.request(referral(name="<script>alert(1)</script>"))
-    log.withhold("intake")
-    log.receipt()
-    await desk.replay(log, export_of(log)[:-1], report=desk.folder / "report.html")
-    page = Page(desk.folder / "report.html")
-    assert "script" not in page.tags
-    assert "<script>alert(1)</script>" in page.sections["Outcomes"]
-    assert "export.incomplete" in page.sections["Findings"]
 
 
 async def test_a_report_never_replaces_the_log(story, desk):

@@ -23,7 +23,7 @@ async def test_a_found_or_skipped_step_is_not_told_as_a_save(shop):
     assert "Its condition on billable did not hold." in told["invoice"]
     report = (shop.folder / "report.html").read_text()
     assert "<td>job</td><td>invoice</td><td>1</td>" in report
-    assert "<td>account on shop</td><td>0, and 1 found</td>" in report
+    assert "<td><bdi>account</bdi> on shop</td><td>0, and 1 found</td>" in report
 
 
 async def test_attempts_items_and_corrections_are_told_from_an_export_of_one_run(shop):

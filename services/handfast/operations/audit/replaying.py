@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
+from datetime import date
 from os import PathLike
 from pathlib import Path
 
@@ -22,17 +23,16 @@ from handfast.events.audit.disclosure import Disclosure, check_disclosure
 from handfast.events.audit.replay import Audit, Auditor
 from handfast.events.log.bodies import Body, Revoked
 from handfast.events.log.signing import Entry, Event
-from handfast.events.log.slots import NONE
 from handfast.events.run.prefixes import PREFIX, ambiguous
 from handfast.events.run.state import Rejection, Run, continuation_id
 from handfast.events.views.timeline import RunState, state_of, timeline
 from handfast.operations.audit.exports import last_checkpoint
 from handfast.operations.audit.lookahead import verified_ahead
 from handfast.operations.audit.receipts import read_receipt
-from handfast.operations.audit.report import render_report
-from handfast.operations.audit.tally import Tally
+from handfast.operations.audit.report import write_report
+from handfast.operations.audit.tally import Period, Tally
 from handfast.operations.session import StrPath
-from handfast.services.site.files import check_writable, explained, read_json, write_bytes
+from handfast.services.site.files import check_writable, explained, read_json
 
 _LINES_BETWEEN_PROGRESS = 256
 
@@ -47,6 +47,8 @@ async def replay(
     explain: str | None = None,
     at: int | None = None,
     report: StrPath | None = None,
+    since: date | None = None,
+    until: date | None = None,
     code_trust: StrPath | None = None,
     on_progress: Callable[[int, int], None] | None = None,
 ) -> Audit:
@@ -55,11 +57,15 @@ async def replay(
     The log must extend `checkpoint` (an earlier export, or its last line), hold each of `receipts`, and
     commit to each of `disclosures`, by which each `when` that tests them is judged. `explain`
     names a run, for `Audit.timeline`. `at` is a sequence number, for `Audit.state`. `report` is an HTML file
-    to write. `on_progress` gets bytes read and in all.
+    to write, which `since` and `until` limit to those days in UTC. `on_progress` gets bytes read and in all.
     `code_trust` lists those who may admit sealed code, besides the qualifiers in `trust`.
     """
     paths = [Path(log)] if isinstance(log, str | PathLike) else [Path(path) for path in log]
     _check_files(paths, Path(report) if report is not None else None)
+    if (since or until) and report is None:
+        raise Refusal("usage", "A period limits only the report: the whole log is always checked.", "Add --report.")
+    if since and until and since > until:
+        raise Refusal("usage", f"The period ends on {until}, before it begins on {since}.", "Swap the two dates.")
     job = _Replay(
         paths,
         read_json(Trust, Path(trust)),
@@ -71,6 +77,7 @@ async def replay(
         explain=explain,
         at=at,
         report=Path(report) if report is not None else None,
+        period=Period(since, until),
         on_progress=on_progress,
     )
     try:
@@ -115,17 +122,17 @@ class _Replay:
     explain: str | None
     at: int | None
     report: Path | None
+    period: Period
     on_progress: Callable[[int, int], None] | None
     abandoned: threading.Event = field(default_factory=threading.Event)
-    _tally: Tally = field(default_factory=Tally)
     _revocations: list[Event[Body]] = field(default_factory=list)
     _state: list[RunState] | None = None
     _bytes_read: int = 0
 
     def run(self) -> Audit:
         verified = deque[bytes](maxlen=1)  # The signature of the current line, if the lookahead found it valid.
-        with closing(Archive(self.trust, verified)) as archive:
-            auditor = Auditor(archive, lambda result: self._gather(archive, result), self.code_signers)
+        with closing(Archive(self.trust, verified)) as archive, closing(Tally(archive, self.period)) as tally:
+            auditor = Auditor(archive, lambda result: self._gather(archive, tally, result), self.code_signers)
             total = sum(path.stat().st_size for path in self.paths)
             for path in self.paths:
                 with closing(verified_ahead(path, self.trust_file, verified)) as lines:
@@ -136,7 +143,7 @@ class _Replay:
             self._check_disclosed(archive, auditor)
             audit = auditor.finish()
             if self.report is not None:
-                write_bytes(self.report, render_report(audit, self._tally, archive.ledger, self.paths).encode())
+                write_report(self.report, audit, tally, archive.ledger, self.paths)
             self._answer(archive, audit)
             return audit
 
@@ -149,12 +156,12 @@ class _Replay:
                 self.on_progress(self._bytes_read, total)
             yield line
 
-    def _gather(self, archive: Archive, result: Event[Body] | Rejection) -> None:
+    def _gather(self, archive: Archive, tally: Tally, result: Event[Body] | Rejection) -> None:
         if isinstance(result, Event):
             if isinstance(result.body, Revoked):
                 self._revocations.append(result)
-            elif self.report and result.address.run != NONE and (run := archive.run(result.address.run)):
-                self._tally.count(result, run)
+            if self.report:
+                tally.count(result)
         if result.seq == self.at:
             runs = _named(archive, self.explain) if self.explain else archive.ledger.live_runs
             self._state = [state_of(run, archive.ledger.scopes) for run in runs]
