@@ -6,6 +6,7 @@ import pytest
 
 from handfast import api
 from handfast.cli import views
+from tests.support.names import DISGUISED, NAMES
 from tests.support.people import add_person
 from tests.support.web import HANG_UP, Reply
 
@@ -56,3 +57,25 @@ async def test_items_are_approved_by_name_and_not_by_whoever_corrected_the_run(s
         with pytest.raises(api.Refusal, match="You corrected its inputs"):
             await api.approve(session, later.run_id, "reserve:2", person=lee)
         await api.approve(session, later.run_id, "reserve:2", person=max_)
+
+
+async def test_each_item_of_a_list_has_its_file_written_to_a_folder_of_its_own(shop):
+    shop.edit("reserve", "count: integer}", "count: integer, drawing: file}")
+    drawing = shop.write("drawing.txt", "M6")
+    status = await shop.run(drawing=str(drawing), approval_mode="each_item")
+    shop.cli("status", status.run_id, "--files", "files")
+    written = {str(path.relative_to(shop.folder)): path.read_text() for path in shop.folder.glob("files/*/*")}
+    assert written == {"files/reserve:1/drawing.txt": "M6", "files/reserve:2/drawing.txt": "M6"}
+
+
+async def test_names_read_as_typed_and_what_could_disguise_them_is_spelled_out(shop):
+    def saves_garbled(request):
+        shop.app.save("customers", request.fields | {"name": "".join(reversed(NAMES))})
+        return Reply({"error": NAMES[1]}, 500)
+
+    shop.app.answer_saves("customers", saves_garbled)
+    status = await shop.run(name=" ".join([*NAMES, *DISGUISED]))
+    said = shop.cli("status", status.run_id, "--show-values").stdout
+    typed = " ".join([*NAMES, *DISGUISED.values()])
+    assert f"name = {typed}" in said and f"expected {typed}, found {''.join(reversed(NAMES))}" in said
+    assert not any(name in said for name in DISGUISED)

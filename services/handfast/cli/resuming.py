@@ -1,5 +1,6 @@
 """`resume`."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
@@ -23,6 +24,8 @@ from handfast.contracts.outcomes import IN_WORDS
 from handfast.contracts.refusal import Reason
 
 commands = typer.Typer()
+
+_MOST_NAMED = 10
 
 
 @command(commands)
@@ -57,7 +60,11 @@ async def resume(
     async with api.connect(config, code=code) as session:
         if run_id is None:
             chosen = await api.resumable(session, **filters)
-            return await _resume_all(session, chosen, yes, as_json, person, show_values)
+            exit_code = await _resume_all(session, chosen, yes, as_json, person, show_values)
+            still_open = await api.cancellable(session, system=system, process=process, batch=batch)
+            if still_open:
+                say(*_open_lines(session, still_open), err=as_json)
+            return exit_code
         return await follow(
             session,
             lambda heard: api.resume(
@@ -93,14 +100,24 @@ async def _resume_all(
         results = {run_id: _without_values(result) for run_id, result in results.items()}
     bulk.show_totals(results, lambda run: IN_WORDS[run.outcome] if run.outcome else views.headline(run), as_json)
     for run in () if as_json else results.values():
-        if isinstance(run, Reason):
-            continue
-        if run.outputs:
+        if not isinstance(run, Reason) and run.outputs:
             say(f"Run {run.run_id}:", *views.output_lines(run))
-        elif run.outcome is None and not run.waiting_for_person:
-            say(f"Still open. If no service is running, go on with: handfast resume {run.run_id}")
     outcomes = {"refused" if isinstance(result, Reason) else result.outcome for result in results.values()}
     return Exit.NOT_VERIFIED if outcomes - {"VERIFIED", None} else Exit.WAITING if None in outcomes else Exit.OK
+
+
+def _open_lines(session: "api.Session", runs: list["api.RunStatus"]) -> Iterator[str]:
+    """`--all` takes only stopped runs, so giving it again would do nothing for these."""
+    from handfast.operations.session import Client
+
+    asking = sum(run.waiting_for_person for run in runs)
+    yield f"Runs still open: {len(runs)}." + f" Waiting for a person: {asking}; see `handfast inbox`." * bool(asking)
+    if Client.of(session).services_to_start(["executor"]):
+        yield "No `serve` is running, so they will not go on by themselves. Start `handfast serve`, or go on with:"
+        yield from (f"  handfast resume {run.run_id}" for run in runs[:_MOST_NAMED])
+        yield from [f"  and {len(runs) - _MOST_NAMED} more"] if runs[_MOST_NAMED:] else []
+    else:
+        yield "They go on by themselves, as long as the services are running."
 
 
 def _without_values(result: "api.RunStatus | Reason") -> "api.RunStatus | Reason":

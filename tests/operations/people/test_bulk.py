@@ -58,6 +58,45 @@ async def test_a_step_that_was_found_or_skipped_meanwhile_refuses_no_decision(sh
         assert (await api.cancel_all(session, listed))[run_id].outcome == "HALTED"
 
 
+async def test_a_batch_selects_its_own_runs_for_each_decision(shop):
+    def give(name, numbers, *options):
+        rows = [f"SO-{n},A-1,{n}@example.org,Kim,true,1.00,[]" for n in numbers]
+        shop.write(name, "\n".join(["order_no,account_no,email,name,billable,amount,parts", *rows]))
+        shop.cli("run", "job", "--worklist", name, "--key-column=order_no", *options, expect=None)
+
+    def decide(*arguments, batch):
+        return list(json.loads(shop.cli(*arguments, "--all", "--yes", "--json", f"--batch={batch[:8]}").stdout))
+
+    shop.app.answer_saves("invoices", HANG_UP, HANG_UP)
+    for number in range(4):
+        give(f"{number}.csv", [number], *["--approval-mode=each_item"] * (number > 1))
+    async with shop.connect() as session:
+        batches, runs = [one.batch_id for one in await api.batches(session)], await api.statuses(session)
+    assert decide("reconcile", "--not-saved", batch=batches[0]) == [runs[0].run_id]
+    assert decide("resume", batch=batches[2]) == []
+    assert decide("resume", batch=batches[0]) == [runs[0].run_id]
+    assert decide("cancel", batch=batches[2]) == [runs[2].run_id]
+    assert [invoice["order"] for invoice in shop.app.tables["invoices"]] == ["SO-0"]
+    async with shop.connect() as session:
+        assert [run.run_id for run in await api.inbox(session)] == [runs[1].run_id, runs[3].run_id]
+
+
+async def test_the_command_says_what_open_runs_need_and_that_is_enough(shop):
+    async with shop.connect() as session:
+        [asking] = await orders(shop, session, 1, approval_mode="each_item")
+        await api.cancel(session, asking.run_id)
+    said = shop.cli("resume", "--all", "--code=run.cancelled", "--yes", expect=3).stdout
+    assert "Runs still open: 1. Waiting for a person: 1;" in said and "No `serve` is running" in said
+    command = said.splitlines()[-1].split()[1:]
+    shop.cli("approve", command[-1], "customer")
+    shop.cli(*command, expect=3)
+    assert len(shop.app.tables["customers"]) == 1
+    shop.serve()
+    assert shop.cli("resume", "--all").stdout.endswith(
+        "They go on by themselves, as long as the services are running.\n"
+    )
+
+
 @pytest.fixture
 def one_at_a_time(monkeypatch):
     monkeypatch.setattr(resuming, "AT_ONCE", 1)
