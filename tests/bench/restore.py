@@ -42,7 +42,9 @@ async def main(count):
             timed(clinic, "backup", "--out", "backup")
             await approved(clinic, run_ids[0], "intake")
             timed(clinic, "restore", "backup")
-            print(timed(clinic, "resume", "--all", "--yes", expect=3).splitlines()[-1])
+            print(
+                *(line for line in timed(clinic, "resume", "--all", "--yes", expect=3).splitlines() if "open:" in line)
+            )
             async with clinic.connect() as session:
                 states = Counter((run.outcome, run.steps[0].code) for run in await api.statuses(session))
             print(f"{dict(states)}; saves received: {len(emr.saves_received)}")
