@@ -71,3 +71,13 @@ services:
     environment: [BILLING_URL, BILLING_DATABASE]
     depends_on:
       operator: {condition: service_completed_successfully}
+
+  # Put the parent, and all that it points at, in hosts/api. Callers trust hosts/api/tls/ca.pem.
+  api:
+    <<: *handfast
+    command: [gateway, ./referral, "--host=0.0.0.0", "--tls-cert=tls/cert.pem", "--tls-key=tls/key.pem"]
+    volumes: ["./hosts/api:/host"]
+    ports: ["127.0.0.1:8471:8471"]
+    environment: [CRM_TOKEN]
+    depends_on:
+      operator: {condition: service_completed_successfully}

@@ -26,6 +26,10 @@ people: [front-desk]    # They submit runs, see values, approve and reconcile.
 submitters: [portal]    # They submit runs, and can open no values.
 monitors: [pager]       # They hear of halts, and nothing else.
 
+# Each takes runs over HTTP, and holds only a submitter's key. Its certificate is for `address`.
+gateways:
+  api: {address: api.example.org, tokens: {crm: "${CRM_TOKEN}"}}
+
 # Settings of deploy.yaml, for every host. A site can have `settings` of its own.
 settings:
   production: true

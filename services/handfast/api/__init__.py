@@ -13,6 +13,7 @@ from handfast.contracts.refusal import Reason, Refusal
 from handfast.contracts.trust import PublicHalf
 from handfast.events.audit.replay import Acknowledgement, Audit, Finding
 from handfast.events.views.notices import Notice
+from handfast.gateway.serving import gateway
 from handfast.operations.audit.exports import disclose, export
 from handfast.operations.audit.receipts import verify, verify_evidence
 from handfast.operations.audit.replaying import replay
@@ -128,6 +129,7 @@ __all__ = [
     "export",
     "files",
     "finish_rotation",
+    "gateway",
     "import_signers",
     "inbox",
     "init",

@@ -33,6 +33,9 @@ ConfigOption = Annotated[Path, typer.Option("--config", metavar="FILE", help="Th
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, or a unique prefix of it.")]
 StepArgument = Annotated[str, typer.Argument(metavar="STEP", help="A step's name; an item's is STEP:N.")]
+PortOption = Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="0 picks a free one.")]
+TlsCertOption = Annotated[Path | None, typer.Option(metavar="FILE", help="Its certificate, as PEM.")]
+TlsKeyOption = Annotated[Path | None, typer.Option(metavar="FILE", help="That certificate's key.")]
 
 
 def command(group: typer.Typer, name: str | None = None) -> Callable[[Callable[..., Any]], Callable[..., Any]]:

@@ -1,14 +1,13 @@
 """What every request must pass before a page sees it, and what every reply carries."""
 
-import logging
 from collections.abc import Sequence
 
-from starlette.datastructures import Headers, MutableHeaders
+from starlette.datastructures import Headers
 from starlette.responses import PlainTextResponse, Response
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.types import ASGIApp, Scope
 
 from handfast.operations.worklist.sheets import MAX_FILE_BYTES
-from handfast.services.runtime.worker import without_values
+from handfast.web.guard import BaseGuard
 
 MAX_BODY_BYTES = 64 << 10
 UPLOAD_PATH = "/uploads"
@@ -24,30 +23,17 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
 }
 
-logger = logging.getLogger("handfast")
 
+class Guard(BaseGuard):
+    name = "console"
+    headers = _HEADERS
 
-class Guard:
     def __init__(self, app: ASGIApp, origins: Sequence[str]) -> None:
-        self._app = app
+        super().__init__(app)
         self._origins = {origin.partition("://")[2]: origin for origin in origins}
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        started = False
-
-        async def guarded(message: Message) -> None:
-            nonlocal started
-            if message["type"] == "http.response.start":
-                started = True
-                MutableHeaders(scope=message).update(_HEADERS)
-            await send(message)
-
-        try:
-            await (self._refusal(scope) or self._app)(scope, receive, guarded)
-        except Exception as error:
-            logger.error("The console failed on a page: %s", without_values(error))
-            if not started:
-                await PlainTextResponse("The console failed. See its output.", 500)(scope, receive, guarded)
+    def _failure(self) -> Response:
+        return PlainTextResponse("The console failed. See its output.", 500)
 
     def _refusal(self, scope: Scope) -> Response | None:
         headers = Headers(scope=scope)

@@ -61,6 +61,6 @@ def test_systemd_accepts_the_units(tmp_path):
         (tmp_path / unit.name).write_text(
             re.sub(r"ExecStart=(handfast|nats-server) ", "ExecStart=true ", unit.read_text())
         )
-    units = [tmp_path / "handfast-nats.service", tmp_path / "handfast@executor.service"]
+    units = [str(unit).replace("@.", "@executor.") for unit in tmp_path.iterdir()]
     done = subprocess.run(["systemd-analyze", "verify", *units], capture_output=True, text=True)
     assert (done.returncode, [line for line in done.stderr.splitlines() if "handfast" in line]) == (0, [])

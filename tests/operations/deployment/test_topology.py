@@ -46,6 +46,7 @@ def trust_of(folder):
 def test_each_host_gets_its_own_keys_and_no_others(write, hosts):
     write()
     assert {path.parent.name: sorted(key.name for key in path.iterdir()) for path in hosts.glob("[!s]*/keys")} == {
+        "api": ["run-keys.secret", "submitter.pem"],
         "hub": ["admission.pem", "receipt.pem"],
         "clinic": ["executor.pem", "verifier.pem"],
         "office": ["executor.pem", "verifier.pem"],
@@ -155,7 +156,7 @@ def test_a_site_can_hand_over_public_halves_alone(write, hosts, tmp_path):
         ("[portal]", "[clinic]", "the folder clinic is taken"),
         ("[portal]", "[operator]", "the folder operator is taken"),
         ("      billing:", "      emr:", "another site has the system emr"),
-        ("policy: standard", "polcy: standard", "line 32.*is it `policy`"),
+        ("policy: standard", "polcy: standard", "line 36.*is it `policy`"),
         ("policy: standard", "nats: embedded", "written for you"),
         ('act: {url: "${BILLING_URL}"}', "act: {url: billing}", "line 21.*should be an address"),
         ("people:", "peeple:", "is it `people`"),

@@ -12,8 +12,8 @@ ScalarType: TypeAlias = Literal["text", "integer", "decimal", "boolean", "date",
 
 EXACT = Context(prec=100_000)  # The default context rounds sums to 28 digits.
 
-_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,99}")
-_DECIMAL = re.compile(r"-?(0|[1-9][0-9]{0,99})(\.[0-9]{1,100})?")
+INTEGER = re.compile(r"0|-?[1-9][0-9]{0,99}")
+DECIMAL = re.compile(r"-?(0|[1-9][0-9]{0,99})(\.[0-9]{1,100})?")
 _DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 _INSTANT = re.compile(
     r"(?P<time>[0-9]{4}-[0-9]{2}-[0-9]{2}[T ][0-9]{2}:[0-9]{2}(:[0-9]{2})?)"
@@ -54,9 +54,9 @@ class Value:
             case "text":
                 valid: object = not re.search("[\0\ud800-\udfff]", text)
             case "integer":
-                valid = _INTEGER.fullmatch(text)
+                valid = INTEGER.fullmatch(text)
             case "decimal":
-                valid = _DECIMAL.fullmatch(text)
+                valid = DECIMAL.fullmatch(text)
             case "boolean":
                 text = text.lower()
                 valid = text in ("true", "false")
@@ -72,7 +72,7 @@ class Value:
         if isinstance(cell, bool):
             return cls("boolean", str(cell).lower())
         if isinstance(cell, Number):
-            return cls("integer" if _INTEGER.fullmatch(cell) else "decimal", str(cell))
+            return cls("integer" if INTEGER.fullmatch(cell) else "decimal", str(cell))
         return cls("text", str(cell)) if isinstance(cell, str) else None
 
     @property

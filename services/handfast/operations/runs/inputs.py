@@ -45,6 +45,11 @@ def fingerprint(plan: Plan, texts: Mapping[str, str], stored: Container[str] = (
     return Fingerprint(digest_of({name: sorted(found) for name, found in spellings.items()} | digests), files)
 
 
+def file_inputs(plan: Plan) -> dict[str, Param]:
+    """Those whose text is taken for a path."""
+    return {name: param for name, param in _takers(plan) if param.type == FILE}
+
+
 def _takers(plan: Plan) -> Iterator[tuple[str, Param]]:
     """Each input with its type, once for every step that takes it. One that is only tested comes once."""
     taken = [(name, step.interface.params[name]) for child, step in plan.steps.items() for name in plan.supplied(child)]

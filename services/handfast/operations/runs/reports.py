@@ -6,6 +6,7 @@ from typing import Any
 import orjson
 
 from handfast.contracts.outcomes import Outcome, StepOutcome
+from handfast.contracts.receipts.parent import Receipt
 from handfast.events.run.state import Run
 from handfast.services.site.files import write_bytes
 
@@ -13,9 +14,13 @@ RECEIPT_FILE = "receipt.json"
 EVIDENCE_FILE = "process-evidence-receipt.json"
 
 
+def receipt_file(receipt: Receipt) -> bytes:
+    return receipt.model_dump_json(indent=2).encode() + b"\n"
+
+
 def write_run_folder(run: Run, folder: Path) -> None:
     if run.receipt is not None:
-        write_bytes(folder / RECEIPT_FILE, run.receipt.body.receipt.model_dump_json(indent=2).encode() + b"\n")
+        write_bytes(folder / RECEIPT_FILE, receipt_file(run.receipt.body.receipt))
     if run.receipt is not None and run.receipt.body.evidence is not None:
         write_bytes(folder / EVIDENCE_FILE, run.receipt.body.evidence.model_dump_json(indent=2).encode() + b"\n")
     if run.ended:

@@ -3,6 +3,7 @@
 from handfast.contracts.keys import derive
 from handfast.contracts.process.plan import Plan
 from handfast.contracts.refusal import Refusal
+from handfast.contracts.trust import Role
 from handfast.events.run.state import Run, continuation_id
 from handfast.operations.runs.inputs import Fingerprint
 from handfast.operations.session import Client
@@ -28,13 +29,23 @@ def inputs_tag(client: Client, run_id: str, content: Fingerprint) -> str:
     return derive(client.keys.run_keys_secret, "inputs", run_id, content.digest).hex()
 
 
-async def same_work(node: Node, first: Run, plan: Plan, tag: str) -> Run:
-    """The run that a key joins: its first or, for inputs as a person has since corrected them, that continuation."""
+def is_callers(node: Node, run: Run, caller: str) -> bool:
+    """Two gateways may each have a token of one name."""
+    return (run.caller, run.submitter) == (caller, node.ledger.trust.keys[node.signer(Role.SUBMITTER).id].holder)
+
+
+async def same_work(node: Node, first: Run, plan: Plan, tag: str, caller: str | None = None) -> Run:
+    """The run that a key joins: its first or, for inputs as a person has since corrected them, that continuation.
+
+    A gateway's `caller` does not choose the bundles, so its repeat joins the run whatever was deployed meanwhile.
+    """
+    if caller is not None and not is_callers(node, first, caller):
+        raise Refusal("run.key_conflict", "This key belongs to someone else's run.", "Use a key of your own.")
     run: Run | None = first
     while run is not None and run.request.body.inputs_tag != tag:
         run = await node.follower.run(continuation_id(run.id))
     bundles = {name: step.bundle_digest for name, step in (run or first).plan.steps.items()}
-    same_bundles = all(bundles[name] == step.bundle_digest for name, step in plan.steps.items())
+    same_bundles = caller is not None or all(bundles[name] == step.bundle_digest for name, step in plan.steps.items())
     if run is None or not same_bundles:
         other = "inputs" if same_bundles else "bundles"
         cause = f"This key already belongs to run {first.id}, which has other {other}."

@@ -161,14 +161,20 @@ async def dry_run(
 
 
 async def submit_plan(
-    client: Client, plan: Plan, texts: Mapping[str, str], terms: Terms, key: str | None = None
+    client: Client,
+    plan: Plan,
+    texts: Mapping[str, str],
+    terms: Terms,
+    key: str | None = None,
+    caller: str | None = None,
 ) -> str:
     run_id = secrets.token_hex(16) if key is None else keyed_id(client, plan, key)
     content = await _fingerprint(plan, texts)
     tag = inputs_tag(client, run_id, content)
     async with client.open_log(fresh=False) as host:
         follower = host.node.follower
-        client.own_runs.add(run_id)
+        if caller is None:  # A gateway runs no service, and would only pile them up.
+            client.own_runs.add(run_id)
         # One exact look-up. Listing a run's subjects by wildcard costs more as the log grows.
         slot = Address(Slot.REQUEST, run_id).subject
         if key is not None and (earlier := await retry_until_timeout(lambda: host.store.last(slot))):
@@ -176,12 +182,12 @@ async def submit_plan(
         else:
             terms = with_recipients(terms, client.settings, host.node.ledger, plan)
             warn_of_later_stops(host.node, plan, terms)
-            await requests.request(host.node, run_id, plan, terms, texts, tag, content.files)
+            await requests.request(host.node, run_id, plan, terms, texts, tag, content.files, caller=caller)
         joined = await follower.run(run_id)
         if joined is None:
             cause = f"The request slot of run {run_id} holds a rejected entry."
             raise Refusal("log.rejected_entry", cause, "Look at the systems, then use another key.")
-        return (await same_work(host.node, joined, plan, tag)).id
+        return (await same_work(host.node, joined, plan, tag, caller)).id
 
 
 def terms_for(client: Client, plan: Plan, mode: ApprovalMode | None) -> Terms:

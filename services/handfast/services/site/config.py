@@ -20,6 +20,7 @@ from handfast.events.log.bodies import Seconds
 from handfast.services.site.access import SEPARABLE, Access, Tls
 from handfast.services.site.code_settings import CodeSettings
 from handfast.services.site.files import read_bytes
+from handfast.services.site.gateway_settings import GatewaySettings
 from handfast.services.site.local_path import Filled, LocalPath
 from handfast.services.site.variables import Unset, expand
 
@@ -40,6 +41,7 @@ _PARTS = (
     "code",
     "code.mounts.*",
     "code.secrets.*",
+    "gateway",
     "systems.*.bundles",
     *(f"systems.*.{side}" for side in ("act", "read")),
     *(f"systems.*.{side}.{setting}" for side in ("act", "read") for setting in SEPARABLE),
@@ -120,6 +122,7 @@ class Settings(Model):
     overdue_after: float = Field(300, gt=0, le=30 * 86_400)
     patience: Seconds = 0
     code: CodeSettings = CodeSettings()
+    gateway: GatewaySettings = GatewaySettings()
     expiry_warning_days: float = Field(7, ge=0, le=365)
     erase_after_days: float | None = Field(None, gt=0, le=36_500)
     systems: dict[Name, System]

@@ -12,7 +12,7 @@ class Layout(Model):
 
 
 def write_hosts(topology: StrPath, out: StrPath) -> Layout:
-    """Write a folder in `out` for each hub node, site, person, submitter and monitor, and the operator's own.
+    """Write a folder in `out` for each hub node, site, person, submitter, gateway and monitor, and the operator.
 
     Run again on the same folder, it keeps every key and password, and changes only what must change.
     """

@@ -113,8 +113,11 @@ class Draft:
                 self._add_key(role, user.name, [user.name])
             if Role.SUBMITTER in user.roles:
                 self._files[f"{user.name}/keys/{RUN_KEYS_SECRET}"] = f"{self._kept.run_keys}\n".encode()
-            replicas = self._replicas if Role.OPERATOR in user.roles else {}
-            self._add_host(user.name, {None: user}, self._hub_urls, [], replicas)
+            own: Mapping[str, Any] = self._replicas if Role.OPERATOR in user.roles else {}
+            if gateway := self._topology.gateways.get(user.name):
+                own = {"gateway": gateway.model_dump(exclude={"address"}, exclude_unset=True)}
+            serves_at = [gateway.address] if gateway and gateway.address else []
+            self._add_host(user.name, {None: user}, self._hub_urls, serves_at, own)
         for name in self._topology.monitors:
             self._add_config(name, self._hub_urls, [], {"credentials": self._login(name)})
 

@@ -13,6 +13,7 @@ from handfast.contracts.documents import Misplaced, Place, load_yaml, validate
 from handfast.contracts.encoding import Model, Name
 from handfast.services.site.config import Settings
 from handfast.services.site.files import read_bytes
+from handfast.services.site.gateway_settings import GatewaySettings
 from handfast.services.site.local_path import LocalPath
 
 OPERATOR = "operator"
@@ -43,6 +44,8 @@ def _folder_name(text: str) -> str:
 def _chosen(settings: dict[str, Any]) -> dict[str, Any]:
     for name in settings.keys() & _GENERATED:
         raise Misplaced((name,), "this setting is written for you, and cannot be chosen")
+    if "gateway" in settings:
+        raise Misplaced(("gateway",), "other hosts would get its tokens too; put it under `gateways`")
     return settings
 
 
@@ -89,12 +92,20 @@ class Site(Model):
     settings: Chosen = {}
 
 
+class Gateway(GatewaySettings):
+    """`${NAME}` in a token is kept, and read on the gateway's own host."""
+
+    address: Annotated[str, AfterValidator(_address)] | None = None  # That callers dial. Its certificate is for this.
+    tokens: Annotated[dict[Name, str], Field(min_length=1, repr=False)]
+
+
 class Topology(Model):
     schema_version: Literal["handfast.topology/v1"] = "handfast.topology/v1"
     hub: dict[HostName, HubNode]
     sites: Annotated[dict[HostName, Site], Field(min_length=1)]
     people: HostNames = ()
     submitters: HostNames = ()
+    gateways: dict[HostName, Gateway] = {}
     monitors: HostNames = ()
     settings: Chosen = {}
 
@@ -121,7 +132,7 @@ class Topology(Model):
     def _fits_together(self) -> Self:
         if len(self.hub) not in (1, 3):
             raise Misplaced(("hub",), "a hub has one node or three")
-        names = [((group, name), name) for group in ("hub", "sites") for name in getattr(self, group)]
+        names = [((group, name), name) for group in ("hub", "sites", "gateways") for name in getattr(self, group)]
         for group in ("people", "submitters", "monitors"):
             names += [((group, index), name) for index, name in enumerate(getattr(self, group))]
         _check_distinct(names, "the folder {} is taken; choose another name", {OPERATOR, STAGING, AUTHORITY})

@@ -54,7 +54,7 @@ def client_users(topology: Topology) -> list[User]:
     return [
         User(OPERATOR, (Role.OPERATOR,)),
         *(User(name, (Role.PERSON, Role.SUBMITTER)) for name in topology.people),
-        *(User(name, (Role.SUBMITTER,)) for name in topology.submitters),
+        *(User(name, (Role.SUBMITTER,)) for name in (*topology.submitters, *topology.gateways)),
     ]
 
 

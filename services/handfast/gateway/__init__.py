@@ -1,0 +1,1 @@
+"""The HTTP interface by which other systems start runs."""
