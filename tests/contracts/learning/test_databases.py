@@ -1,5 +1,6 @@
 """Checks learned from real databases, and then held against right saves and wrong ones."""
 
+import json
 import secrets
 
 import psycopg
@@ -242,3 +243,121 @@ async def test_a_save_that_changes_nothing_of_its_own_teaches_nothing(lite):
     action = 'params: {email: text}\naction: {kind: sql, query: "delete from customers where email = :email"}'
     with refused("learn.no_change", "`sessions`"):
         await app.learn(action, meanwhile="update sessions set hits = 9", email="nobody@example.org")
+
+
+async def test_a_total_that_the_app_computes_is_held_to_its_lines_and_moves_the_balance(url):
+    books = Student(
+        url,
+        """create table accounts (id SERIAL, code varchar(20) unique, balance double precision, version integer);
+        create table invoices (id SERIAL, account_id integer, ref varchar(20) unique, total double precision);
+        create table invoice_lines (id SERIAL, invoice_id integer, sku text, qty integer, price double precision);
+        insert into accounts (code, balance, version) values ('ACME', 100.5, 1), ('BETA', 0.1, 4)""",
+    )
+    action = """
+    params: {account: text, ref: text, lines: [{sku: text, qty: integer, price: decimal}]}
+    action:
+      kind: sql
+      query:
+        - insert into invoices (account_id, ref) select id, :ref from accounts where code = :account
+        - for_each: lines
+          query: insert into invoice_lines (invoice_id, sku, qty, price)
+            select id, :item.sku, :item.qty, :item.price from invoices where ref = :ref
+        - update invoices set total = (select sum(qty * price) from invoice_lines where invoice_id = invoices.id)
+          where ref = :ref
+        - update accounts set balance = balance + (select total from invoices where ref = :ref), version = version + 1
+          where code = :account
+    """
+    lines = [{"sku": "A-1", "qty": 2, "price": "10.10"}, {"sku": "B-2", "qty": 3, "price": "4.25"}]
+    await books.learn(action, account="ACME", ref="PO-1", lines=lines)
+    inexact = {"account": "BETA", "lines": [{"sku": "C", "qty": 7, "price": "0.70"}]}
+    assert await books.outcome(ref="PO-2", **inexact) == "confirmed"
+    padded = "update invoices set total = total + 1 where ref = 'PO-3'; update accounts set balance = balance + 1"
+    assert await books.outcome(ref="PO-3", **inexact, meanwhile=padded) == "check.wrong"
+
+
+SHAPES = {
+    "a record with no owner, and values that are stored in another spelling": (
+        "create table contacts (id SERIAL, email text unique, phone text, vip integer default 0, seen text, made integer)",
+        "{email: text, phone: optional text, vip: boolean, seen: datetime}",
+        ["insert into contacts values (null, lower(:email), :phone, :vip, datetime(:seen), strftime('%s'))"],
+        {"email": "Ana@X.org", "vip": True, "seen": "2026-03-04T09:30:00-05:00"},
+        {"email": "BO@X.org", "phone": "555", "vip": False, "seen": "2026-07-04T09:30:00Z"},
+        "update contacts set vip = 1",
+    ),
+    "a change of state with its history, under awkward names and small ids": (
+        """create table "order" (OrderID integer primary key, Status text, TrackingNo text);
+        create table OrderHistory (ID integer primary key, OrderID integer, OldStatus text, At text);
+        insert into "order" values (1, 'open', null), (2, 'paid', null)""",
+        "{order_id: integer, tracking: text}",
+        [
+            'insert into OrderHistory select null, OrderID, Status, NOW from "order" where OrderID = :order_id',
+            "update \"order\" set Status = 'shipped', TrackingNo = :tracking where OrderID = :order_id",
+        ],
+        {"order_id": 1, "tracking": "ZX123"},
+        {"order_id": 2, "tracking": "ZX124"},
+        "update OrderHistory set OldStatus = 'lost'",
+    ),
+    "a balance that starts at 0": (
+        """create table members (id text primary key, card text unique);
+        create table wallets (member_id text primary key, balance text);
+        create table topups (id SERIAL, member_id text, amount text, key text unique, balance_after text);
+        insert into members values ('9f1c', 'C-1'), ('77aa', 'C-2');
+        insert into wallets values ('9f1c', '0.00'), ('77aa', '5.00')""",
+        "{card: text, amount: decimal, receipt: text}",
+        [
+            "update wallets set balance = balance + :amount where member_id = (select id from members where card = :card)",
+            "insert into topups select null, id, :amount, :receipt, balance from members, wallets "
+            "where member_id = id and card = :card",
+        ],
+        {"card": "C-1", "amount": "12.50", "receipt": "R-1"},
+        {"card": "C-2", "amount": "3", "receipt": "R-2"},
+        "update wallets set balance = '3'",
+    ),
+    "a record that is named within its owner": (
+        """create table patients (id SERIAL, mrn text unique);
+        create table invoices (id SERIAL, patient_id integer, number text, paid real);
+        create table payments (id SERIAL, invoice_id integer, amount real);
+        insert into patients values (1, '00123'), (2, '00456');
+        insert into invoices values (1, 1, 'I-1', 0), (2, 2, 'I-1', 10), (3, 1, 'I-2', 0)""",
+        "{mrn: text, invoice: text, amount: decimal}",
+        [
+            "insert into payments select null, i.id, :amount from invoices i, patients p "
+            "where p.id = patient_id and mrn = :mrn and number = :invoice",
+            "update invoices set paid = paid + :amount where id = (select invoice_id from payments order by id desc)",
+        ],
+        {"mrn": "00456", "invoice": "I-1", "amount": "25.50"},
+        {"mrn": "00123", "invoice": "I-1", "amount": "3"},
+        "update invoices set paid = 3 where id = 3",
+    ),
+    "a delete with what belongs to it": (
+        """create table users (id SERIAL, email text unique); create table notes (id SERIAL, user_id integer, body text);
+        insert into users values (1, 'a@x.org'), (2, 'b@x.org');
+        insert into notes values (1, 1, 'x'), (2, 1, 'y'), (3, 2, 'z'), (4, 2, 'w')""",
+        "{email: text}",
+        [
+            "delete from notes where user_id = (select id from users where email = :email)",
+            "delete from users where email = :email",
+        ],
+        {"email": "a@x.org"},
+        {"email": "b@x.org"},
+        "insert into notes values (3, 2, 'z')",
+    ),
+    "a change to the field that picks the record": (
+        "create table users (id SERIAL, email text unique); insert into users values (1, 'a@x.org'), (2, 'b@x.org')",
+        "{email: text, new_email: text}",
+        ["update users set email = :new_email where email = :email"],
+        {"email": "a@x.org", "new_email": "c@x.org"},
+        {"email": "b@x.org", "new_email": "d@x.org"},
+        "update users set email = 'e@x.org' where id = 2",
+    ),
+}
+
+
+@pytest.mark.parametrize("goes_wrong", [False, True])
+@pytest.mark.parametrize("shape", SHAPES)
+async def test_a_check_learned_on_one_record_serves_another(lite, shape, goes_wrong):
+    script, params, statements, sample, other, fault = SHAPES[shape]
+    app = Student(lite, script)
+    await app.learn(f"params: {params}\naction: {json.dumps({'kind': 'sql', 'query': statements})}", **sample)
+    ended = await app.outcome(**other, meanwhile=fault if goes_wrong else "")
+    assert ended.startswith("check.") if goes_wrong else ended == "confirmed"

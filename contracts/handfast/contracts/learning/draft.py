@@ -40,6 +40,9 @@ class Source:
     precedents: list[Record] = field(default_factory=list)
     links: dict[str, Link] = field(default_factory=dict)
     varying: frozenset[str] = frozenset()  # Links to records that differ from one scope or item to the next.
+    residues: dict[str, str] = field(
+        default_factory=dict
+    )  # A computed column, and the one that says by how much it is off.
 
 
 class Trace(Model):
@@ -54,6 +57,7 @@ class Memory(Model):
     samples: int = 0
     amounts: dict[str, str] = {}  # The last sample's, from which a field may have been computed.
     changes: dict[str, int] = {}  # In how many of them each read had each kind of change.
+    own: tuple[str, ...] = ()  # Those of the changes that held a parameter.
     fields: dict[str, Trace] = {}
 
 

@@ -101,6 +101,8 @@ class Explainer:
             return _beside_its_rivals(*ways)
         if was_blank:
             return Way("unchecked")
+        if path in source.residues:
+            return Way("assigned")
         is_computed = number(seen[0].cell) is not None and not _is_serial(source, path) and path not in source.links
         return Way("assigned", doubt="computed" if (is_computed or is_date(seen[0].cell)) and not is_now else None)
 
@@ -127,7 +129,7 @@ class Explainer:
             if moved and known.value and (amount := number(known.value.text)) and abs(moved) == abs(amount):
                 score, doubt = self._likelihood_of_moving(path, known)
                 yield Way("add" if moved == amount else "subtract", known.template, known, (), score, doubt)
-        keys = [known for known in seen.knowns if known.origin == "item" or self._is_key(known)]
+        keys = [known for known in seen.knowns if known.origin == "item" or self.is_key(known)]
         if (template := self.inputs.template_in(seen.cell, keys)) and template not in (k.template for k in seen.knowns):
             is_address = bool(re.match(r"https?://", template))  # Its host is the staging system's.
             made = Known(template, Value.of(seen.cell), "text")
@@ -146,10 +148,12 @@ class Explainer:
         if known.value is None:
             return alike, "chance"
         if known.is_given:
-            if alike:
+            amount, is_own_key = number(cell), source.watched.key == (path,) and link is None
+            if alike and not (is_own_key and amount is not None and alike < 1):
                 return 2 + alike, None
-            amount = number(cell)
-            is_key = link is not None or source.watched.key == (path,)
+            if names.is_new_balance(path):  # From 0 it is the amount, and never again.
+                return 0, "chance"
+            is_key = link is not None or is_own_key
             if is_key and amount is not None and abs(amount) < _CHANCE_OF_A_KEY:
                 return (0.2 if link and known.name not in self._claimed else 0), "chance"
             if known.is_telling and not is_time(path, cell, self.period):
@@ -160,17 +164,19 @@ class Explainer:
         if link and held.table:
             if (link.parent, f"{held.name}.{link.parent_column}") == (held.table, known.name):
                 return 1.9 + alike / 20, None
-            if self._is_key(known):
+            if self.is_key(known):
                 return 0, "copy"
         if source.watched.key == (path,) and not link and names.words(path) == ("id",):
             return 0, "copy"
         if known.origin == "sent" and (alike or known.is_telling):
             return 1 + alike, None
-        if self._is_key(known):
+        if self.is_key(known):
             stems = {names.stem(alias)[-1:] for alias in known.aliases}
             if alike >= 0.3 and names.stem(path)[-1 if names.is_key_like(path) else 0 :] in stems:
                 return 1 + alike / 2, None
             return (0.7 if known.is_telling and names.is_key_like(path) else 0), "copy"
+        if names.is_former(path) and not is_time(path, cell, self.period):
+            return 0.45 + alike / 10, "copy"
         if is_time(path, cell, self.period) or _is_default(source, path, cell) or names.is_state(path):
             return 0, "copy"
         if alike == 1 and names.is_key_like(path):
@@ -199,6 +205,8 @@ class Explainer:
 
     def _likelihood_of_constant(self, source: Source, path: str, cell: Cell) -> tuple[float, Doubt | None]:
         text = str(cell).lower() if isinstance(cell, bool) else cell
+        if path in source.residues.values():
+            return 3, None
         for member, literal in self.inputs.literals:
             if literal == text and (names.likeness(member, path) if member else is_telling(cell)):
                 return 0.9, None
@@ -222,7 +230,7 @@ class Explainer:
         is_plain = not re.search("[0-9]|://", str(cell)) or (isinstance(cell, Number) and not is_telling(cell))
         return (0.3 if is_plain or before.count(cell) >= 2 else 0), "constant"
 
-    def _is_key(self, known: Known) -> bool:
+    def is_key(self, known: Known) -> bool:
         return any(known.name == f"{held.name}.{path}" for held in self.held for path in held.key)
 
 

@@ -55,7 +55,7 @@ def infer(capability: Capability, bindings: Bindings, sample: Sample, schema: Sc
         facts={fact for effect in capability.effects.values() for fact in effect.facts},
     )
     draft.entries += effects.learn()
-    draft.doubts += effects.doubts
+    draft.doubts += dict.fromkeys(effects.doubts)
     if not (effects.entries or capability.effects):
         raise _nothing_changed(sample)
     for read, paths in effects.ignored.items():

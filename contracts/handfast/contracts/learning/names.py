@@ -72,6 +72,14 @@ def is_amount(name: str) -> bool:
     return not _AMOUNTS.isdisjoint(words(name))
 
 
+def is_new_balance(name: str) -> bool:
+    return is_running_total(name) and not {"after", "new", "running", "closing"}.isdisjoint(words(name))
+
+
+def is_former(name: str) -> bool:
+    return not {"old", "previous", "prev", "before", "former"}.isdisjoint(words(name))
+
+
 def is_counter(name: str) -> bool:
     return not _COUNTERS.isdisjoint(words(name))
 

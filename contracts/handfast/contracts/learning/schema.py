@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
 
 Dialect: TypeAlias = Literal["sqlite", "postgresql", "mysql"]
+Family: TypeAlias = Literal["number", "float", "text", "other"]
 
 ROW = "_row"  # The key that a read gives to a table that has none.
 
 
 class ColumnSchema(NamedTuple):
     sql: str  # Its name, quoted if it must be.
-    family: Literal["number", "float", "text", "other"]
+    family: Family
     default: str | None = None  # If it is a plain value.
 
 

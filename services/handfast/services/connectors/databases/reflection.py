@@ -8,7 +8,7 @@ from typing import Any
 from sqlalchemy import Connection, Inspector, inspect, types
 from sqlalchemy.exc import SAWarning
 
-from handfast.contracts.learning.schema import ROW, ColumnSchema, Link, TableSchema
+from handfast.contracts.learning.schema import ROW, ColumnSchema, Family, Link, TableSchema
 
 _SYSTEM_SCHEMAS = re.compile(r"information_schema|pg_.*")
 _PARTITIONS = """select nspname, relname from pg_catalog.pg_class c join pg_catalog.pg_namespace n
@@ -43,7 +43,7 @@ class Catalogue:
             indexes = inspector.get_indexes(table, schema, include_auto_indexes=True)
             foreign = inspector.get_foreign_keys(table, schema)
         columns = {
-            each["name"]: ColumnSchema(self._quote(each["name"]), _family(each["type"]), _default(each["default"]))
+            each["name"]: ColumnSchema(self._quote(each["name"]), self._family(each["type"]), _default(each["default"]))
             for each in described
             if not _ODD.search(each["name"])
         }
@@ -66,21 +66,16 @@ class Catalogue:
     def full_name(self, schema: str | None, table: str) -> str:
         return table if schema in (None, self._inspector.default_schema_name) else f"{schema}.{table}"
 
+    def _family(self, kind: types.TypeEngine[Any]) -> Family:
+        if isinstance(kind, types.Integer):
+            return "number"
+        if isinstance(kind, types.Float | types.Numeric):  # SQLite keeps a decimal as a float.
+            return "float" if isinstance(kind, types.Float) or self._connection.dialect.name == "sqlite" else "number"
+        return "text" if isinstance(kind, types.String) else "other"
+
 
 def _is_partial(index: Any) -> bool:
     return any(name.endswith("_where") for name in index.get("dialect_options", {}))
-
-
-def _family(kind: types.TypeEngine[Any]) -> Any:
-    if isinstance(kind, types.Float):
-        return "float"
-    return (
-        "number"
-        if isinstance(kind, types.Integer | types.Numeric)
-        else "text"
-        if isinstance(kind, types.String)
-        else "other"
-    )
 
 
 def _default(sql: str | None) -> str | None:
