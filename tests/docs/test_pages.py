@@ -2,6 +2,7 @@ import re
 import sqlite3
 
 import pytest
+import yaml
 
 from tests.docs import lifecycles
 from tests.support.pages import DOCS, follow
@@ -10,6 +11,11 @@ from tests.support.pages import DOCS, follow
 def test_the_tutorial_does_what_it_says(tmp_path, nats_server):
     printed = follow("tutorial.md", tmp_path)
     assert "exit 1" in printed and "The log verifies" in printed
+    blocks = re.findall(r"```yaml\n(.*?)```", (DOCS / "tutorial.md").read_text(), re.DOTALL)
+    typed = [line for block in blocks if block.startswith("# ") for line in block.splitlines()[1:]]
+    (shown,) = [yaml.safe_load(block) for block in blocks if not block.startswith("# ")]
+    assert len(typed) < 25
+    assert shown.items() <= yaml.safe_load((tmp_path / "order/capability.yaml").read_text()).items()
 
     with sqlite3.connect(tmp_path / "sales.db") as sales, sqlite3.connect(tmp_path / "warehouse.db") as warehouse:
         orders = sales.execute("select id, number from orders where customer_id = 42").fetchall()

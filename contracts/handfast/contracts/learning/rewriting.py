@@ -126,9 +126,10 @@ def has_learned_reads(capability: Capability, earlier: Sequence[Added]) -> bool:
 def check_editable(document: Document, source: str) -> None:
     """Refuse before the save, and not after it, a file that could not take the check."""
     copy, reads = Document(document.to_bytes(), source), _mapping(document.at("reads"))
-    for place in (*((section,) for section in _SECTIONS), *(("reads", name) for name in reads), ()):
-        copy.add([Entry((*place, _STAND_IN), "x")])
-    if not still_says(document.at(), copy.at()) or repr(copy.at()).count(_STAND_IN) != len(_SECTIONS) + len(reads) + 1:
+    places = [*((section,) for section in _SECTIONS), *(("reads", name) for name in reads), ()]
+    for number, place in enumerate(places):
+        copy.add([Entry((*place, f"{_STAND_IN}_{number}"), "x")])
+    if not still_says(document.at(), copy.at()) or repr(copy.at()).count(_STAND_IN) != len(places):
         raise cannot_edit(source)
 
 
