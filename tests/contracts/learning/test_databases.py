@@ -277,7 +277,7 @@ async def test_a_total_that_the_app_computes_is_held_to_its_lines_and_moves_the_
 
 SHAPES = {
     "a record with no owner, and values that are stored in another spelling": (
-        "create table contacts (id SERIAL, email text unique, phone text, vip integer default 0, seen text, made integer)",
+        "create table contacts (id SERIAL, email text unique, phone text, vip int default 0, seen text, made int)",
         "{email: text, phone: optional text, vip: boolean, seen: datetime}",
         ["insert into contacts values (null, lower(:email), :phone, :vip, datetime(:seen), strftime('%s'))"],
         {"email": "Ana@X.org", "vip": True, "seen": "2026-03-04T09:30:00-05:00"},
@@ -305,7 +305,8 @@ SHAPES = {
         insert into wallets values ('9f1c', '0.00'), ('77aa', '5.00')""",
         "{card: text, amount: decimal, receipt: text}",
         [
-            "update wallets set balance = balance + :amount where member_id = (select id from members where card = :card)",
+            "update wallets set balance = balance + :amount "
+            "where member_id = (select id from members where card = :card)",
             "insert into topups select null, id, :amount, :receipt, balance from members, wallets "
             "where member_id = id and card = :card",
         ],
@@ -330,7 +331,8 @@ SHAPES = {
         "update invoices set paid = 3 where id = 3",
     ),
     "a delete with what belongs to it": (
-        """create table users (id SERIAL, email text unique); create table notes (id SERIAL, user_id integer, body text);
+        """create table users (id SERIAL, email text unique);
+        create table notes (id SERIAL, user_id integer, body text);
         insert into users values (1, 'a@x.org'), (2, 'b@x.org');
         insert into notes values (1, 1, 'x'), (2, 1, 'y'), (3, 2, 'z'), (4, 2, 'w')""",
         "{email: text}",

@@ -15,7 +15,8 @@ from tests.support.checks import refused
 HEAD = "schema_version: handfast.capability/v2\nname: save\nsystem: app\nparams: {no: text}\n"
 ACTION = "action:\n  kind: sql\n  query: |\n    insert into t\n    values (:no)\n"
 READ = "{kind: rest, path: /t, key: id, ignore: a}"
-BLOCK = f"{HEAD}reads:  # Mine.\n    t:\n        kind: rest\n        path: /t\n        key: id\n        ignore:\n        -   a\n"
+BLOCK = f"{HEAD}reads:  # Mine.\n    t:\n        kind: rest\n        path: /t\n"
+BLOCK += "        key: id\n        ignore:\n        -   a\n"
 LAYOUTS = {
     "block": f"{BLOCK}\n# About the action.\n{ACTION}".encode(),
     "flow": f"{HEAD}reads: {{t: {READ},}}\neffects: {{}}\n{ACTION}".encode(),
