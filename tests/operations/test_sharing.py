@@ -1,6 +1,7 @@
 """`keys share`, through the real services. The truth is the app's."""
 
 import json
+import shutil
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -14,6 +15,8 @@ from handfast.operations.runs.statuses import open_index
 from handfast.operations.sharing import holders_of
 from handfast.services.receipt.retention import sweep
 from handfast.services.runtime.node import Node
+from tests.support.deployment import Clinic
+from tests.support.network import Network
 from tests.support.people import add_person, assert_replays, key_id, logged, refused
 from tests.support.web import Reply
 
@@ -202,3 +205,21 @@ async def test_the_command_says_what_it_shared_and_what_it_left_out(clinic):
     assert "Sam has no key that serves all of billing, emr." in left_out and run_id in left_out
     assert json.loads(clinic.cli("keys", "share", "نور", "--since", "2026-01-01", "--json").stdout)["runs"] == [run_id]
     assert "knee" in clinic.cli(*looking, expect=None).stdout
+
+
+@pytest.mark.slow
+async def test_across_sites_a_persons_login_may_share_once_a_service_trusts_the_colleague(tmp_path, nats_server):
+    with Network(tmp_path, nodes=1) as network:
+        await network.lay_out().start_servers()
+        network.serve()
+        async with network.portal.connect() as session:
+            run_id = (await api.run(session, network.parent, Clinic.params())).run_id
+        async with network.desk.connect() as session:
+            api.add_person(session, "Noor", noor := tmp_path / "noor.pem")
+            with refused("key.unannounced"):
+                await api.share(session, "Noor", since=today())
+            shutil.copy(network.desk.folder / "trust.json", network.hub[0].folder / "trust.json")
+            assert (await api.share(session, "Noor", since=today())).runs == (run_id,)
+            assert (await api.evidence(session, run_id, "intake", person=noor)).inputs
+        async with network.operator.connect() as session:  # Its trust.json still lacks the colleague.
+            assert (await api.status(session, run_id)).alerts == ()
