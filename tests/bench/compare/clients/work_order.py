@@ -16,6 +16,8 @@ import httpx
 REQUEST_TIMEOUT_S = 30  # As a capability's `timeout`.
 
 _customers_turn = defaultdict(asyncio.Lock)  # There is one worker, so this does what a `scope` does.
+# As many as Handfast reads at once. Left to queue in httpx's pool, a thousand requests cost their square.
+_connections = defaultdict(lambda: asyncio.Semaphore(16))
 
 
 async def process(step, order):
@@ -65,7 +67,8 @@ async def _save_once(app, path, search, matched, fields):
         return [record for record in records if all(record[name] == fields[name] for name in matched)]
 
     if not (found := await find()):
-        reply = await app.post(path, json=fields)
+        async with _connections[app]:
+            reply = await app.post(path, json=fields)
         if reply.status_code in (400, 422):
             return None
         reply.raise_for_status()
@@ -74,7 +77,8 @@ async def _save_once(app, path, search, matched, fields):
 
 
 async def _read(app, path, search):
-    found = (await app.get(path, params=search)).raise_for_status().json()
+    async with _connections[app]:
+        found = (await app.get(path, params=search)).raise_for_status().json()
     return found if isinstance(found, list) else found["results"]
 
 

@@ -1,15 +1,19 @@
 """The three systems, each set up to work through a list of orders."""
 
 import json
+import re
 import select
 import shutil
 import subprocess
 import threading
 from functools import partial
 
+import httpx
+
 from handfast import api
 from tests.bench.compare import contenders, programs
 from tests.support.deployment import HANDFAST, Deployment
+from tests.support.outside import free_port
 from tests.support.work_orders import EXAMPLE, documented_commands, read_results, write_worklist
 
 SETTLE_S = 10  # As in the example's capabilities.
@@ -27,7 +31,10 @@ class Handfast(OnGivenApps, contenders.Handfast):
     """The example as it is, run by its README's command. The services that reach the apps are a process apart."""
 
     def __init__(self):
-        super().__init__({"hub": ["admission", "receipt"], "site": ["executor", "verifier"]})
+        self._metrics = f"127.0.0.1:{free_port()}"
+        super().__init__(
+            {"hub": ["admission", "receipt", f"--listen={self._metrics}"], "site": ["executor", "verifier"]}
+        )
 
     def start_server(self):
         shutil.copytree(EXAMPLE, self.folder, dirs_exist_ok=True)
@@ -68,8 +75,8 @@ class Handfast(OnGivenApps, contenders.Handfast):
         return any(done.returncode == 0 for done in tries)
 
     def steps_waiting(self, arrivals):
-        runs = json.loads(self._deployment.cli("status", "--json").stdout)
-        return sum(bool(step["waiting_until"]) for run in runs for step in run["steps"])
+        metrics = httpx.get(f"http://{self._metrics}/metrics", trust_env=False, timeout=None).text
+        return int(float(re.search(r'waiting_steps{awaits="system",system="tracker"} (.+)', metrics)[1]))
 
 
 class Engine(OnGivenApps):
