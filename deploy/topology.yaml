@@ -36,3 +36,4 @@ settings:
   policy: standard
   approval: each_item
   # patience: 900    # Seconds for which a step waits out a system that is down. New hosts get this unless you choose.
+  # keep_bundles: true    # A run ends on the version of each bundle that it began on. New hosts get this too.

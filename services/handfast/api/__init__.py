@@ -8,6 +8,7 @@ Whatever is refused before anything happens raises `Refusal`. A run that stops i
 
 from handfast.console.serving import console
 from handfast.contracts.outcomes import Outcome, StepOutcome
+from handfast.contracts.qualification.leftovers import LeftBehind
 from handfast.contracts.receipts.parent import Statement
 from handfast.contracts.refusal import Reason, Refusal
 from handfast.contracts.trust import PublicHalf
@@ -22,6 +23,7 @@ from handfast.operations.authoring.certification import Certification, certify
 from handfast.operations.authoring.code import Sealed, seal
 from handfast.operations.authoring.learning import Learned, learn
 from handfast.operations.authoring.qualification import Qualification, TrialResult, qualify
+from handfast.operations.authoring.renewal import Renewal, renew
 from handfast.operations.authoring.specs import WrittenProcess, process_from_spec
 from handfast.operations.authoring.trying import Tried, try_again, try_save
 from handfast.operations.authoring.visualize import visualize, visualize_run
@@ -77,6 +79,7 @@ __all__ = [
     "Input",
     "Layout",
     "Learned",
+    "LeftBehind",
     "Notice",
     "Outage",
     "Outcome",
@@ -87,6 +90,7 @@ __all__ = [
     "Reading",
     "Reason",
     "Refusal",
+    "Renewal",
     "Restoration",
     "RowResult",
     "RunStatus",
@@ -143,6 +147,7 @@ __all__ = [
     "reconcilable",
     "reconcile",
     "reconcile_all",
+    "renew",
     "replay",
     "restore",
     "restored",

@@ -18,6 +18,7 @@ from handfast.cli import (
     operations,
     people,
     reconciling,
+    renewing,
     running,
 )
 from handfast.cli.common import TextFormatter
@@ -36,6 +37,7 @@ for group in (
     operations,
     learning,
     authoring,
+    renewing,
     running,
     batches,
     gateway,

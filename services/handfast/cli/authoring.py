@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from pathlib import Path
 from typing import Annotated
@@ -26,6 +27,7 @@ OutFolder = Annotated[Path, typer.Option(metavar="DIR", help="A new folder for t
 Children = Annotated[list[str] | None, typer.Option(metavar="NAME=DIR", help="A step and its bundle, in order.")]
 Handoffs = Annotated[list[str] | None, typer.Option(metavar="A.x=B.y", help="A confirmed fact to pass.")]
 After = Annotated[list[str] | None, typer.Option(metavar="NAME=P,Q", help="What a step waits for.")]
+ValidFor = Annotated[str, typer.Option(metavar="TIME", help="Such as 12h or 7d; at most 30d.")]
 ParentName = Annotated[str, typer.Option(help="The parent's name.")]
 OptionalConfig = Annotated[
     Path | None,
@@ -38,7 +40,7 @@ async def qualify(
     bundle: Annotated[Path, typer.Argument(metavar="BUNDLE", help="A capability, a Flow bundle or sealed code.")],
     cases: Annotated[Path, typer.Option(metavar="FILE", help="The cases to run.")],
     out: Annotated[Path, typer.Option(metavar="ADMISSION", help="Where the admission goes.")],
-    valid_for: Annotated[str, typer.Option(metavar="TIME", help="Such as 12h or 7d; at most 30d.")] = "30d",
+    valid_for: ValidFor = "30d",
     inject: Annotated[
         bool, typer.Option("--inject", help="Also make bad saves, to test the check. Staging only.")
     ] = False,
@@ -52,9 +54,7 @@ async def qualify(
     config: ConfigOption = DEPLOY,
 ) -> Exit:
     """Run a capability's cases, which makes real saves, and sign its admission."""
-    if not (time := re.fullmatch(r"([0-9]{1,7})([smhd])", valid_for)):
-        raise Refusal("usage", "--valid-for is not a length of time.", "Write it like 90s, 12h or 7d.")
-    lifetime = timedelta(**{_UNITS[time[2]]: int(time[1])})
+    lifetime = length_of_time("--valid-for", valid_for)
     if inject:
         say(f"Warning: {_INJECT_WARNING}", err=True)
         if not (yes or (sys.stdin.isatty() and typer.confirm(f"Is {config} for a staging system?", err=True))):
@@ -63,6 +63,8 @@ async def qualify(
         result = await api.qualify(
             session, bundle, cases, out, valid_for=lifetime, inject=inject, update=update or [], on_trial=_show_trial
         )
+    if result.left_behind:
+        say(*left_behind_lines(result.left_behind))
     if result.admission_id is None:
         say("Not admitted:", *(f" - {reason}" for reason in result.refused_because), err=True)
         if failed := [trial for trial in result.trials if trial.failure and trial.run_id]:
@@ -227,6 +229,20 @@ def seal(
     sealed = api.seal(folder, out)
     count = f"{len(sealed.files)} file" + "s" * (len(sealed.files) != 1)
     say(f"Sealed {count} as {sealed.manifest_digest}", f"Wrote {sealed.archive} and {sealed.manifest}")
+
+
+def length_of_time(option: str, given: str) -> timedelta:
+    if not (time := re.fullmatch(r"([0-9]{1,7})([smhd])", given)):
+        raise Refusal("usage", f"{option} is not a length of time.", "Write it like 90s, 12h or 7d.")
+    return timedelta(**{_UNITS[time[2]]: int(time[1])})
+
+
+def left_behind_lines(left: Sequence["api.LeftBehind"]) -> Iterator[str]:
+    if left:
+        yield "Left behind in the system:"
+    for each in left:
+        values = ", ".join(f"{name}={text}" for name, text in each.values.items())
+        yield f" - {each.case}{f', injected {each.injected}' if each.injected else ''}: {values}. {each.note}"
 
 
 def _format_named_by(out: Path | None) -> str:

@@ -159,11 +159,13 @@ class Host:
         systems = self.config.access(_SIDES[name])
         for system in systems:
             node.signer(Role(name), system)
+        site = Site(settings)
+        node.follower.listeners.append(site.keep_bundles(systems, node.ledger.live_runs))
         if name == "verifier":
             checkers = Checkers(node, settings, Journal(settings.data_dir / "checks.db"))
-            return [Verifier(node, Site(settings), Reads(systems)), checkers]
+            return [Verifier(node, site, Reads(systems)), checkers]
         journal = partial(Journal, settings.data_dir / "claims.db")
-        return [Executor(node, Site(settings), systems, journal()), Transforms(node, settings, journal())]
+        return [Executor(node, site, systems, journal()), Transforms(node, settings, journal())]
 
 
 async def _problem(workers: list[Worker]) -> str | None:

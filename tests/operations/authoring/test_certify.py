@@ -97,7 +97,7 @@ def test_a_handoff_edited_into_the_file_is_checked(clinic):
         api.certify(clinic.parent, "permissive")
 
 
-def test_it_warns_of_uncovered_tables_differing_scopes_and_unchecked_values(clinic):
+def test_it_warns_of_differing_scopes_and_unchecked_values(clinic):
     clinic.billing.sql("create table refunds (id)")
     shutil.copytree(clinic.folder / "posting", clinic.folder / "adjust")
     clinic.edit("adjust", 'scope: "{patient_id}"', 'scope: "{referral_no}"', readmit=False)
@@ -113,15 +113,40 @@ def test_it_warns_of_uncovered_tables_differing_scopes_and_unchecked_values(clin
     assert result.certified
     assert [warning.cause for warning in result.warnings] == [
         "adjust sends amount, which no effect checks.",
-        "Capabilities on billing name their scopes differently: posting by {patient_id}, posting by {referral_no}.",
-        "The database of billing has tables that no read covers: refunds.",
+        "On billing, posting changes charges under the scope {patient_id}, and posting reads that under {referral_no}.",
     ]
-    assert "certify.uncovered_table" not in codes(api.certify(parent).warnings)
     assert not api.certify(parent, clinic.write("strict.yaml", "fail_on_warning: true")).certified
     assert (
         codes(api.certify(parent, clinic.write("p.yaml", "admissions: required")).problems)
         == ["policy.not_admitted"] * 2
     )
+
+
+@pytest.mark.parametrize(
+    ("second", "read", "uncovered"),
+    [
+        ("insert or ignore into main.Audit (n) values (:n)", "orders where note <> 'from audit'", "audit"),
+        ("/* too */ update stock set n = :n", "orders", "stock"),
+        ("delete from holds where n = :n", "orders o, holds h", None),
+        ("update stock set n = :n", "(select * from orders join main.stock using (n))", None),
+        ("update orders set n = :n", "a_view", None),
+    ],
+)
+def test_a_table_is_warned_of_only_if_the_action_writes_it_and_no_read_names_it(deployment, second, read, uncovered):
+    written = deployment.write(
+        "order/capability.yaml",
+        f"""
+        schema_version: handfast.capability/v2
+        name: order
+        system: shop
+        params: {{n: integer}}
+        reads: {{orders: {{kind: sql, key: id, query: "select * from {read}"}}}}
+        action: {{kind: sql, query: ["insert into orders (n) values (:n)", "{second}"]}}
+        effects: {{order: {{read: orders, change: created, match: {{n: "{{n}}"}}}}}}
+        """,
+    )
+    expected = [f"order writes to {uncovered}, which none of its reads names."] if uncovered else []
+    assert [warning.cause for warning in api.certify(written.parent).warnings] == expected
 
 
 @pytest.mark.slow
@@ -138,10 +163,10 @@ def test_the_command_takes_a_policy_file_and_exits_2_on_a_problem(clinic):
 
 def test_look_ups_and_finding_are_certified_and_their_pitfalls_are_warned_of(shop):
     assert problems(shop.folder / "account", config=shop.config) == [""] * 4
-    assert codes(api.certify(shop.parent, "regulated", config=shop.config).warnings) == ["certify.scopes_differ"]
+    assert api.certify(shop.parent, "regulated", config=shop.config).warnings == ()
     shop.edit("account", 'scope: "account {account_no}"', "", outputs=["customer.email", "customer.name"])
     result = api.certify(shop.parent, config=shop.config)
-    unscoped, may_differ, _ = result.warnings
+    unscoped, may_differ = result.warnings
     assert (result.certified, unscoped.code) == (True, "certify.look_up_unscoped")
     assert may_differ.cause.startswith("customer.name is no fact if the record is found")
     assert shop.cli("certify", "job").stdout.splitlines()[:4] == [

@@ -29,6 +29,7 @@ def test_it_adds_todays_rights_in_place_and_keeps_every_secret(tmp_path, tmp_pat
     assert {path.name for path in before if after[path] != before[path]} - {"deploy.yaml"} == {"nats.conf"}
     site = Path("clinic/deploy.yaml")
     assert (b"patience" in after[site], b"patience: 900" in fresh[site]) == (False, True)
+    assert (b"keep_bundles" in after[site], b"keep_bundles: true" in fresh[site]) == (False, True)
     for path in before:
         if path.name in ("nats.conf", "deploy.yaml"):
             passwords = [line for line in before[path].splitlines() if b"password" in line]

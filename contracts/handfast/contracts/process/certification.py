@@ -2,15 +2,18 @@
 
 from collections.abc import Container, Iterable, Iterator, Mapping
 from datetime import datetime
+from itertools import permutations
 from typing import Literal
 
 from pydantic import Field
 
 from handfast.contracts.admission import Signers, check_expected, check_validity
+from handfast.contracts.capability.actions import SqlAction
 from handfast.contracts.capability.definition import Capability
 from handfast.contracts.encoding import Model
 from handfast.contracts.flow.capability import FlowCapability
 from handfast.contracts.policy import check_rank
+from handfast.contracts.process import sources
 from handfast.contracts.process.plan import Plan, bundle_changed
 from handfast.contracts.process.v0 import ProcessContract
 from handfast.contracts.process.v1 import ProcessContractV1
@@ -116,6 +119,17 @@ def value_warnings(capabilities: Mapping[str, Capability]) -> Iterator[Reason]:
             yield Reason(code="certify.unchecked_value", cause=cause, remedy="Expect each in an effect.")
 
 
+def table_warnings(capabilities: Mapping[str, Capability]) -> Iterator[Reason]:
+    """Of a table that the action itself writes. If it writes only one, its effects must be showing that one."""
+    for name, capability in capabilities.items():
+        written = sources.written_by(capability.action) if isinstance(capability.action, SqlAction) else set()
+        reads_tables = capability.effects and all(read.kind == "sql" for read in capability.reads.values())
+        if reads_tables and len(written) > 1 and (uncovered := sorted(written - sources.all_read_by(capability))):
+            cause = f"{name} writes to {', '.join(uncovered)}, which none of its reads names."
+            remedy = "Add a read and an effect for each, or a wrong save there would go unseen."
+            yield Reason(code="certify.uncovered_table", cause=cause, remedy=remedy)
+
+
 def type_warnings(plan: Plan) -> Iterator[Reason]:
     """Only a fact that echoes a parameter has a type before it is read. Any fact fits a text."""
     for handoff in plan.graph.handoffs:
@@ -154,12 +168,13 @@ def _facts_only_expected(capability: Capability) -> list[str]:
 
 
 def scope_warnings(system: str, capabilities: Iterable[Capability]) -> Iterator[Reason]:
-    """One with no scope has the system to itself, which is always safe."""
-    scopes = {capability.scope: capability.name for capability in capabilities if capability.scope is not None}
-    if len(scopes) > 1:
-        listed = ", ".join(f"{name} by {scope}" for scope, name in scopes.items())
-        yield Reason(
-            code="certify.scopes_differ",
-            cause=f"Capabilities on {system} name their scopes differently: {listed}.",
-            remedy="Unless these give the same text for the same record, their saves can run side by side on it.",
-        )
+    """Only where one changes what another reads. One with no scope has the system to itself, which is always safe."""
+    scoped = [capability for capability in capabilities if capability.scope is not None]
+    causes: dict[object, str] = {}
+    for one, other in permutations(scoped, 2):
+        if one.scope != other.scope and (shared := sources.changed_by(one) & sources.all_read_by(other)):
+            cause = f"On {system}, {one.name} changes {', '.join(sorted(shared))} under the scope {one.scope}, "
+            pair = frozenset([(one.name, one.scope), (other.name, other.scope)])
+            causes.setdefault(pair, f"{cause}and {other.name} reads that under {other.scope}.")
+    remedy = "Give them one scope. Unless these give the same text for a record, their steps run side by side on it."
+    return (Reason(code="certify.scopes_differ", cause=cause, remedy=remedy) for cause in causes.values())

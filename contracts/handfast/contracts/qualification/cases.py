@@ -1,5 +1,7 @@
 """`cases.yaml`: which cases a capability needs, and when a trial counts for its case."""
 
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self, TypeAlias
 
@@ -10,8 +12,12 @@ from handfast.contracts.capability.definition import Interface
 from handfast.contracts.documents import Misplaced
 from handfast.contracts.encoding import Model, Name, ParamName
 from handfast.contracts.outcomes import StepOutcome
+from handfast.contracts.qualification.chores import Chores
+from handfast.contracts.values.typed import Value
 
 Expectation: TypeAlias = Literal["verified", "found", "halted", "refused"]
+
+TRIAL = "trial"
 
 BROKEN_WORD = (
     "The system gave a reply that the action lists under `refused` or `busy`, and the records changed all the same. "
@@ -27,18 +33,21 @@ class Case(Model):
     name: Name
     expect: Expectation
     params: dict[ParamName, Any] = {}
+    setup: Chores = ()
+    cleanup: Chores = ()
 
     @property
     def is_normal(self) -> bool:
         return self.expect in ("verified", "found")
 
-    def params_for(self, trial: str) -> dict[str, Any]:
-        def fill(given: Any) -> Any:
-            if isinstance(given, dict):
-                return {name: fill(item) for name, item in given.items()}
-            return [fill(item) for item in given] if isinstance(given, list) else given.replace("{trial}", trial)
 
-        return {name: fill(given) for name, given in self.params.items()}
+def filled(given: Any, values: Mapping[str, Value]) -> Any:
+    """Parameters, with each `{name}` that has a value replaced. Other braces stay as they are."""
+    if isinstance(given, dict):
+        return {name: filled(item, values) for name, item in given.items()}
+    if isinstance(given, list):
+        return [filled(item, values) for item in given]
+    return re.sub(r"\{(\w+)\}", lambda name: values[name[1]].text if name[1] in values else name[0], given)
 
 
 def _waivable(fault: str) -> str:

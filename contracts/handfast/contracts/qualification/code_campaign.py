@@ -12,7 +12,8 @@ from handfast.contracts.admission import CLOCK_SKEW, Trials, signer_id, timestam
 from handfast.contracts.code.manifest import CodeAdmission, CodeAdmissionPayload, Dig, Manifest, Verification, dig
 from handfast.contracts.encoding import Model, Name, ValueName
 from handfast.contracts.keys import PrivateKey
-from handfast.contracts.qualification.cases import Case
+from handfast.contracts.qualification.cases import TRIAL, filled
+from handfast.contracts.values.typed import Value
 
 _TO_CHECK = "verify_"
 _PIN = re.compile(r"^([A-Za-z0-9][\w.-]*)(?:\[[^]\n]*\])?[ \t]*==[ \t]*([\w.!+-]+)\s*?(?:$|[#\\]|--hash)", re.MULTILINE)
@@ -56,7 +57,7 @@ class CodeCase(Model):
         return {name for name in (*self.files, *self.receipts) if name.startswith(_TO_CHECK)}
 
     def params_for(self, trial: str) -> dict[str, Any]:
-        return Case.model_construct(name=self.name, expect="verified", params=self.params).params_for(trial)
+        return dict(filled(self.params, {TRIAL: Value("integer", trial)}))
 
 
 class CodeCases(Model):

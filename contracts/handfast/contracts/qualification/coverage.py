@@ -127,7 +127,15 @@ def unchecked_values(capability: Capability) -> list[str]:
     else:
         effects = capability.effects.values()
         checked = {name for each in effects for name in (*each.references(), *capability.reads[each.read].references())}
-    return [name for name in dict.fromkeys(capability.action.references()) if name not in {STEP_KEY, *checked}]
+    covered = {STEP_KEY, *(_value_behind(capability, name) for name in checked)}
+    sent = dict.fromkeys(capability.action.references())
+    return [name for name in sent if _value_behind(capability, name) not in covered]
+
+
+def _value_behind(capability: Capability, name: str) -> str:
+    """A number's `.text` and a file's `.path` are ways to send that value. An item's field may have such a name."""
+    value, _, way = name.rpartition(".")
+    return value if way in (TEXT, "path") and root(value) in capability.params and not value.endswith(EACH) else name
 
 
 def _values_sent(capability: Capability, bindings: Bindings) -> Iterator[str]:

@@ -74,7 +74,15 @@ effects:
     read: invoices
     change: created
     match: {reference: "{order_no}"}
-    expect: {party: "{party.id}", type: out, state: draft}
+    expect:
+      party: "{party.id}"
+      invoice_address: "{party.address}"
+      company: "{books.company}"
+      currency: "{books.currency}"
+      journal: "{books.journal}"
+      account: "{books.receivable}"
+      type: out
+      state: draft
     facts: {invoice_id: id}
   lines:
     read: lines

@@ -1,6 +1,5 @@
 """Lists admissions, with whether each still holds."""
 
-import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -11,11 +10,11 @@ from handfast.contracts.admission import Admission, LiveAdmission
 from handfast.contracts.encoding import Model, sha256
 from handfast.contracts.refusal import Refusal
 from handfast.events.run.ledger import Ledger
+from handfast.operations.authoring.survey import files_under
 from handfast.operations.session import Client, Session, StrPath
 from handfast.services.site.files import explained, read_bytes, read_json
 
 MAX_EVIDENCE_BYTES = 256 << 20
-_FOLDERS_DEEP = 3
 
 
 class AdmissionStatus(Model):
@@ -47,13 +46,10 @@ def _find(path: Path) -> Iterator[tuple[Path, Admission]]:
         if not path.is_dir():
             yield path, read_json(Admission, path)
             return
-    for folder, folders, names in os.walk(path):
-        deep = len(Path(folder).relative_to(path).parts) >= _FOLDERS_DEEP
-        folders[:] = [] if deep else [name for name in folders if not name.startswith(".")]
-        for file in (Path(folder, name) for name in names if name.endswith(".json")):
-            with suppress(Refusal, OSError):  # Most JSON files are something else.
-                if file.is_file():
-                    yield file, read_json(Admission, file)
+    for file in files_under(path):
+        with suppress(Refusal):  # Most JSON files are something else.
+            if file.suffix == ".json":
+                yield file, read_json(Admission, file)
 
 
 def _status(path: Path, admission: Admission, ledger: Ledger) -> AdmissionStatus:

@@ -1,9 +1,8 @@
 """Checks a parent or a bundle against a policy. Nothing is sent, logged or rewritten."""
 
 import os
-import re
 from collections.abc import Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -19,7 +18,6 @@ from handfast.contracts.refusal import Reason, Refusal
 from handfast.contracts.trust import Trust
 from handfast.operations.plans.loading import read_parent_or_bundle, revoked_by_variable
 from handfast.operations.session import StrPath
-from handfast.services.site.access import Access
 from handfast.services.site.bundles import Bundle
 from handfast.services.site.config import Config, Settings
 from handfast.services.site.files import read_bytes, read_json
@@ -45,7 +43,7 @@ def certify(
     config: StrPath | None = None,
     qualification_trust: StrPath | None = None,
 ) -> Certification:
-    """`policy` is a built-in name or a file. With `config`, its signers and its databases' table names are read."""
+    """`policy` is a built-in name or a file. With `config`, its signers and its other bundles are read."""
     rules = _policy(os.fspath(policy))
     settings = Config.load(Path(config)).settings if config else None
     plan, bundles = read_parent_or_bundle(Path(folder), settings)
@@ -64,14 +62,13 @@ def certify(
         )
     ]
     warnings += certification.value_warnings(capabilities)
+    warnings += certification.table_warnings(capabilities)
     warnings += certification.type_warnings(plan)
     warnings += certification.finding_warnings(plan, capabilities)
     for system in dict.fromkeys(capability.system for capability in capabilities.values()):
         here = [capability for capability in capabilities.values() if capability.system == system]
         sides = settings.systems.get(system) if settings else None
         warnings += certification.scope_warnings(system, [*here, *_readable(sides.bundles if sides else ())])
-        if sides and sides.read:
-            warnings += _table_warnings(system, sides.read, here)
     return Certification(
         name=plan.parent.name,
         kind="bundle" if plan.parent.kind == "trial" else plan.parent.kind,
@@ -109,26 +106,3 @@ def _readable(folders: Sequence[Path]) -> Iterator[Capability]:
     for folder in folders:
         with suppress(Refusal):
             yield Bundle.read(folder).capability
-
-
-def _table_warnings(system: str, access: Access, capabilities: Sequence[Capability]) -> Iterator[Reason]:
-    """A table counts as covered if its name is a word in some read's query or path."""
-    if access.database is None:
-        return
-    from sqlalchemy import inspect
-    from sqlalchemy.exc import SQLAlchemyError
-
-    from handfast.services.connectors.database import Database
-
-    try:
-        with closing(Database(access.database, read_only=True)) as database, database.connect() as connection:
-            tables = inspect(connection).get_table_names()
-    except (SQLAlchemyError, Refusal):
-        cause = f"The tables of {system} could not be listed."
-        yield Reason(code="certify.no_tables", cause=cause, remedy="Check its `read.database`.")
-        return
-    reads = [read.model_dump() for capability in capabilities for read in capability.reads.values()]
-    text = " ".join(str(read.get(part, "")) for read in (*reads, access.records or {}) for part in ("query", "path"))
-    if uncovered := [name for name in tables if not re.search(rf"(?i)(?<![\w:{{]){re.escape(name)}(?!\w)", text)]:
-        cause = f"The database of {system} has tables that no read covers: {', '.join(uncovered)}."
-        yield Reason(code="certify.uncovered_table", cause=cause, remedy="A wrong save there would go unseen.")

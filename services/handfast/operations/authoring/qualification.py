@@ -17,12 +17,14 @@ from handfast.contracts.policy import check_rank
 from handfast.contracts.qualification import campaign
 from handfast.contracts.qualification.campaign import CampaignEvidence, TrialResult
 from handfast.contracts.qualification.cases import Cases
+from handfast.contracts.qualification.leftovers import LeftBehind
 from handfast.contracts.refusal import Refusal
 from handfast.contracts.trust import DEVELOPMENT_WORKFLOW, QUALIFY_WORKFLOW
 from handfast.operations.authoring.admissions import evidence_beside
+from handfast.operations.authoring.case_records import CaseRecords
 from handfast.operations.authoring.code_qualification import is_code, qualify_code
 from handfast.operations.authoring.trial_runs import TRIAL_TERMS
-from handfast.operations.authoring.trials import Trials, inputs_for
+from handfast.operations.authoring.trials import Trials
 from handfast.operations.authoring.writing import renewable, repoint
 from handfast.operations.plans.loading import trial_of
 from handfast.operations.runs.running import check_runnable
@@ -39,6 +41,7 @@ class Qualification(Model):
     expires_at: datetime | None
     refused_because: tuple[str, ...] = ()
     trials: tuple[TrialResult, ...]
+    left_behind: tuple[LeftBehind, ...] = ()  # By `inject`, or by a cleanup that failed.
 
 
 async def qualify(
@@ -58,8 +61,7 @@ async def qualify(
     `out`, its evidence beside it as `<name>.evidence.json`, and each process in `update` is pointed at it.
     """
     client = Client.of(session)
-    if not timedelta(seconds=1) <= valid_for <= MAX_LIFETIME:
-        raise Refusal("qualify.lifetime", "An admission lasts from a second to 30 days.", "Correct --valid-for.")
+    check_lifetime(valid_for)
     if is_code(Path(bundle)):
         if inject or list(update):
             raise Refusal("usage", "--inject and --update do not apply to sealed code.", "Leave them out.")
@@ -79,12 +81,7 @@ async def qualify(
         loaded.capability,
         parse_yaml(Cases, cases_bytes, str(cases), context=loaded.capability.interface),
     )
-    for case in declared.cases:
-        try:
-            inputs_for(plan, case)
-        except Refusal as refusal:
-            cause = f"{cases}, case {case.name}: {refusal.cause}"
-            raise Refusal(refusal.code, cause, "Correct its `params`.") from None
+    records = CaseRecords(client, plan, loaded, declared, Path(cases))
     _check_output(path, loaded, Path(cases))
     for parent in parents:
         check_writable(renewable(parent, loaded, path)[0].parent)
@@ -92,14 +89,20 @@ async def qualify(
     check_runnable(client, plan, TRIAL_TERMS)
     key, workflow = client.keys.qualifier(), _workflow(client)
 
-    running = Trials(client, plan, capability, declared, inject=inject)
+    running = Trials(client, plan, capability, declared, records, inject=inject)
     async with client.open_log(*SERVICES), aclosing(running.run()) as results:
         async for trial in results:
             if on_trial is not None:
                 on_trial(trial)
         trials, refusals = running.results, await running.refusals()
     if refusals := refusals + ([] if capability.interface.rank == 1 else [campaign.SCREEN_ONLY]):
-        return Qualification(admission_id=None, expires_at=None, refused_because=tuple(refusals), trials=tuple(trials))
+        return Qualification(
+            admission_id=None,
+            expires_at=None,
+            refused_because=tuple(refusals),
+            trials=tuple(trials),
+            left_behind=tuple(records.left_behind),
+        )
 
     evidence = CampaignEvidence(
         campaign_id=str(uuid.uuid4()),
@@ -124,7 +127,13 @@ async def qualify(
         admission_id=payload.admission_id,
         expires_at=datetime.fromisoformat(payload.expires_at),
         trials=tuple(trials),
+        left_behind=tuple(records.left_behind),
     )
+
+
+def check_lifetime(valid_for: timedelta) -> None:
+    if not timedelta(seconds=1) <= valid_for <= MAX_LIFETIME:
+        raise Refusal("qualify.lifetime", "An admission lasts from a second to 30 days.", "Correct --valid-for.")
 
 
 def _written(client: Client, bundle: Bundle) -> dict[str, Any]:

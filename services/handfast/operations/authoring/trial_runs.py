@@ -4,11 +4,13 @@ import asyncio
 import re
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
+from typing import cast
 
 from handfast.contracts.policy import Terms
 from handfast.contracts.process.plan import Plan
 from handfast.contracts.refusal import Refusal
 from handfast.contracts.trust import Role
+from handfast.contracts.values.typed import ScalarType, Value
 from handfast.events.run.state import Run
 from handfast.events.run.steps import Step
 from handfast.operations.people import decisions
@@ -88,6 +90,15 @@ async def close(client: Client, step: Step) -> None:
         except Refusal as refusal:
             if refusal.code != "reconcile.settled":  # Another command got there first.
                 raise
+
+
+async def facts_of(client: Client, run_id: str) -> dict[str, Value]:
+    async with client.open_log(fresh=False) as host:
+        run = await find_run(host.node, run_id)
+        (step,) = run.steps.values()
+        secret = (await host.node.secret(Role.PERSON, run)).for_step(step.name)
+    opened = {name: secret.open(sealed) for name, sealed in step.facts.items()}
+    return {name: Value(cast(ScalarType, fact.type), fact.text) for name, fact in opened.items()}
 
 
 async def _close_if_over(client: Client, step: Step) -> None:

@@ -6,6 +6,7 @@ nats: embedded          # or a list of URLs
 data_dir: .handfast     # the embedded store, keys and trust.json
 policy: standard        # or regulated
 patience: 900           # seconds for which a step waits out a system that is down
+keep_bundles: true      # a run ends on the version of each bundle that it began on
 
 # Each save waits for a person unless you choose problems_only or not_gated.
 # Once it is written here, no run can ask for less.

@@ -1,6 +1,7 @@
 """The site has the last word: what it accepts, and its own copy of each bundle."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from handfast.contracts.encoding import sha256
@@ -8,10 +9,14 @@ from handfast.contracts.flow.capability import ExecuteAction, FlowAction
 from handfast.contracts.policy import Terms, check_rank
 from handfast.contracts.process.plan import Plan, PlannedStep, bundle_changed
 from handfast.contracts.refusal import Refusal
+from handfast.events.log.bodies import Requested
+from handfast.events.log.signing import Event
+from handfast.events.run.ledger import Applied
 from handfast.events.run.state import Run
 from handfast.events.run.steps import Step
 from handfast.services.site.bundles import Bundle
 from handfast.services.site.config import Config, Settings
+from handfast.services.site.kept_bundles import KeptBundles
 
 TRIES_FOLDER = "tries"  # Below `data_dir`.
 
@@ -87,6 +92,25 @@ class Site:
         self._settings = settings
         self._read = read
         self._seen: dict[str, Bundle] = {}
+        self._kept = KeptBundles(settings.data_dir) if settings.keep_bundles else None
+
+    def keep_bundles(self, systems: Iterable[str], runs: Iterable[Run]) -> Callable[[Applied], None]:
+        """Keep what these systems' folders hold now. Returns a listener, which does so for each run that begins.
+
+        A step's turn may come days after its request, and after a new version.
+        """
+        served = set(systems) if self._kept else set()
+        for system in served:
+            with suppress(Refusal):
+                self._keep(self._settings.systems[system].bundles)
+        for run in runs:
+            self._keep(self._folders_of_admitted(run, served))
+
+        def on_applied(applied: Applied) -> None:
+            if isinstance(applied.result, Event) and isinstance(applied.result.body, Requested):
+                self._keep(folder for run in applied.runs for folder in self._folders_of_admitted(run, served))
+
+        return on_applied
 
     def bundle_to_start(self, run: Run, step: Step) -> Bundle:
         """The step's bundle, hashed just now, if the site accepts the step."""
@@ -112,21 +136,37 @@ class Site:
     def _placed_here(self, bundle: Bundle, run: Run, step: Step) -> Bundle:
         return _placed(self._settings, bundle, run.plan.steps[step.child], f"{run.id}/{step.name}")
 
+    def _keep(self, folders: Iterable[Path]) -> None:
+        for folder in dict.fromkeys(folders):
+            with suppress(Refusal):  # The step that needs it says so.
+                if self._kept:
+                    self._kept.keep(self._read(folder))
+
+    def _folders_of_admitted(self, run: Run, systems: Container[str]) -> Iterator[Path]:
+        for planned in run.plan.steps.values():
+            if planned.admission and planned.interface.system in systems:
+                with suppress(Refusal):
+                    yield from self._folders(run, planned)
+
+    def _folders(self, run: Run, planned: PlannedStep) -> list[Path]:
+        folders = list(self._settings.systems[planned.interface.system].bundles)
+        if planned.bundle_path is None:
+            return folders
+        own = Path(planned.bundle_path)
+        # `learn` puts its stand-in in the site's own folder.
+        tries = self._settings.data_dir / TRIES_FOLDER
+        if run.plan.parent.kind == "trial" and own.resolve().is_relative_to(tries.resolve()):
+            return [own.resolve()]
+        return folders if folders or self._settings.production else [own]
+
     def _find(self, run: Run, step: Step) -> Bundle:
         planned = run.plan.steps[step.child]
-        folders = list(self._settings.systems[step.interface.system].bundles)
-        if not folders and planned.bundle_path and not self._settings.production:
-            folders = [Path(planned.bundle_path)]
-        if (
-            run.plan.parent.kind == "trial" and planned.bundle_path
-        ):  # `learn` puts its stand-in in the site's own folder.
-            own = Path(planned.bundle_path).resolve()
-            folders = [own] if own.is_relative_to((self._settings.data_dir / TRIES_FOLDER).resolve()) else folders
+        folders = self._folders(run, planned)
         if not folders:
             cause = f"The site has no bundles for the system {step.interface.system}."
             raise Refusal("bundle.not_found", cause, "List them under that system's `bundles` in deploy.yaml.")
         known = self._seen.get(planned.bundle_digest)
-        unreadable = None
+        unreadable, replaced = None, []
         for folder in sorted(folders, key=lambda folder: known is None or folder != known.folder):
             try:
                 bundle = self._read(folder)
@@ -136,4 +176,10 @@ class Site:
             if bundle.digest == planned.bundle_digest:
                 self._seen[bundle.digest] = bundle
                 return bundle
+            replaced.append(folder)
+        # Only a new version leaves the old one in service. A folder that is gone, or unlisted, has been withdrawn.
+        for folder in replaced:
+            if self._kept and planned.admission and (kept := self._kept.find(folder, planned.bundle_digest)):
+                self._seen[kept.digest] = kept
+                return kept
         raise unreadable or bundle_changed(step.name)

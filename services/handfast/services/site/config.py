@@ -119,6 +119,7 @@ class Settings(Model):
     problems_to: Annotated[tuple[Filled, ...], BeforeValidator(one_or_more)] = ()
     parents: tuple[Hex, ...] | None = None
     offers: dict[Label, Offer] = {}
+    keep_bundles: bool = False
     overdue_after: float = Field(300, gt=0, le=30 * 86_400)
     patience: Seconds = 0
     code: CodeSettings = CodeSettings()

@@ -134,10 +134,12 @@ class Draft:
         return [f"tls://{node.at(node.port)}" for node in self._topology.hub.values()]
 
     @cached_property
-    def _default_patience(self) -> dict[str, int]:
+    def _defaults(self) -> dict[str, object]:
         """Hosts that were written without one keep their ways, until the topology file asks."""
         earlier = self._out / OPERATOR / "deploy.yaml"
-        return {} if earlier.exists() and b"\npatience:" not in read_bytes(earlier) else {"patience": _PATIENCE_S}
+        defaults = {"patience": _PATIENCE_S, "keep_bundles": True}
+        written = read_bytes(earlier) if earlier.exists() else None
+        return {name: value for name, value in defaults.items() if written is None or f"\n{name}:".encode() in written}
 
     @property
     def _replicas(self) -> dict[str, int]:
@@ -204,7 +206,7 @@ class Draft:
         logins = {"credentials": self._login(users[None].name)} | (
             {"service_credentials": services} if services else {}
         )
-        shared = {"data_dir": ".", "production": True, **self._default_patience, **self._topology.settings}
+        shared = {"data_dir": ".", "production": True, **self._defaults, **self._topology.settings}
         self._add_config(name, urls, serves_at, {**logins, **shared, **own})
         self._trusting.append(name)
 
