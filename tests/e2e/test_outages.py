@@ -133,3 +133,27 @@ async def test_a_secret_that_is_withdrawn_after_the_save_is_not_sent_for_each_lo
 
     web.answer = issue
     assert ((await shop.run()).outcome, len(rejected)) == ("RECONCILIATION_REQUIRED", 1)
+
+
+@pytest.mark.parametrize(("patience", "settle", "code"), [(120, 30, "auth.rejected"), (0, 0.2, "read.failed")])
+async def test_a_password_that_is_rejected_after_the_save_is_sent_once_with_patience(shop, patience, settle, code):
+    shop.edit("invoice", "settle: 0.2", f"settle: {settle}")
+    side = {"url": shop.app.url, "basic": {"user": "clerk", "password": "old"}}
+    shop.configure(patience=patience, systems={"shop": {"act": side, "read": side}})
+    rejected = []
+
+    def reject(request):
+        if request.method == "GET" and shop.app.saves("invoices"):
+            rejected.append(request)
+            return Reply({}, 401)
+        return None
+
+    shop.app.meddle = reject
+    status = await shop.run()
+    assert (status.outcome, results(status)["invoice"]) == ("RECONCILIATION_REQUIRED", code)
+    assert len(rejected) == 1 or not patience
+    shop.app.meddle = lambda request: None
+    async with shop.connect() as session:
+        await api.reconcile(session, status.run_id, "invoice", "saved")
+        assert (await api.resume(session, status.run_id)).outcome == "VERIFIED"
+    assert len(shop.app.saves("invoices")) == 1

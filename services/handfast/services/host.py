@@ -163,7 +163,8 @@ class Host:
         node.follower.listeners.append(site.keep_bundles(systems, node.ledger.live_runs))
         if name == "verifier":
             checkers = Checkers(node, settings, Journal(settings.data_dir / "checks.db"))
-            return [Verifier(node, site, Reads(systems)), checkers]
+            reads = Reads(systems, patient=set(filter(settings.patience_for, systems)))
+            return [Verifier(node, site, reads), checkers]
         journal = partial(Journal, settings.data_dir / "claims.db")
         return [Executor(node, site, systems, journal()), Transforms(node, settings, journal())]
 

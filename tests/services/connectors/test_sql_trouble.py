@@ -8,6 +8,7 @@ import pytest
 
 from handfast.contracts.capability.sql_errors import CONDITIONS, SqlError
 from handfast.contracts.refusal import Refusal, Transient
+from handfast.services.connectors.failures import LoginRejected
 from tests.support.checks import act, capability, read
 from tests.support.databases import mysql_link, on_mysql
 from tests.support.outside import free_port
@@ -133,6 +134,17 @@ async def test_a_bad_login_or_a_missing_database_cannot_pass(postgresql, mysql, 
     strangers = [postgresql.replace("tests@", "nobody@"), mysql.replace("tests@", "tests:wrong@")]
     for url in (*strangers, f"{postgresql}_not", f"{mysql}_not", f"sqlite:///{tmp_path}/not.db"):
         assert not await read_can_pass(url) and not await save_can_pass(url), url
+
+
+async def test_a_rejected_login_is_told_from_other_failures(postgresql, mysql):
+    async def is_rejected(url):
+        with pytest.raises(Refusal) as caught:
+            await read('{kind: sql, key: id, query: "select id from password"}', database=url)
+        return isinstance(caught.value, LoginRejected)
+
+    strangers = [postgresql.replace("tests@", "nobody@"), mysql.replace("tests@", "tests:wrong@")]
+    others = [postgresql, mysql, f"{postgresql}_not", f"{mysql}_not"]
+    assert [url for url in (*strangers, *others) if await is_rejected(url)] == strangers
 
 
 async def test_too_many_connections_can_pass(postgresql, mysql):

@@ -24,6 +24,17 @@ _OF_THE_MOMENT = {
 }
 
 
+class LoginRejected(Refusal):
+    """A system turned a user and password away. Sending them again and again could lock the account."""
+
+    def at(self, place: object) -> "LoginRejected":
+        return login_rejected(super().at(place))
+
+
+def login_rejected(refusal: Refusal) -> LoginRejected:
+    return LoginRejected(refusal.code, refusal.cause, refusal.remedy)
+
+
 def passing(refusal: Refusal, retry_after: float = 0) -> Transient:
     return Transient(refusal.code, refusal.cause, refusal.remedy, retry_after)
 

@@ -23,7 +23,7 @@ from handfast.contracts.values.records import (
 )
 from handfast.contracts.values.typed import number
 from handfast.contracts.values.xml_replies import is_soap_fault
-from handfast.services.connectors.failures import classified
+from handfast.services.connectors.failures import classified, login_rejected
 from handfast.services.connectors.http import NO_REPLY, Endpoint, Reply
 from handfast.services.connectors.replies import as_answered
 from handfast.services.site.access import Access
@@ -131,7 +131,10 @@ class PagedReader(Reader[S]):
             raise fault if status == httpx.codes.INTERNAL_SERVER_ERROR else as_answered(fault, reply.response)
         if status not in (httpx.codes.OK, *without_records):
             aside = ", and a redirect is never followed" if reply.response.is_redirect else ""
-            raise as_answered(unreadable("read.failed", f"the system answered HTTP {status}{aside}"), reply.response)
+            refusal = unreadable("read.failed", f"the system answered HTTP {status}{aside}")
+            if status == httpx.codes.UNAUTHORIZED and self.access.basic:
+                raise login_rejected(refusal)
+            raise as_answered(refusal, reply.response)
         if not reply.whole:
             raise read_too_large()
         if reply.response.headers.get("Age", "0") != "0":  # An old baseline makes an old record look new.

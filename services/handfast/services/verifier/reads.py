@@ -1,7 +1,7 @@
 """Takes a capability's reads. Whatever goes wrong, a read that failed is never an empty one."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from typing import Any
 
 from handfast.contracts.capability.definition import Capability
@@ -9,7 +9,7 @@ from handfast.contracts.capability.http_reads import HttpRead
 from handfast.contracts.refusal import Refusal
 from handfast.contracts.templates.text import Bindings
 from handfast.contracts.values.records import Snapshot, Table, unavailable, unreadable
-from handfast.services.connectors.failures import classified
+from handfast.services.connectors.failures import LoginRejected, classified
 from handfast.services.runtime.worker import without_values
 from handfast.services.site.access import Access
 from handfast.services.verifier.reader import Reader, reader_for
@@ -20,8 +20,11 @@ class Reads:
         self,
         systems: Mapping[str, Access],
         reader_for: Callable[[str], type[Reader[Any]]] = reader_for,
+        *,
+        patient: Container[str] = (),
     ) -> None:
         self.systems = systems
+        self._patient = patient  # The systems that have `patience`. Others keep the codes that they always had.
         self._reader_for = reader_for
         self._readers: dict[tuple[str, str], tuple[Reader[Any], asyncio.Semaphore]] = {}
 
@@ -29,7 +32,16 @@ class Reads:
         return {name: await self._take_one(capability, name, bindings) for name in names}
 
     async def take_after(self, capability: Capability, bindings: Bindings, before: Snapshot) -> Snapshot:
-        """Every read, after a save. One that has lost all its records to a 404 is taken again after `settle`."""
+        """Every read, after a save. A rejected login is an `auth.` failure here, so that no look follows it."""
+        try:
+            return await self._take_until_sure(capability, bindings, before)
+        except LoginRejected as refusal:
+            if capability.system not in self._patient:
+                raise
+            raise Refusal("auth.rejected", f"{refusal.cause} It rejected the login.", refusal.remedy) from None
+
+    async def _take_until_sure(self, capability: Capability, bindings: Bindings, before: Snapshot) -> Snapshot:
+        """A read that has lost all its records to a 404 is taken again after `settle`."""
         after, waited_for = await self._take_in_turn(capability, bindings, before), set[str]()
         # A gateway answers 404 while the system behind it restarts, and that would pass for a deletion.
         while vanished := {name for name in after if _may_be_404(capability, name, before, after)} - waited_for:

@@ -11,6 +11,7 @@ from handfast.contracts.templates.text import Bindings
 from handfast.contracts.values.records import Table, unavailable, unreadable
 from handfast.services.connectors.database import Database
 from handfast.services.connectors.databases.driver import CONNECTIONS, Arguments
+from handfast.services.connectors.failures import login_rejected
 from handfast.services.site.access import Access
 from handfast.services.verifier.reader import Reader
 
@@ -36,7 +37,8 @@ class SqlReader(Reader[SqlRead]):
                 driver.select(connection, query, arguments, table, deadline)
         except DBAPIError as error:
             failure = unavailable if driver.can_pass(error) else unreadable
-            raise failure("read.failed", f"the database answered {driver.in_words(error.orig or error)}") from None
+            refusal = failure("read.failed", f"the database answered {driver.in_words(error.orig or error)}")
+            raise login_rejected(refusal) if driver.rejects_login(error) else refusal from None
 
     async def aclose(self) -> None:
         self._database.close()

@@ -38,6 +38,9 @@ class Driver(ABC):
     def can_pass(self, error: DBAPIError) -> bool:
         """Whether the database is away, full, locked or slow. A bad query or login would fail again."""
 
+    def rejects_login(self, error: DBAPIError) -> bool:
+        return False
+
     def described(self, error: BaseException) -> SqlError:
         return SqlError(tuple(kind.__name__ for kind in type(error).__mro__), getattr(error, "sqlstate", None))
 

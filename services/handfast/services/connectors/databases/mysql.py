@@ -177,6 +177,9 @@ class Mysql(Driver):
     def can_pass(self, error: DBAPIError) -> bool:
         return (error.connection_invalidated or _code(error.orig) in _PASSING) and not is_tls_rejection(error)
 
+    def rejects_login(self, error: DBAPIError) -> bool:
+        return _code(error.orig) == ER.ACCESS_DENIED_ERROR
+
     def described(self, error: BaseException) -> SqlError:
         return replace(super().described(error), number=_code(error))
 

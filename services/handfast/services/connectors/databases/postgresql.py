@@ -44,6 +44,7 @@ _AWAY = re.compile(
     re.IGNORECASE,
 )
 _TURNED_AWAY = re.compile(r"authentication|password|certificate|pg_hba", re.IGNORECASE)
+_BAD_LOGIN = re.compile(r'authentication failed|not permitted to log in|role ".*" does not exist', re.IGNORECASE)
 
 
 class _TimeOrText(Loader):
@@ -109,6 +110,9 @@ class Postgresql(Driver):
             return bool(state.startswith(_PASSING_STATES))
         words = str(error.orig)
         return error.connection_invalidated or bool(_AWAY.search(words) and not _TURNED_AWAY.search(words))
+
+    def rejects_login(self, error: DBAPIError) -> bool:
+        return not getattr(error.orig, "sqlstate", None) and bool(_BAD_LOGIN.search(str(error.orig)))
 
     def in_words(self, error: BaseException) -> str:
         if isinstance(error, psycopg.errors.CharacterNotInRepertoire):
