@@ -28,6 +28,8 @@ from tests.support.restores import (
     restore,
     waiting_to_charge,
 )
+from tests.support.shop import results as step_results
+from tests.support.web import Reply
 
 IN_DOUBT = ("RECONCILIATION_REQUIRED", "log.restored")
 
@@ -146,6 +148,28 @@ async def test_a_run_that_was_lost_whole_is_sent_again_under_its_key_only_once_a
         await api.reconcile(session, lost.run_id, "intake", "not_saved")
         assert (await api.resume(session, lost.run_id)).outcome == "VERIFIED"
     assert len(clinic.emr.saves_received) == 3
+
+
+@pytest.mark.parametrize("keeps_journal", [True, False])
+async def test_an_item_that_a_lost_correction_added_and_sent_is_not_sent_again(shop, keeps_journal):
+    shop.app.meddle = lambda request: request.method == "POST" and request.fields.get("sku") == "nut" and Reply({}, 422)
+    stopped = await shop.run(parts=[{"sku": "nut", "count": 1}], billable=False)
+    back_up(shop)
+    corrected = {"parts": [{"sku": "bolt", "count": 1}, {"sku": "pin", "count": 1}]}
+    async with shop.connect() as session:
+        assert (await api.resume(session, stopped.run_id, params=corrected)).outcome == "VERIFIED"
+    shop.app.tables["lines"].clear()  # So that no baseline can give the first saves away.
+    restore(shop)
+    async with shop.connect() as session:
+        assert await api.restored(session) == [stopped.run_id]
+        await api.reconcile(session, stopped.run_id, "reserve:1", "not_saved")
+    if not keeps_journal:  # As for another executor, which has only the attestation to go by.
+        forget(shop, "claims")
+    async with shop.connect() as session:
+        steps = step_results(await api.resume(session, stopped.run_id, params=corrected))
+    assert (steps["reserve:1"], steps["reserve:2"]) == ("saved", "log.restored")
+    assert [request.fields["sku"] for request in shop.app.saves("lines")] == ["nut", "bolt", "pin", "bolt"]
+    await shop.export()
 
 
 async def test_a_store_restored_under_running_services_is_noticed(clinic):
