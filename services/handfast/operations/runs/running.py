@@ -181,7 +181,7 @@ async def submit_plan(
             await follower.reach(earlier.seq)
         else:
             terms = with_recipients(terms, client.settings, host.node.ledger, plan)
-            warn_of_later_stops(host.node, plan, terms)
+            warn_of_later_stops(host.node, plan, terms, done=skipped_by(plan, texts))
             await requests.request(host.node, run_id, plan, terms, texts, tag, content.files, caller=caller)
         joined = await follower.run(run_id)
         if joined is None:

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 from handfast.contracts.outcomes import AS_PLANNED
 from handfast.contracts.policy import Terms
+from handfast.contracts.process.describing import skipped_by
 from handfast.contracts.process.plan import Plan
 from handfast.contracts.refusal import Refusal
 from handfast.events.log.bodies import Resolved
@@ -17,6 +18,7 @@ from handfast.operations.people import decisions
 from handfast.operations.runs import requests
 from handfast.operations.runs.continuing import continue_run
 from handfast.operations.runs.corrections import check_correctable
+from handfast.operations.runs.foresight import warn_of_later_stops
 from handfast.operations.runs.requests import Person, acting_as
 from handfast.operations.runs.restores import hear_executors
 from handfast.operations.runs.run_keys import inputs_tag, keyed_id
@@ -64,6 +66,7 @@ class History:
     edits: Mapping[str, str] = field(default_factory=dict)  # As in `Batched.corrects`.
     batch: str | None = None
     given_by: str | None = None
+    _foreseen: set[tuple[str, ...]] = field(default_factory=set, init=False)  # Each branch, by the steps it skips.
 
     def own_id(self, row: Row, corrections: int = 0) -> str:
         return keyed_id(self.client, self.plan, row.key, corrections)
@@ -177,6 +180,9 @@ class History:
 
     async def _submit(self, row: Row, run_id: str) -> str:
         tag, files = inputs_tag(self.client, run_id, row.content), row.content.files
+        if (skipped := tuple(skipped_by(self.plan, row.texts))) not in self._foreseen:
+            self._foreseen.add(skipped)
+            warn_of_later_stops(self.node, self.plan, self.terms, done=skipped)
         self.client.own_runs.add(run_id)
         await requests.request(
             self.node, run_id, self.plan, self.terms, row.texts, tag, files, self.batch, self.given_by
