@@ -26,6 +26,7 @@ def test_a_systems_reason_reaches_a_person_as_text_and_no_log(shop):
     piped = shop.cli(*run_arguments(shop), expect=1)
     run_id = piped.stdout.split()[1]
     assert "no such plan" not in piped.stdout + piped.stderr
+    assert piped.stdout.count("HTTP 422") == 1
     assert f"handfast resume {run_id} --param NAME=VALUE" in piped.stdout
     with Terminal(shop, "inbox") as terminal:
         terminal.until("the system said: no such plan")

@@ -120,7 +120,7 @@ def _step_lines(status: "api.RunStatus", step: "api.StepStatus") -> Iterator[str
     where = f"{status.run_id} {step.name}"
     seen = f" --revision {status.revision}" if status.revision else ""
     if step.code:
-        if step.action and step.action != step.cause:
+        if step.action and step.action not in (step.cause or ""):
             yield f"    {step.action}"
         yield f"    {step.cause} [{step.code}]"
         if step.resolution:

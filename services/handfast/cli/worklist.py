@@ -62,7 +62,9 @@ async def follow_rows(
     finally:
         terminal.bar.stop()
     no_values = tuple(row.model_copy(update={"outputs": None, "system_said": None}) for row in done.rows)
-    show(as_json, done if show_values else done.model_copy(update={"rows": no_values}), _summary(done, pace, dry_run))
+    is_watched = sys.stdout.isatty() and not as_json  # A system's reason must not reach a log unasked.
+    shown = done if show_values or is_watched else done.model_copy(update={"rows": no_values})
+    show(as_json, shown, _summary(shown, pace, dry_run))
     if any(row.status == SKIPPED for row in done.rows):
         return Exit.NOT_VERIFIED
     if dry_run or done.verified:

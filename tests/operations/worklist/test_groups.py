@@ -112,7 +112,8 @@ def test_every_row_with_a_typo_finishes_after_one_correction_and_one_command(sho
     ]
     command = ["run", "job", "--worklist=orders.csv", "--group-by=Order No", "--results=results.csv"]
     orders.write(typed)
-    assert "no such thing" in shop.cli(*command, expect=1).stdout
+    assert "no such thing" not in shop.cli(*command, expect=1).stdout  # It may be a scheduler's log.
+    assert "no such thing" in shop.cli(*command, "--show-values", expect=1).stdout
     written = orders.results()
     assert [row["code"] for row in written] == ["action.refused"] * 3 + ["identity.not_found", "action.refused"]
     assert "no such thing" in written[0]["system_said"] and written[0]["next"].startswith("It stopped at row 3.")
