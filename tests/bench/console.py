@@ -6,8 +6,8 @@
 `fill` writes signed events straight to a real server's log, with no app behind them. To keep that to minutes, one run
 in fifty makes both of its saves (12 entries), and the others are cancelled at once (3 entries).
 
-With ROWS, `measure` pads the list of runs to that many with older copies of its rows, marked as erased. That is quick,
-and measures the queries and `status`, but neither the fold nor the search by value at that size.
+With ROWS, `measure` pads the list of runs to that many with older copies of its rows. Each copy is opened and searched
+like any run, so that measures everything at that size but the fold.
 """
 
 import asyncio
@@ -129,9 +129,12 @@ def pad(table, rows):
         runs, last = db.execute("select count(*), max(seq) from run").fetchone()
         for copy in range(1, rows // runs):
             older = f"seq - {copy * (last + 1)}"
-            columns = f"hex(randomblob(16)), name, state, 1, null, words, as_of, 0, null, {older}, started_at, day, ids"
+            columns = (
+                f"hex(randomblob(16)), name, state, 0, null, words, as_of, edition, null, {older}, started_at, day, ids"
+            )
             db.execute(f"insert into run select {older}, {columns} from run where seq > 0")
-            db.execute(f"insert into document select {older}, text from document where seq > 0")
+            for part in ("document", "searchable"):
+                db.execute(f"insert into {part} select {older}, text from {part} where seq > 0")
 
 
 def measure(folder, rows="0"):
@@ -166,17 +169,26 @@ def measure(folder, rows="0"):
         print(f"{len(listed):,} runs; runs.db is {(deployment.data_dir / 'runs.db').stat().st_size >> 20} MiB")
 
         listed = own or listed
-        console = deployment.until_ready(deployment.start("console", "--port=0"))
-        link = console.output.read_text().split()[-1]
-        client.base_url = link.partition("/sign-in")[0]
-        client.get(link)
+
+        def sign_in():
+            console = deployment.until_ready(deployment.start("console", "--port=0"))
+            link = console.output.read_text().split()[-1]
+            client.base_url = link.partition("/sign-in")[0]
+            client.get(link)
+            return console
 
         def opened_all():
-            while "So far this covers" in client.get("/runs?q=R-000001").text:
-                time.sleep(2)
+            while "So far this covers" in client.get("/runs?q=knee").text:
+                time.sleep(0.25)
 
+        console = sign_in()
+        once("from the first sign-in ever until a search covers every run", opened_all)
+        console.terminate()
+        console.wait()
+        console = sign_in()
+        once("from a sign-in at a restarted console until then", opened_all)
+        print(f"runs.db is now {(deployment.data_dir / 'runs.db').stat().st_size >> 20} MiB")
         page("/runs", listed[-1][:32])
-        once("opening every run's values for search", opened_all)
         page("/", "Inbox")
         page("/runs?before=1000", "R-000")
         page("/runs?q=no-such-value", "No run matches")

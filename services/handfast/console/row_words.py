@@ -1,5 +1,6 @@
 """A worklist's rows as a coordinator would say them."""
 
+import re
 from collections.abc import Mapping, Sequence
 
 from handfast.console import words
@@ -43,7 +44,9 @@ def in_order(totals: Mapping[str, int]) -> list[tuple[str, int]]:
 
 
 def cause(row: RowResult | Stop) -> str:
-    return words.cause(Reason(code=row.code or "", cause=row.cause or "", remedy=""))
+    said = words.cause(Reason(code=row.code or "", cause=row.cause or "", remedy=""))
+    said = re.sub(r"^(column .*?): The parameter \S+ ", r"\1: It ", said)
+    return said[:1].upper() + said[1:]
 
 
 def numbers(rows: Sequence[int]) -> str:

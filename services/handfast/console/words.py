@@ -11,11 +11,12 @@ from handfast.contracts.process.items import child_of, position_of
 from handfast.contracts.process.labels import plain, step_label, value_label
 from handfast.contracts.refusal import Reason, Refusal
 from handfast.contracts.values.params import Param
-from handfast.events.log.bodies import Body, Claimed, Requested
+from handfast.events.log.bodies import Body, Checked, Claimed, Rechecked, Requested
 from handfast.events.log.signing import Event
 from handfast.events.run import waits
 from handfast.events.run.state import Run
 from handfast.events.run.steps import Step
+from handfast.events.views import attention
 from handfast.operations.runs.outages import Outage
 
 STATES = {
@@ -30,6 +31,7 @@ STATES = {
     "COMPLETED_UNVERIFIED": IN_WORDS["COMPLETED_UNVERIFIED"],
     "HALTED": "Stopped on purpose",
     "closed": "Dealt with elsewhere",
+    "replaced": "Replaced by a corrected row",
     "trial": "Qualification trial",
 }
 APPROVAL_MODES = {
@@ -183,9 +185,15 @@ def why_skipped(run: Run, step: Step) -> str:
 
 
 def coordinators(run: Run, event: Event[Body]) -> str | None:
-    """The sentences that need the author's labels."""
+    """The sentences that need the author's labels, or that an auditor's wording would leave unclear."""
     if isinstance(event.body, Claimed) and event.body.skipped is not None:
         return f"Skipped. {why_skipped(run, run.steps[event.address.step])}"
+    if event is run.closure and attention.was_replaced(run):
+        return f"{event.signer.holder} gave a corrected row, which takes this one's place."
+    if isinstance(event.body, Checked) and not isinstance(event.body, Rechecked):
+        step = run.steps[event.address.step]
+        if event is step.check and step.outcome == StepOutcome.HALTED_BEFORE_EFFECT:
+            return "The records were read back. Nothing was saved."
     if isinstance(event.body, Requested) and event.body.corrected:
         lists = run.plan.graph.for_each
         names = (

@@ -20,6 +20,8 @@ PROBLEMS: tuple[NeedKind, ...] = ("check", "stopped", "settled")
 _NO_STOP = (None, *AS_PLANNED, StepOutcome.COMPLETED_UNVERIFIED)
 _UNSENT = (StepOutcome.HALTED_BEFORE_EFFECT, StepOutcome.NOT_STARTED, StepOutcome.SKIPPED)
 A_PERSONS_CHOICE = ("approval.declined", "run.cancelled", "run.closed")
+# The mark of a closure that makes way for a corrected row. If that has another key, the id of its run follows.
+REPLACED = "replaced"
 
 
 class Need(NamedTuple):
@@ -69,3 +71,7 @@ def saved_nothing(run: Run) -> bool:
         or (step.resolution is not None and step.resolution.body.finding == "not_saved")
         for step in run.steps.values()
     )
+
+
+def was_replaced(run: Run) -> bool:
+    return run.closure is not None and run.closure.address.mark.startswith(REPLACED)

@@ -13,17 +13,18 @@ from handfast.operations.runs.statuses import RunStatus
 from handfast.operations.worklist import batches as operations
 from handfast.operations.worklist import records
 from handfast.operations.worklist.batches import Batch, Stop
-from handfast.operations.worklist.results import SKIPPED
+from handfast.operations.worklist.results import SKIPPED, RowResult
 
 BATCHES_SHOWN = 10
 DECIDED_AT_ONCE = 200  # So that the form fits in one request.
-_CELLS_SHOWN = 5
+_CELLS_SHOWN, _ROWS_NAMED = 5, 10
 
 
 class Group(NamedTuple):
     stop: Stop
     kind: str  # `check` or `stopped`; or `other`, where there is nothing to decide.
     step: str | None
+    first_rows: list[RowResult]
     said: list[str]  # The system's own reasons, each once.
     chosen: list[str]  # `RUN STEP REVISION`, for each run that a decision would be about.
 
@@ -55,7 +56,9 @@ async def batch(context: ConsoleContext, visit: Visit, batch_id: str, status: st
         "shown_status": status,
         "page": page,
         "pages": pages,
-        "groups": [_group(context, found, stop, plan) for stop in found.stops],
+        "groups": sorted(
+            (_group(context, found, stop, plan) for stop in found.stops), key=lambda one: one.kind != "check"
+        ),
         "held": None if found.replaced_by else context.batches.held.get(found.batch_id),
         "is_idle": unstarted and not found.replaced_by and not context.batches.is_running(found.batch_id),
     }
@@ -75,4 +78,4 @@ def _group(context: ConsoleContext, found: Batch, stop: Stop, plan: Plan | None)
     ]
     step = step_label(plan, stop.step) if plan and stop.step else stop.step
     said = list(dict.fromkeys(row.system_said for row in rows if row.system_said))
-    return Group(stop, states[0] if chosen else "other", step, said, chosen)
+    return Group(stop, states[0] if chosen else "other", step, rows[:_ROWS_NAMED], said, chosen)

@@ -29,7 +29,9 @@ class Card(NamedTuple):
 async def card_of(visit: Visit, run: Run, step: Step) -> Card:
     try:
         title = title_of(run, await visit.person.secret(Role.PERSON, run))
-        return Card(run, step, title, await evidence_of(visit.person, run, step), None)
+        evidence, declared = await evidence_of(visit.person, run, step), list(step.interface.params)
+        inputs = sorted(evidence.inputs, key=lambda given: [*declared, given.name].index(given.name))
+        return Card(run, step, title, evidence.model_copy(update={"inputs": tuple(inputs)}), None)
     except Refusal as refusal:
         return Card(run, step, None, None, refusal)
 

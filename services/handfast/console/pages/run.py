@@ -13,7 +13,7 @@ from handfast.console.pages.correcting import correctable
 from handfast.console.pages.items import item_list
 from handfast.console.pages.timeline import timeline
 from handfast.console.signin import Visit
-from handfast.contracts.process.labels import step_label, value_label
+from handfast.contracts.process.labels import step_label
 from handfast.contracts.refusal import Refusal
 from handfast.events.run import waits
 from handfast.events.run.sealing import Secret
@@ -144,11 +144,4 @@ def _graph(run: Run, latest: Mapping[str, Step]) -> Markup:
         outcome = "VERIFIED" if reached.confirmation else reached.outcome
         return _PlainBox(**dict(box) | {"title": step_label(plan, box.id), "state": state, "outcome": outcome})
 
-    # A fact is named as the step that takes it knows it.
-    arrows = [
-        arrow.model_copy(update={"label": value_label(plan, arrow.label.split()[-1], arrow.target)})
-        if arrow.kind == "handoff"
-        else arrow
-        for arrow in picture.edges
-    ]
-    return Markup(svg(picture.model_copy(update={"nodes": tuple(map(plain, picture.nodes)), "edges": tuple(arrows)})))
+    return Markup(svg(picture.model_copy(update={"nodes": tuple(map(plain, picture.nodes))})))

@@ -5,7 +5,7 @@ from typing import Any
 from handfast.console.context import ConsoleContext
 from handfast.console.pages import cards
 from handfast.console.signin import Visit
-from handfast.operations.runs.index import Wanted
+from handfast.operations.runs.index import APART, Wanted
 from handfast.operations.runs.searching import find_work, origins_in
 
 _BATCHES_OFFERED = 30
@@ -23,7 +23,8 @@ async def runs(context: ConsoleContext, visit: Visit, wanted: Wanted, batch: str
         "older": older,
         "wanted": wanted,
         "chosen": {name: text for name, text in chosen.items() if text},
-        "counts": context.index.counts(wanted),
+        "counts": (counts := context.index.counts(wanted)),
+        "total": sum(count for state, count in counts.items() if state not in APART),
         "processes": context.index.processes(),
         "batches": [
             event for place, event in enumerate(known) if place < _BATCHES_OFFERED or event.body.batch == batch

@@ -28,8 +28,10 @@ STATES = (
     "COMPLETED_UNVERIFIED",
     "HALTED",
     "closed",
+    "replaced",
     "trial",
 )
+APART = ("replaced", "trial")  # They are no work of their own, so they are listed only on request.
 
 _SHORTEST_ID = 6  # Fewer digits are likelier to be part of a record's number.
 _TABLES = {
@@ -77,7 +79,7 @@ class Row(NamedTuple):
 
 
 class Wanted(NamedTuple):
-    """What is empty does not narrow the search. Trials are left out, unless `state` asks for them."""
+    """What is empty does not narrow the search."""
 
     words: str = ""
     state: str = ""
@@ -102,7 +104,7 @@ def state_of(run: Run) -> str:
     if needs := attention.needs(run):
         return needs[-1].kind
     if run.closure:
-        return "closed"
+        return "replaced" if attention.was_replaced(run) else "closed"
     if run.ended and run.plan.parent.kind == "trial":
         return "trial"
     if run.outcome:
@@ -179,7 +181,7 @@ class RunIndex:
         """The latest run of each piece of work, newest first. `holds` says whether a run's values have a word."""
         self._db.create_function("holds", 2, holds)
         where = [*_narrowing(wanted), ("first < ?", [wanted.before])]
-        where.append(("state = ?", [wanted.state]) if wanted.state else ("state != 'trial'", []))
+        where.append(("state = ?", [wanted.state]) if wanted.state else ("state not in (?, ?)", list(APART)))
         for word in set(folded(wanted.words.encode(errors="replace").decode()).split()):
             of_id = f" {word}" if len(word) >= _SHORTEST_ID else "none"
             where.append(

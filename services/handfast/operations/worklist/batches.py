@@ -173,7 +173,7 @@ def _if_verified(piece: Piece, now: Mapping[str, Standing]) -> RowResult | None:
 async def _result(node: Node, piece: Piece, now: Mapping[str, Standing]) -> RowResult:
     if (standing := now.get(piece.run) or now.get(piece.replaces or "")) is None:
         return RowResult(row=piece.rows[0], next="Carry the batch on, or give the file again.")
-    if node.ledger.live_run(standing.run_id) is None and standing.state != "closed":
+    if node.ledger.live_run(standing.run_id) is None and not standing.is_closed:
         status = standing.status(node)
         if status.outcome is not None:
             return ended_result(piece.rows[0], status)

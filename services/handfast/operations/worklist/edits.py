@@ -111,7 +111,7 @@ class _Finder:
         left = [(piece, standing) for piece, standing in batch.left if piece.run not in self._seen]
         self._seen.update(piece.run for piece, _ in left)
         left = [item for item in left if not await self._was_corrected_by_hand(*item)]
-        left = [item for item in left if item[1].state != "closed" and (batch.is_copied or not item[1].is_finished)]
+        left = [item for item in left if not item[1].is_closed and (batch.is_copied or not item[1].is_finished)]
         fresh = [number for number, run_id in self._ids.items() if run_id not in batch.runs]
         if not left or not fresh:
             return

@@ -27,9 +27,6 @@ from handfast.operations.worklist.table import Row
 from handfast.services.runtime.node import Node
 from handfast.services.runtime.retry import retry_until_timeout
 
-# The mark of a closure that makes way for a corrected row. If that has another key, the id of its run follows.
-_REPLACED = "replaced"
-
 Move = Literal[
     "leave",
     "follow",
@@ -46,7 +43,7 @@ class RowState(NamedTuple):
     origin: str  # The first run of the line that the row has once the move is made.
     run_id: str | None = None  # Of the row's latest run.
     replaces: str | None = None  # The first run of the line that it has until then.
-    mark: str = _REPLACED
+    mark: str = attention.REPLACED
 
 
 class _Line(NamedTuple):
@@ -77,7 +74,7 @@ class History:
         if not runs:
             return RowState("start", successor), None
         run = runs[-1]
-        move = await self._move(row, runs, run.request.seq < retry_before, is_edit=mark != _REPLACED)
+        move = await self._move(row, runs, run.request.seq < retry_before, is_edit=mark != attention.REPLACED)
         if move == "replace":
             return RowState(move, successor, run.id, run.origin, mark), run
         return RowState(move, run.origin, run.id), run
@@ -117,15 +114,15 @@ class History:
     async def _line_of(self, row: Row) -> _Line:
         own = self.own_id(row)
         if own in self.edits and await self._run(own) is None:
-            edited = _Line(await self.runs_from(self.edits[own]), own, f"{_REPLACED}-{own}")
+            edited = _Line(await self.runs_from(self.edits[own]), own, f"{attention.REPLACED}-{own}")
             if edited.runs and _closing_mark(edited.runs[-1]) != edited.mark:
                 return edited
         for corrections in count():
             if not (runs := await self.runs_from(self.own_id(row, corrections))):
                 break
-            if _closing_mark(runs[-1]) != _REPLACED:
-                return _Line(runs, self.own_id(row, corrections + 1), _REPLACED)
-        return _Line([], self.own_id(row, corrections), _REPLACED)
+            if _closing_mark(runs[-1]) != attention.REPLACED:
+                return _Line(runs, self.own_id(row, corrections + 1), attention.REPLACED)
+        return _Line([], self.own_id(row, corrections), attention.REPLACED)
 
     async def _move(self, row: Row, runs: list[Run], retry: bool, *, is_edit: bool) -> Move:
         run = runs[-1]
@@ -195,10 +192,6 @@ class History:
 
     async def _run(self, run_id: str) -> Run | None:
         return await retry_until_timeout(lambda: self.node.follower.run(run_id))
-
-
-def was_replaced(run: Run) -> bool:
-    return (_closing_mark(run) or "").startswith(_REPLACED)
 
 
 def _closing_mark(run: Run) -> str | None:

@@ -20,7 +20,6 @@ from handfast.events.views import attention
 from handfast.operations.people.evidence import evidence_of
 from handfast.operations.runs.requests import Person, acting_as
 from handfast.operations.runs.statuses import RunStatus, StepStatus, outputs_of, status_of
-from handfast.operations.worklist.history import was_replaced
 from handfast.operations.worklist.table import Row
 from handfast.services.runtime.node import Node
 
@@ -70,7 +69,7 @@ class Worklist(Model):
 def result_of(number: int, node: Node, run: Run) -> RowResult:
     """With no values."""
     if run.ended:
-        return ended_result(number, status_of(node, run), is_replaced=was_replaced(run))
+        return ended_result(number, status_of(node, run), is_replaced=attention.was_replaced(run))
     if asked := [step.name for step in run.watched.values() if step.awaits_answer and run.stopping is None]:
         todo = f"Answer in the console, or: handfast approve {run.id} {asked[0]}. {AGAIN}"
         return RowResult(row=number, run_id=run.id, status=FOR_A_PERSON, step=asked[0], next=todo)

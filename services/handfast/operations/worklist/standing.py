@@ -12,7 +12,7 @@ from handfast.services.runtime.node import Node
 if TYPE_CHECKING:
     from handfast.services.host import Host
 
-_FINISHED = (Outcome.VERIFIED, Outcome.COMPLETED_UNVERIFIED, "closed")
+_FINISHED = (Outcome.VERIFIED, Outcome.COMPLETED_UNVERIFIED)
 
 
 class Standing(NamedTuple):
@@ -24,7 +24,11 @@ class Standing(NamedTuple):
 
     @property
     def is_finished(self) -> bool:
-        return self.state in _FINISHED
+        return self.state in _FINISHED or self.is_closed
+
+    @property
+    def is_closed(self) -> bool:
+        return self.state in ("closed", "replaced")
 
     def status(self, node: Node) -> RunStatus:
         live = node.ledger.live_run(self.run_id)
