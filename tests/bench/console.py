@@ -32,6 +32,7 @@ from handfast.events.log import bodies
 from handfast.events.log.signing import EMPTY_CHAIN, Event, sign
 from handfast.events.log.slots import Address, Slot
 from handfast.events.run import transitions
+from handfast.events.run.beginning import begin
 from handfast.events.run.causes import causes
 from handfast.events.run.sealing import Opened, RunKeys, Secret
 from handfast.operations.plans.loading import plan_for
@@ -60,7 +61,7 @@ class Writer:
         self.chain = entry.chained(self.chain)
         headers = {"Nats-Expected-Last-Subject-Sequence": "0", KEY_HEADER: key.id, SIGNATURE_HEADER: entry.signature}
         self.outbox.append((entry.subject, entry.data, headers))
-        return Event(self.seq, address, sha256(entry.data), key.id, self.trust.keys[key.id], now, body)
+        return Event(self.seq, address, sha256(entry.data), key.id, self.trust.keys[key.id], now, body, now)
 
     def record(self, run, step, body):
         address = (step or run).address(body.slot)
@@ -81,7 +82,7 @@ class Writer:
             keys_at=number,
             keys_digest=sha256(keys),
         )
-        run = transitions.begin(self.append(Address(Slot.REQUEST, run_id), request), self.plan, None)
+        run = begin(self.append(Address(Slot.REQUEST, run_id), request), self.plan, None)
         if number % 50:
             self.record(run, None, bodies.Stopped())
         for step in () if number % 50 else run.steps.values():
@@ -137,6 +138,11 @@ def pad(table, rows):
                 db.execute(f"insert into {part} select {older}, text from {part} where seq > 0")
 
 
+def cpu_seconds(process):
+    user, system = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+
 def measure(folder, rows="0"):
     def once(what, work):
         began, cpu = time.monotonic(), os.times().children_user
@@ -178,8 +184,10 @@ def measure(folder, rows="0"):
             return console
 
         def opened_all():
-            while "So far this covers" in client.get("/runs?q=knee").text:
-                time.sleep(0.25)
+            before = cpu_seconds(console)
+            while "So far this covers" in client.get("/runs?q=knee&process=none").text:
+                time.sleep(0.5)
+            print(f"(the console used {cpu_seconds(console) - before:.1f} s of CPU)", end=" ")
 
         console = sign_in()
         once("from the first sign-in ever until a search covers every run", opened_all)
