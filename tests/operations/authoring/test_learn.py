@@ -144,6 +144,8 @@ async def test_with_rest_reads_it_writes_their_layout_and_the_effects(deployment
             assert written["reads"]["invoices"]["envelope"] == {"success": True, "request_id": "any"}
         right = await api.try_save(session, path.parent, {"account": "AC-2", "number": "N-2", "amount": "7"})
         assert right.confirmed and right.facts["invoice_serial"] == "INV-0002"
+        stranger = await api.try_save(session, path.parent, {"account": "AC-9", "number": "N-3", "amount": "7"})
+        assert stranger.reason.code == "identity.not_found"
         fault["amount"] = "8"
         wrong = await api.try_save(session, path.parent, {"account": "AC-2", "number": "N-3", "amount": "7"})
         assert wrong.reason.code == "check.wrong"

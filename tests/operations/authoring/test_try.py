@@ -134,3 +134,19 @@ def test_a_trial_of_a_command_that_was_stopped_is_closed(deployment, hospital, s
         deployment.cli("try", "refer", *arguments(patient_id=2, number="R-2"))
     deployment.cli("run", process, *arguments(number="R-3"))
     assert json.loads(deployment.cli("inbox", "--json").stdout) == []
+
+
+async def test_a_failed_qualification_trial_is_closed_once_its_save_has_shown(deployment, hospital):
+    process, behave = install(deployment, hospital), hospital.answer
+    hospital.answer = lambda request: (behave(request), HANG_UP)[1]
+    hospital.faults["R-1"] = "field_dropped"
+    cases = [
+        {"name": "normal", "expect": "verified", "params": params()},
+        {"name": "nobody", "expect": "halted", "params": params(99)},
+    ]
+    path = deployment.write("cases.yaml", json.dumps({"cases": cases}))
+    async with deployment.connect() as session:
+        result = await api.qualify(session, deployment.folder / "refer", path, deployment.folder / "new.json")
+        assert [trial.code for trial in result.trials] == ["check.wrong"]
+        assert await api.inbox(session) == []
+        assert (await api.run(session, process, params(number="R-2"))).outcome == "VERIFIED"

@@ -12,7 +12,7 @@ from handfast.contracts.documents import Plain
 from handfast.contracts.learning import replies
 from handfast.contracts.learning.draft import Entry, listed
 from handfast.contracts.refusal import Refusal
-from handfast.contracts.templates.text import Bindings
+from handfast.contracts.templates.text import Bindings, references
 from handfast.contracts.values.records import (
     MAX_READ_BYTES,
     MAX_RECORDS,
@@ -162,6 +162,9 @@ class OwnReads:
             layout.shape = shape
         if shape is None and (how := "missing" if status == 200 else str(status)) not in spec.empty:
             layout.empty.append(how)
+        # Then a record that is not there stops the step as `identity.not_found`, and not as a read that failed.
+        if shape and shape.single and any(references(spec.path)) and "404" not in spec.empty:
+            layout.empty.append("404")
 
     async def _records(self, name: str, bindings: Bindings) -> list[Cell]:
         beside = self._layouts[name].beside
