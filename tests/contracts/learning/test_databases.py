@@ -6,7 +6,7 @@ import secrets
 import psycopg
 import pytest
 
-from tests.support.checks import refused
+from tests.support.checks import access, refused
 from tests.support.databases import on_mysql
 from tests.support.learning import Student
 
@@ -363,3 +363,40 @@ async def test_a_check_learned_on_one_record_serves_another(lite, shape, goes_wr
     await app.learn(f"params: {params}\naction: {json.dumps({'kind': 'sql', 'query': statements})}", **sample)
     ended = await app.outcome(**other, meanwhile=fault if goes_wrong else "")
     assert ended.startswith("check.") if goes_wrong else ended == "confirmed"
+
+
+async def test_the_authors_scope_stays_and_is_questioned_if_the_reads_reach_beyond_it(lite):
+    app = Student(lite, SHOP)
+    written = await app.learn(f'{ORDER}scope: "{{number}}"', **order("SO-1", total="12.50", BOLT=4, NUT=6))
+    assert written["scope"] == "{number}" and app.is_unsure_of("this `scope`")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("url", ["postgresql"], indirect=True)
+async def test_other_schemas_partitions_uuids_and_a_table_that_may_not_be_read(url):
+    reader = url.rpartition("/")[2]
+    app = Student(
+        url,
+        f"""create schema "Sales";
+        create table people (id uuid primary key default gen_random_uuid(), email text unique);
+        create table "Sales".orders (
+            id uuid default gen_random_uuid(), buyer uuid references people, no text, extra jsonb, primary key (id, no)
+        ) partition by hash (no);
+        create table "Sales".orders_0 partition of "Sales".orders for values with (modulus 1, remainder 0);
+        create table wages (id SERIAL); insert into people (email) values ('a@x.org'), ('b@x.org');
+        create role {reader} login; grant usage on schema "Sales" to {reader};
+        grant select on people, "Sales".orders to {reader}""",
+    )
+    app.access = access(database=url.replace("tests@", f"{reader}@"))
+    action = """
+    params: {email: text, no: text, note: text}
+    action:
+      kind: sql
+      query: insert into "Sales".orders (buyer, no, extra)
+        select id, :no, jsonb_build_object('note', cast(:note as text)) from people where email = :email
+    """
+    written = await app.learn(action, email="a@x.org", no="N-1", note="by the door")
+    assert list(written["reads"]) == ["people", "Sales_orders"] and app.is_unsure_of("`wages`", "not looked at")
+    assert await app.outcome(email="b@x.org", no="N-2", note="upstairs") == "confirmed"
+    dropped = """update "Sales".orders set extra = '{}' where no = 'N-3'"""
+    assert await app.outcome(email="b@x.org", no="N-3", note="upstairs", meanwhile=dropped) == "check.wrong"

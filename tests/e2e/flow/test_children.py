@@ -123,6 +123,12 @@ async def test_what_is_missing_is_named_before_anything_runs(clinic, sides, chan
     assert not (clinic.folder / "calls.jsonl").exists()
 
 
+async def test_a_flow_bundle_can_be_tried(clinic):
+    async with clinic.connect() as session:
+        tried = await api.try_save(session, clinic.folder / "intake", {"patient_id": "P-7001", "number": "T-1"})
+    assert tried.confirmed and len(clinic.emr.saves_received) == 1 and '"T-1"' in tried.request[-1]
+
+
 async def test_a_flow_bundle_is_qualified_and_its_check_is_tested(clinic):
     clinic.emr.save({"patient_id": "P-7999", "number": "old"})
     cases = clinic.write(

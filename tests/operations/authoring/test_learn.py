@@ -1,6 +1,7 @@
 """`learn` through the real services, on a database and on an API."""
 
 import json
+import sys
 
 import pytest
 import yaml
@@ -149,3 +150,25 @@ async def test_with_rest_reads_it_writes_their_layout_and_the_effects(deployment
         fault["amount"] = "8"
         wrong = await api.try_save(session, path.parent, {"account": "AC-2", "number": "N-3", "amount": "7"})
         assert wrong.reason.code == "check.wrong"
+
+
+FILE_IT = """
+import hashlib, pathlib, sqlite3, sys
+database, mrn, scan = sys.argv[1:]
+with sqlite3.connect(database) as db:
+    digest = hashlib.sha256(pathlib.Path(scan).read_bytes()).hexdigest()
+    db.execute("insert into referrals (patient_id, reason) select id, ? from patients where mrn = ?", (digest, mrn))
+"""
+
+
+async def test_a_command_that_files_a_scan_is_learned_and_judged_again_by_the_files_digest(deployment, hospital, emr):
+    argv = [sys.executable, "file_it.py", str(hospital.database), "{mrn}", "{scan.path}"]
+    start = {"params": {"mrn": "text", "scan": "file"}, "settle": 0, "action": {"kind": "command", "argv": argv}}
+    path = deployment.write("scan/capability.yaml", yaml.safe_dump(start))
+    deployment.write("scan/file_it.py", FILE_IT)
+    one, other = (str(deployment.write(f"{name}.txt", name)) for name in ("one", "other"))
+    async with deployment.connect() as session:
+        assert (await api.learn(session, path.parent, {"mrn": "00001", "scan": one})).confirmed
+        assert yaml.safe_load(path.read_text())["effects"]["referral"]["match"]["reason"] == "{scan}"
+        assert (await api.try_save(session, path.parent, {"mrn": "00002", "scan": other})).confirmed
+        assert (await api.try_again(session, path.parent)).confirmed

@@ -9,7 +9,7 @@ from handfast.contracts.documents import Plain
 from handfast.contracts.learning.draft import Entry, Memory
 from handfast.contracts.learning.effects import EffectLearner
 from handfast.contracts.learning.emitting import one_line
-from handfast.contracts.learning.inference import MAX_CHANGES, identified_by, sources_of
+from handfast.contracts.learning.inference import MAX_CHANGES, MAX_ITEMS, count_items, identified_by, sources_of
 from handfast.contracts.learning.recording import Seen
 from handfast.contracts.learning.sample import Period, Watched
 from handfast.contracts.learning.values import Inputs, is_time
@@ -28,6 +28,7 @@ class Adviser:
             name: Watched(spec.key, seen.before[name], seen.after[name]) for name, spec in capability.reads.items()
         }
         is_small = sum(watched.size_of_change for watched in self._reads.values()) <= MAX_CHANGES
+        is_small &= count_items(seen.bindings) <= MAX_ITEMS
         self._learner = EffectLearner(
             Inputs.of(capability, seen.bindings),
             seen.bindings,

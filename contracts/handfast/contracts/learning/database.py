@@ -239,18 +239,7 @@ class ReadLearner:
         self.sources.append(source)
 
     def _write_scope(self, params: list[str]) -> None:
-        if params and not self._reach.shared:
-            remark = "Saves with the same scope take turns. Spell it alike in each capability on these records."
-            self.draft.entries.append(
-                Entry(("scope",), "/".join(f"{{{name}}}" for name in params), remarks={"": remark})
-            )
-            return
-        why = (
-            f"it changes records in {listed(self._reach.shared)} that other saves may change too"
-            if self._reach.shared
-            else "no parameter says whose records these are"
-        )
-        if self._capability.scope is None:
-            self.draft.doubts.append(f"there is no `scope`, so each save has the system to itself: {why}.")
-        elif self._reach.shared:
-            self.draft.doubts.append(f"`scope` is too narrow, and saves at once can make each other look wrong: {why}.")
+        why = "the parameters in it do not pick the records that are read" if params else "no parameter picks a record"
+        if shared := self._reach.shared:
+            why = f"it changes records in {listed(shared)} that other saves may change too"
+        self.draft.set_scope([] if shared else params, self._capability.scope, why)

@@ -6,6 +6,7 @@ from typing import Any
 from handfast.contracts.encoding import Model
 from handfast.contracts.learning.sample import Watched
 from handfast.contracts.learning.schema import Link, TableSchema
+from handfast.contracts.templates.text import references
 from handfast.contracts.values.records import Record
 
 _NAMES_LISTED = 12
@@ -28,6 +29,17 @@ class Draft:
 
     def at(self, *place: str) -> Entry | None:
         return next((entry for entry in self.entries if entry.place == place), None)
+
+    def set_scope(self, params: list[str], written: str | None, why_not: str) -> None:
+        """The author's own stays, but may name only parameters by which every read is narrowed."""
+        if written is not None:
+            if not set(references(written)) <= set(params):
+                self.doubts.append(f"with this `scope`, saves at once can make each other look wrong: {why_not}.")
+        elif params:
+            remark = "Saves with the same scope take turns. Spell it alike in each capability on these records."
+            self.entries.append(Entry(("scope",), "/".join(f"{{{name}}}" for name in params), remarks={"": remark}))
+        else:
+            self.doubts.append(f"there is no `scope`, so each save has the system to itself: {why_not}.")
 
 
 @dataclass(repr=False)

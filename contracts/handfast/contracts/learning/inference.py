@@ -17,9 +17,10 @@ from handfast.contracts.learning.sample import Sample, Watched, flat
 from handfast.contracts.learning.schema import Schema
 from handfast.contracts.learning.values import Held, Inputs, called
 from handfast.contracts.refusal import Reason, Refusal
-from handfast.contracts.templates.text import Bindings, references, root
+from handfast.contracts.templates.text import Bindings, root
 
 MAX_CHANGES = 1000
+MAX_ITEMS = 20
 
 
 @dataclass(frozen=True, repr=False)
@@ -65,6 +66,16 @@ def infer(capability: Capability, bindings: Bindings, sample: Sample, schema: Sc
         rules = {path: list(way) if len(way) > 1 else way[0] for path, way in spellings.items() if path not in stated}
         _add_to_read(draft, read, "stored_as", rules)
     return Lesson(draft, effects.memory, {source.name: _without(source, effects.excused) for source in sources})
+
+
+def count_items(bindings: Bindings) -> int:
+    return sum(len(bound) for bound in bindings.inputs.values() if isinstance(bound, list))
+
+
+def check_sample(bindings: Bindings) -> None:
+    if count_items(bindings) > MAX_ITEMS:
+        cause = f"The lists of a sample may hold {MAX_ITEMS} items in all."
+        raise Refusal("learn.too_large", cause, "Two or three show as much, and the check then serves any number.")
 
 
 def proof(capability: Capability, bindings: Bindings, lesson: Lesson) -> Reason | None:
@@ -145,18 +156,8 @@ def _scope(capability: Capability, draft: Draft) -> None:
 
     watching = [name for name in capability.reads if name not in capability.identity] or list(capability.reads)
     shared = set(capability.params).intersection(*map(params_of, watching))
-    if shared:
-        remark = "Saves with the same scope take turns. Spell it alike in each capability on these records."
-        scope = "/".join(f"{{{name}}}" for name in capability.params if name in shared)
-        draft.entries.append(Entry(("scope",), scope, remarks={"": remark}))
-    elif capability.scope is None:
-        draft.doubts.append(
-            "there is no `scope`, so each save has the system to itself: no parameter narrows every read."
-        )
-    elif wide := [name for name in watching if not params_of(name) >= set(references(capability.scope))]:
-        draft.doubts.append(
-            f"{listed(wide)} is not narrowed to `scope`, so saves at once can make each other look wrong."
-        )
+    why = "the parameters in it do not narrow every read" if shared else "no parameter narrows every read"
+    draft.set_scope([name for name in capability.params if name in shared], capability.scope, why)
 
 
 def _add_to_read(draft: Draft, read: str, part: str, more: Any) -> None:

@@ -16,7 +16,7 @@ from handfast.contracts.encoding import Model, digest_of
 from handfast.contracts.learning import rewriting
 from handfast.contracts.learning.draft import Memory
 from handfast.contracts.learning.editing import Added, Document
-from handfast.contracts.learning.inference import Lesson, infer, proof
+from handfast.contracts.learning.inference import Lesson, check_sample, infer, proof
 from handfast.contracts.learning.request import request_lines
 from handfast.contracts.learning.sample import Sample
 from handfast.contracts.process.inputs import checked_inputs
@@ -31,6 +31,7 @@ from handfast.operations.authoring.trial_runs import TRIAL_TERMS, close, close_e
 from handfast.operations.authoring.trying import bindings_of, check_not_production, reply_lines
 from handfast.operations.people import decisions
 from handfast.operations.plans.loading import trial_of
+from handfast.operations.runs.inputs import fingerprint
 from handfast.operations.runs.running import check_runnable
 from handfast.operations.session import Client, Session, StrPath
 from handfast.services.site.access import Access
@@ -63,7 +64,7 @@ class Lessons(Model):
     """What a further sample of the same save builds on."""
 
     subject: str = ""
-    texts: dict[str, str] = {}
+    texts: dict[str, str] = {}  # With each file as its digest.
     whole_database: bool = False
     added: tuple[Added, ...] = ()
     memory: Memory = Memory()
@@ -86,12 +87,12 @@ async def learn(
     notebook = Notebook(client, loaded.folder, Lessons)
     earlier = kept[1] if (kept := await notebook.read()) else Lessons()
     pupil = _Pupil.of(client, loaded, earlier, params)
-    async with aclosing(pupil.watcher(skip)) as watcher:
-        await watcher.look_before(pupil.capability.bindings(pupil.texts, "not-yet-known"), skip)
-        async with client.open_log(*SERVICES), pupil.stand_in() as plan:
-            await close_earlier_trials(client, pupil.capability.system)
+    async with aclosing(pupil.watcher(skip)) as watcher, client.open_log(*SERVICES):
+        await close_earlier_trials(client, pupil.capability.system)
+        await watcher.look_before(pupil.capability.bindings(pupil.lessons.texts, "not-yet-known"), skip)
+        async with pupil.stand_in() as plan:
             async with trial(client, plan, pupil.texts) as (run, step):
-                bindings = await bindings_of(client, pupil.capability, pupil.texts, run, step)
+                bindings = await bindings_of(client, pupil.capability, pupil.lessons.texts, run, step)
                 sample = await _sample_of(watcher, pupil.capability, bindings, step)
             said = (await decisions.evidence(client, run.id, step.name)).reply
             request = request_lines(pupil.capability, bindings) if step.attempt.started else ()
@@ -105,7 +106,7 @@ async def learn(
                     await close(client, step)
             except Refusal as refusal:  # The save has been sent, so this is an outcome.
                 result = result.model_copy(update={"reason": refusal.reason})
-    return result.model_copy(update={"notes": tuple(filter(None, [why_held(step)]))})
+    return result.model_copy(update={"notes": tuple(filter(None, [why_held(step, is_checked=False)]))})
 
 
 async def _sample_of(watcher: Watcher, capability: Capability, bindings: Bindings, step: Step) -> Sample | Refusal:
@@ -149,7 +150,10 @@ class _Pupil:
         step = PlannedStep(
             interface=capability.interface, bundle_digest=bundle.digest, admission=None, bundle_path=None
         )
-        texts = checked_inputs(Plan(parent=Trial(name=capability.name), steps={capability.name: step}), params)
+        plan = Plan(parent=Trial(name=capability.name), steps={capability.name: step})
+        texts = checked_inputs(plan, params)
+        digested = texts | fingerprint(plan, texts).files
+        check_sample(capability.bindings(digested, ""))
         client.config.check_reaches(capability.system, capability)
         access = client.config.access("read")[capability.system]
         only_looks_up = all(
@@ -164,12 +168,9 @@ class _Pupil:
                 "learn.nothing_to_read", cause, "Add a read, such as `reads: {orders: {kind: rest, path: /orders}}`."
             )
         subject = digest_of([repr(document.at(part)) for part in ("system", "params", "codes", "action")])
-        is_further_sample = (subject, whole_database) == (
-            earlier.subject,
-            earlier.whole_database,
-        ) and texts != earlier.texts
-        memory = earlier.memory if is_further_sample else Memory()
-        lessons = Lessons(subject=subject, texts=texts, whole_database=whole_database, memory=memory)
+        is_same_save = subject == earlier.subject and whole_database == earlier.whole_database
+        memory = earlier.memory if is_same_save and digested != earlier.texts else Memory()
+        lessons = Lessons(subject=subject, texts=digested, whole_database=whole_database, memory=memory)
         return cls(
             client,
             bundle,

@@ -72,13 +72,14 @@ def may_still_land(step: Step) -> bool:
     return step.attempt.status in ("unanswered", "lost", "accepted") or bool(said and _NOT_AN_END.search(said.cause))
 
 
-def why_held(step: Step) -> str | None:
+def why_held(step: Step, *, is_checked: bool = True) -> str | None:
+    """Only a trial that has a check can be seen to have landed."""
     if not step.unresolved:
         return None
+    later = "The next `try`, `learn` or `qualify` frees it if the save has landed. " if is_checked else ""
     return (
-        "Its save may still land, and could then pass for another run's, so its scope stays held. The next `try`, "
-        "`learn` or `qualify` frees it if the save has landed. Once you are sure that it will not: "
-        f"handfast reconcile {step.run_id} {step.name} --handled-outside"
+        f"Its save may still land, and could then pass for another run's, so its scope stays held. {later}"
+        f"Once you are sure that no save is on its way: handfast reconcile {step.run_id} {step.name} --handled-outside"
     )
 
 

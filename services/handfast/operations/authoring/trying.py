@@ -26,6 +26,7 @@ from handfast.operations.authoring.notebook import Notebook
 from handfast.operations.authoring.trial_runs import TRIAL_TERMS, close_earlier_trials, trial, why_held
 from handfast.operations.people import decisions
 from handfast.operations.plans.loading import trial_of
+from handfast.operations.runs.inputs import fingerprint
 from handfast.operations.runs.running import check_runnable
 from handfast.operations.session import Client, Session, StrPath
 from handfast.services.site.config import SERVICES
@@ -73,19 +74,21 @@ async def try_save(session: Session, bundle: StrPath, params: Mapping[str, objec
         cause = "The capability declares no effect, so nothing could confirm its save."
         raise Refusal("policy.unchecked", cause, "Add `reads` and `effects`, or have `handfast learn` write them.")
     check_runnable(client, plan, TRIAL_TERMS)
-    async with client.open_log(*SERVICES), aclosing(_Onlooker(client, capability, texts)) as onlooker:
+    digested = texts | fingerprint(plan, texts).files  # A check knows a file by its digest.
+    async with client.open_log(*SERVICES), aclosing(_Onlooker(client, capability, digested)) as onlooker:
         await close_earlier_trials(client, capability.system)
-        await onlooker.look_before()
+        if not loaded.flow:  # Its read is the site's, and its effects are not ours to advise on.
+            await onlooker.look_before()
         async with trial(client, plan, texts) as (run, step):
-            bindings = await bindings_of(client, capability, texts, run, step)
+            bindings = await bindings_of(client, capability, digested, run, step)
             seen = await onlooker.look_after(bindings) if step.attempt.started else None
         evidence = await decisions.evidence(client, run.id, step.name)
         reply, adviser = reply_lines(step, evidence.reply), None
         if seen:
             period = Period(onlooker.began, datetime.now(UTC))
-            recording = Recording.of(capability, texts, seen, period, reply)
+            recording = Recording.of(capability, digested, seen, period, reply)
             await Notebook(client, Path(bundle), Recording).write(run.id, recording)
-            adviser = Adviser(capability, seen, period)
+            adviser = Adviser(capability, seen, period) if evidence.differences else None
     return Tried(
         run_id=run.id,
         confirmed=step.outcome == "VERIFIED",
@@ -126,7 +129,7 @@ async def try_again(session: Session, bundle: StrPath) -> Tried:
         reply=recording.reply,
         differences=_advised(judgement.differences, Adviser(capability, seen, recording.period) if seen else None),
         facts={name: value.text for name, value in judgement.facts.items()},
-        notes=("Nothing was sent now: these are the reads of that try.",),
+        notes=(f"Nothing was sent now: these are the reads of run {run_id}.",),
     )
 
 
