@@ -5,6 +5,7 @@ import re
 import select
 import shutil
 import subprocess
+import sys
 import threading
 from functools import partial
 
@@ -65,7 +66,11 @@ class Handfast(OnGivenApps, contenders.Handfast):
         self.serve()
 
     def steps_in_doubt(self):
-        runs = json.loads(self._deployment.cli("inbox", "--json", expect=None).stdout)
+        """None if the inbox cannot be had, as on a machine so busy that the log answers too late."""
+        if not (done := self._deployment.cli("inbox", "--json", expect=None)).stdout:
+            print(f"No inbox: {done.stderr}", file=sys.stderr, flush=True)
+            return None
+        runs = json.loads(done.stdout)
         return [(run["run_id"], step["name"]) for run in runs for step in run["steps"] if step["in_doubt"]]
 
     def settle(self, run_id, step):

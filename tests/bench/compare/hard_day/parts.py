@@ -97,6 +97,8 @@ def _attend(stage, every_s):
         _until(lambda at=next_look: contender.has_finished() or time.monotonic() > at)
         assert time.monotonic() < give_up_at, "the work never ended"
         is_last, in_doubt = contender.has_finished(), contender.steps_in_doubt()
+        if in_doubt is None:
+            continue
         if in_doubt or is_last:
             _until(lambda: not (stage.billing.committing or stage.tracker.committing))
         settled += sum(contender.settle(*step) for step in in_doubt)
