@@ -4,6 +4,7 @@ import sqlite3
 import pytest
 import yaml
 
+from handfast import api
 from tests.docs import lifecycles
 from tests.support.pages import DOCS, follow
 
@@ -15,6 +16,7 @@ def test_the_tutorial_does_what_it_says(tmp_path, nats_server):
     typed = [line for block in blocks if block.startswith("# ") for line in block.splitlines()[1:]]
     (shown,) = [yaml.safe_load(block) for block in blocks if not block.startswith("# ")]
     assert len(typed) < 25
+    assert api.certify(tmp_path / "fulfil", config=tmp_path / "deploy.yaml").warnings == ()
     assert shown.items() <= yaml.safe_load((tmp_path / "order/capability.yaml").read_text()).items()
 
     with sqlite3.connect(tmp_path / "sales.db") as sales, sqlite3.connect(tmp_path / "warehouse.db") as warehouse:

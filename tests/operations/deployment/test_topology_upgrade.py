@@ -1,6 +1,6 @@
 """`handfast topology`, run again on the folders that the release wrote."""
 
-import shutil
+import re
 from pathlib import Path
 
 from handfast import api
@@ -17,7 +17,8 @@ def rights_in(conf: bytes) -> set[str]:
 
 
 def test_it_adds_todays_rights_in_place_and_keeps_every_secret(tmp_path, tmp_path_factory):
-    topology = shutil.copy(ROOT / "deploy/topology.yaml", tmp_path)
+    topology = tmp_path / "topology.yaml"  # The release knew no gateways.
+    topology.write_text(re.sub(r"gateways:\n(  .*\n)+", "", (ROOT / "deploy/topology.yaml").read_text()))
     released = Released.unpack(tmp_path_factory.mktemp("released")).on(Deployment(tmp_path))
     released.cli("topology", topology, "--out", "hosts")
     before = contents(tmp_path / "hosts")

@@ -19,6 +19,7 @@ from handfast.contracts.process.v0 import ProcessContract
 from handfast.contracts.process.v1 import ProcessContractV1
 from handfast.contracts.qualification.coverage import unchecked_values
 from handfast.contracts.refusal import Reason, Refusal
+from handfast.contracts.templates.text import references, root
 
 
 class CertifyPolicy(Model):
@@ -114,9 +115,16 @@ def _check_days_left(expires_at: str, now: datetime, policy: CertifyPolicy) -> N
 
 def value_warnings(capabilities: Mapping[str, Capability]) -> Iterator[Reason]:
     for name, capability in capabilities.items():
-        if capability.interface.rank and (values := unchecked_values(capability)):
+        values = [value for value in unchecked_values(capability) if value not in _finding_checked_records(capability)]
+        if capability.interface.rank and values:
             cause = f"{name} sends {', '.join(values)}, which no effect checks."
             yield Reason(code="certify.unchecked_value", cause=cause, remedy="Expect each in an effect.")
+
+
+def _finding_checked_records(capability: Capability) -> set[str]:
+    """The values that identify a record which an effect names, as an email finds the customer of an order."""
+    named = {root(name) for effect in capability.effects.values() for name in effect.references()}
+    return {name for record, match in capability.identity.items() if record in named for name in references(match)}
 
 
 def table_warnings(capabilities: Mapping[str, Capability]) -> Iterator[Reason]:
