@@ -132,7 +132,8 @@ class History:
     def store(self, entry: Entry):
         """Append any entry at all. Returns the event or the rejection."""
         entry = entry._replace(seq=len(self.entries) + 1)
-        result = loading(self.ledger, self.entries, lambda: self.ledger.apply(entry)).result
+        self.applied = loading(self.ledger, self.entries, lambda: self.ledger.apply(entry))
+        result = self.applied.result
         self.entries.append(entry)
         if isinstance(result, Rejection):
             self.rejections.append(result)

@@ -27,6 +27,8 @@ from handfast.services.site.keyring import Keyring
 if TYPE_CHECKING:
     from handfast.services.host import Host
 
+_IDLE_LOOKS_A_SECOND = 50  # Over all runs, or a thousand that wait would keep a core busy.
+
 StrPath: TypeAlias = str | PathLike[str]
 
 DEFAULT_CONFIG = "deploy.yaml"
@@ -146,14 +148,14 @@ class Client(Session):
     async def wait_until(
         self, host: "Host", run_id: str, condition: Callable[[Run], bool], needed: Iterable[ServiceName] = ()
     ) -> Run:
-        """Wait until a run meets `condition`, which is tested at each change and every second."""
+        """Wait until a run meets `condition`, which is tested at each change, and every second or so."""
         changed = asyncio.Event()
         self._changed.setdefault(run_id, set()).add(changed)
         self.own_runs.add(run_id)
         try:
             while not condition(run := await find_run(host.node, run_id)):
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(1):
+                    async with asyncio.timeout(max(1, len(self._changed) / _IDLE_LOOKS_A_SECOND)):
                         await changed.wait()
                 if not changed.is_set():
                     host.bus.check_connected()

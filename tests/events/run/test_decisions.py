@@ -2,6 +2,7 @@
 
 from datetime import timedelta
 from functools import partial
+from itertools import pairwise
 
 import pytest
 
@@ -166,3 +167,15 @@ def test_a_scope_in_doubt_is_held_until_a_person_settles_it_however_long_that_ta
     log.reconcile("intake", "not_saved", "refuted", traces=False)
     log.run = waiting
     assert verifier(log, "intake") == TakeBaseline()
+
+
+def test_a_step_that_leaves_its_scope_wakes_only_the_next_in_line(log):
+    line = []
+    for _ in range(5):
+        log.request()
+        log.permit("intake")
+        line.append(log.run)
+    for log.run, following in pairwise(line):
+        log.withhold("intake")
+        assert [run.id for run in log.applied.runs] == [log.run.id, following.id]
+        assert log.ledger.scopes.ahead_of(following.steps["intake"]) is None

@@ -43,8 +43,10 @@ class Scopes:
         del lines[tag][step]
         if not lines[tag]:
             del lines[tag]
-        was_unsettled = step.ever_in_doubt or step.attempt.status == "accepted"
-        return [*woken, *self._placed_rivals(step), *(aside if was_unsettled else ())]
+        if step.ever_in_doubt or step.attempt.status == "accepted":
+            return [*woken, *self._placed_rivals(step), *aside]
+        # The rest still wait for the first. Waking each, to look along the whole line, would cost its length cubed.
+        return [*woken, *(min(line, key=_in_line_since) for line in self._rival_lines(step) if line)]
 
     def rivals(self, step: Step) -> Iterator[Step]:
         """The steps that hold its scope, or are in line for it."""
@@ -77,10 +79,16 @@ class Scopes:
         return [other for line in (*lines, self._aside[system]) for other in line]
 
     def _placed_rivals(self, step: Step) -> Iterator[Step]:
+        return (rival for line in self._rival_lines(step) for rival in line if rival is not step)
+
+    def _rival_lines(self, step: Step) -> Iterator[_Line]:
         maker, tag = _place(step)
         for other_maker, lines in self._lines.get(step.interface.system, {}).items():
-            for line in [lines.get(tag, {})] if other_maker == maker else lines.values():
-                yield from (rival for rival in line if rival is not step)
+            yield from [lines.get(tag, {})] if other_maker == maker else lines.values()
+
+
+def _in_line_since(step: Step) -> int:
+    return step.attempt.in_line_since or 0
 
 
 def _place(step: Step) -> tuple[str | None, str | None]:
