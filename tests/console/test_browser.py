@@ -94,7 +94,7 @@ async def test_by_keyboard_several_are_approved_and_live_changes_move_no_tick(cl
         await page.keyboard.press("Enter")
         await expect(page.get_by_role("status")).to_have_text("You approved 2 saves.")
         await expect(page.get_by_text("confirmed by intake")).to_have_count(2)
-    await expect(page.get_by_text("may be out of date")).to_be_visible()
+    await expect(page.get_by_text("The console does not answer")).to_be_visible()
     assert stored(clinic) == (["R-5", "R-6"], [])
 
 
