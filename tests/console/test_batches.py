@@ -94,8 +94,9 @@ async def test_one_order_is_typed_with_its_lines_and_typing_it_again_repeats_not
     shop.configure(offers={"Orders": {"parent": "job", "group_by": "Order No"}})
     typed = {f"input.{name}": text for name, text in shop.params(billable="true").items() if name != "parts"}
     typed |= {"input.sku.1": "bolt", "input.count.1": "4", "input.sku.3": 'a "nut", large', "input.count.3": "2"}
+    own = add_person(shop, "own")
     async with shop.connect() as session, background(api.serve(session)), open_console(session) as visitor:
-        await visitor.get(visitor.link)
+        await visitor.sign_in(own)
         assert set(typed) < set(re.findall('name="(.*?)"', (await visitor.get("/one-row?process=Orders")).text))
         longer = unescape((await visitor.submit("/one-row", process="Orders", more="yes", **typed)).text)
         assert "Item 6" in longer and 'a "nut", large' in longer
@@ -103,6 +104,7 @@ async def test_one_order_is_typed_with_its_lines_and_typing_it_again_repeats_not
         assert "cannot be started" in wrong.text and "/start" not in wrong.text
         for _ in range(2):
             batch = await start(visitor, await visitor.submit("/one-row", process="Orders", **typed))
-            await visitor.sees(batch, "All done and checked")
+            page = await visitor.sees(batch, "All done and checked")
+        assert re.search("Started .* by own ", (await visitor.get(re.search("/runs/\\w+", page)[0])).text)
     assert [(line["sku"], line["count"]) for line in shop.app.tables["lines"]] == [("bolt", 4), ('a "nut", large', 2)]
     assert len(shop.app.saves("invoices")) == 1
