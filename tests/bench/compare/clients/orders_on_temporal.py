@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+from contextlib import suppress
 from datetime import timedelta
 
 from temporalio import activity, workflow
@@ -33,12 +34,14 @@ class WorkOrder:
 async def main():
     client = await Client.connect(SERVER)
 
+    starting = asyncio.Semaphore(16)  # A thousand at once can time out on the development server.
+
     async def run(key, order):
         once = WorkflowIDReusePolicy.REJECT_DUPLICATE
-        try:
-            return await client.execute_workflow(WorkOrder.run, order, id=key, task_queue="job", id_reuse_policy=once)
-        except WorkflowAlreadyStartedError:
-            return await client.get_workflow_handle(key).result()
+        async with starting:
+            with suppress(WorkflowAlreadyStartedError):
+                await client.start_workflow(WorkOrder.run, order, id=key, task_queue="job", id_reuse_policy=once)
+        return await client.get_workflow_handle(key).result()
 
     steps, runner = [activity.defn(step) for step in work_order.STEPS], UnsandboxedWorkflowRunner()
     async with Worker(client, task_queue="job", workflows=[WorkOrder], activities=steps, workflow_runner=runner):

@@ -110,12 +110,16 @@ def _outage(name, options):
     """The tracker is down while every order comes to its ticket. Each ticket has a scope of its own."""
     orders = seeded_orders(options.orders, options.seed)
     orders = [order | {"tasks": order["tasks"][:1], "billable": False} for order in orders]
+
+    def all_wait():
+        assert not contender.has_finished(), contender.outcomes()
+        return contender.steps_waiting(arrivals) >= len(orders)
+
     with _stage(name, seed=None) as stage:
         contender = stage.contender
         with stage.tracker.unavailable() as arrivals:
             contender.begin(orders, len(orders))
-            _until(lambda: arrivals)
-            _until(lambda: contender.steps_waiting(arrivals) >= len(orders), every_s=options.trouble_seconds / 6)
+            _until(all_wait, every_s=options.trouble_seconds / 6)
             began = arrivals[0][0]
             all_wait_at = math.ceil(time.monotonic() - began)
             seconds = all_wait_at + math.ceil(options.trouble_seconds)
