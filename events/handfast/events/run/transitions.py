@@ -36,7 +36,7 @@ from handfast.events.log.bodies import (
 )
 from handfast.events.log.restores import Restores
 from handfast.events.log.signing import Event
-from handfast.events.log.slots import FROM_CLAIM, MARKED, OF_ATTEMPT, Slot
+from handfast.events.log.slots import FROM_CLAIM, MARKED, OF_ATTEMPT
 from handfast.events.run.attempts import Attempt
 from handfast.events.run.decisions import DECLINED
 from handfast.events.run.endings import (
@@ -106,7 +106,7 @@ def reject(run: Run, rejection: Rejection) -> None:
     if address is None or address in run.taken or not is_slot_of(run, address):
         return
     run.taken.add(address)
-    if address.slot in MARKED or address.slot == Slot.OUTPUTS:
+    if address.slot in MARKED:
         return
     reason = Reason(
         code="log.rejected_entry",
