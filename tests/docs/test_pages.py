@@ -9,7 +9,6 @@ from tests.docs import lifecycles
 from tests.support.pages import DOCS, follow
 
 
-@pytest.mark.timeout(900)  # It runs some twenty commands, one after another.
 def test_the_tutorial_does_what_it_says(tmp_path, nats_server):
     printed = follow("tutorial.md", tmp_path)
     assert "exit 1" in printed and "The log verifies" in printed
