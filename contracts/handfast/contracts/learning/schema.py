@@ -1,7 +1,7 @@
 """A database's tables as `learn` needs to know them, and the little SQL that differs by make."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, TypeAlias
 
 Dialect: TypeAlias = Literal["sqlite", "postgresql", "mysql"]
@@ -72,3 +72,8 @@ class Schema:
         else:
             content = f"sha2(concat_ws(',', {', '.join(f'hex(quote({name}))' for name in names)}), 256)"
         return self.joined([content, "'-'", f"row_number() over (partition by {content})"])
+
+
+def only_these(schema: Schema, names: Collection[str]) -> Schema:
+    unread = (*schema.unread, *(name for name in schema.tables if name not in names))
+    return replace(schema, tables={name: schema.tables[name] for name in schema.tables if name in names}, unread=unread)

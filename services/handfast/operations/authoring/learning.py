@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
 
 from handfast.contracts.capability.baseline import identify
 from handfast.contracts.capability.definition import Capability
@@ -24,7 +25,6 @@ from handfast.contracts.process.plan import Plan, PlannedStep, Trial
 from handfast.contracts.refusal import Reason, Refusal
 from handfast.contracts.templates.text import Bindings
 from handfast.events.run.steps import Step
-from handfast.operations.authoring.learning_reads import OwnReads
 from handfast.operations.authoring.learning_sample import Watcher
 from handfast.operations.authoring.notebook import Notebook, folder_for
 from handfast.operations.authoring.trial_runs import TRIAL_TERMS, close, close_earlier_trials, trial, why_held
@@ -40,7 +40,9 @@ from handfast.services.site.config import SERVICES
 from handfast.services.site.files import check_writable, explained, read_bytes, write_bytes
 from handfast.services.site.kinds import KINDS
 from handfast.services.verifier.reads import Reads
-from handfast.services.verifier.whole_database import WholeDatabase
+
+if TYPE_CHECKING:  # httpx and SQLAlchemy are slow to import, and every command imports this module.
+    from handfast.operations.authoring.learning_reads import OwnReads
 
 _ANSWERED_ILL = ("failed", "refused", "busy")
 
@@ -131,11 +133,13 @@ class _Pupil:
     capability: Capability
     texts: dict[str, str]
     access: Access
-    reads: OwnReads
+    reads: "OwnReads"
     lessons: Lessons
 
     @classmethod
     def of(cls, client: Client, bundle: Bundle, earlier: Lessons, params: Mapping[str, object]) -> "_Pupil":
+        from handfast.operations.authoring.learning_reads import OwnReads
+
         source = str(bundle.folder / CAPABILITY_FILE)
         document = Document(bundle.files[CAPABILITY_FILE], source)
         document.add(rewriting.heading(document, bundle.folder.resolve().name, client.settings.systems))
@@ -187,6 +191,8 @@ class _Pupil:
         return self.bundle.folder / CAPABILITY_FILE
 
     def watcher(self, skip: Collection[str]) -> Watcher:
+        from handfast.services.verifier.whole_database import WholeDatabase
+
         if skip and not self.lessons.whole_database:
             raise Refusal("usage", "--skip is for a bundle with no reads of its own.", "Leave it out.")
         return Watcher(self.reads, WholeDatabase(self.access) if self.lessons.whole_database else None)

@@ -4,14 +4,17 @@ import asyncio
 import time
 from collections.abc import Collection
 from datetime import UTC, datetime
+from typing import TYPE_CHECKING
 
 from handfast.contracts.capability.definition import Capability
 from handfast.contracts.learning.sample import Period, Sample, Watched, differing
-from handfast.contracts.learning.schema import Schema
+from handfast.contracts.learning.schema import Schema, only_these
 from handfast.contracts.templates.text import Bindings
 from handfast.contracts.values.records import Snapshot
-from handfast.operations.authoring.learning_reads import Look, OwnReads
-from handfast.services.verifier.whole_database import WholeDatabase, only_these
+
+if TYPE_CHECKING:
+    from handfast.operations.authoring.learning_reads import Look, OwnReads
+    from handfast.services.verifier.whole_database import WholeDatabase
 
 # Long enough for a time that is kept in whole seconds to move, even if the record was saved just before.
 _QUIET_S = 1.1
@@ -20,7 +23,7 @@ _LONGEST_WAIT_S = 120
 
 
 class Watcher:
-    def __init__(self, reads: OwnReads, database: WholeDatabase | None) -> None:
+    def __init__(self, reads: "OwnReads", database: "WholeDatabase | None") -> None:
         self._reads = reads
         self._database = database
         self._start = datetime.now(UTC)

@@ -4,13 +4,16 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import nats.errors
-from faststream.message import StreamMessage
 
-from handfast.services.nats.bus import Bus
 from handfast.services.runtime.worker import stop_if_cancelled
+
+if TYPE_CHECKING:  # FastStream is slow to import, and auditors never need it.
+    from faststream.message import StreamMessage
+
+    from handfast.services.nats.bus import Bus
 
 PRESENCE_SUBJECTS = "handfast.presence.*.*"
 BEAT_S = 2.0
@@ -23,7 +26,7 @@ def presence_subject(service: str, system: str) -> str:
     return f"handfast.presence.{service}.{system}"
 
 
-async def keep_beating(bus: Bus, subjects: Iterable[str], is_able: Callable[[], bool]) -> None:
+async def keep_beating(bus: "Bus", subjects: Iterable[str], is_able: Callable[[], bool]) -> None:
     while True:
         stop_if_cancelled()
         with suppress(nats.errors.Error, OSError):
@@ -35,7 +38,7 @@ async def keep_beating(bus: Bus, subjects: Iterable[str], is_able: Callable[[], 
 
 
 class Presence:
-    def __init__(self, bus: Bus) -> None:
+    def __init__(self, bus: "Bus") -> None:
         self._bus = bus
         self._heard: dict[tuple[str, str], float] = {}
         self._denied = False
@@ -76,5 +79,5 @@ class Presence:
         return listened_s > 1.5 * BEAT_S and not self.is_heard(service, system) and not self.is_denied
 
 
-def _sender(message: StreamMessage[Any]) -> str:
+def _sender(message: "StreamMessage[Any]") -> str:
     return str(message.raw_message.subject).split(".", 2)[2]

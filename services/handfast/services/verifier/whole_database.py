@@ -3,14 +3,13 @@
 import time
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
 from handfast.contracts.capability.reads import SqlRead
-from handfast.contracts.learning.schema import Schema
+from handfast.contracts.learning.schema import Schema, only_these
 from handfast.contracts.refusal import Refusal
 from handfast.contracts.templates.text import Bindings
 from handfast.contracts.values.records import MAX_RECORDS, Snapshot, Table, unreadable
@@ -84,11 +83,6 @@ class WholeDatabase(SqlReader):
                 unread += [] if name in tables else [name]
             dialect: Any = connection.dialect.name
         return Schema(dialect, tables, tuple(unread))
-
-
-def only_these(schema: Schema, names: Collection[str]) -> Schema:
-    unread = (*schema.unread, *(name for name in schema.tables if name not in names))
-    return replace(schema, tables={name: schema.tables[name] for name in schema.tables if name in names}, unread=unread)
 
 
 def _too_large(cause: str) -> Refusal:
