@@ -76,6 +76,11 @@ class Graph:
     def into(self, name: str) -> list[Handoff]:
         return [handoff for handoff in self.handoffs if handoff.to_child == name]
 
+    @cached_property
+    def tested_inputs(self) -> tuple[str, ...]:
+        """The names in any `when` that are not facts."""
+        return tuple(name for conditions in self.when.values() for name in conditions if "." not in name)
+
     def allows_halt(self, name: str, code: str) -> bool:
         codes = self.halt_codes.get(name)
         return name in self.may_halt and (codes is None or not codes.isdisjoint([code, f"{code.partition('.')[0]}.*"]))

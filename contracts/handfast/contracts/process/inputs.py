@@ -96,7 +96,7 @@ def _required(plan: Plan, skipped: set[str]) -> Iterator[str]:
             needed[name] = needed.get(name, False) or not (child in skipped or step.interface.params[name].optional)
         if repeated := plan.graph.for_each.get(child):
             needed[repeated] = needed.get(repeated, False) or child not in skipped
-    tested = {name for conditions in plan.graph.when.values() for name in conditions if "." not in name}
+    tested = set(plan.graph.tested_inputs)
     runs = {name for child in plan.steps.keys() - skipped for name in plan.supplied(child)}
     only_of_skipped = {name for name, is_needed in needed.items() if not is_needed} - runs - tested
     listed = plan.parent.inputs if isinstance(plan.parent, ProcessContractV1) else ()

@@ -207,8 +207,8 @@ class Plan(Model):
     @cached_property
     def plain_inputs(self) -> tuple[str, ...]:
         """The inputs that some step takes or tests, in order. A list that is only repeated over is not among them."""
-        tested = [name for conditions in self.graph.when.values() for name in conditions if "." not in name]
-        return tuple(dict.fromkeys([*(name for child in self.steps for name in self.supplied(child)), *tested]))
+        taken = (name for child in self.steps for name in self.supplied(child))
+        return tuple(dict.fromkeys([*taken, *self.graph.tested_inputs]))
 
     def item_params(self, name: str) -> list[str]:
         """The parameters that a step takes from each item of its list."""

@@ -5,7 +5,6 @@ may come between that check and `record`. The log's order settles what races wit
 """
 
 import asyncio
-import secrets
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -37,7 +36,7 @@ from handfast.operations.runs.revisions import (
 )
 from handfast.operations.runs.statuses import RunStatus, status_of
 from handfast.operations.session import Client, Session, StrPath, find_run, find_step
-from handfast.services.runtime.node import Node
+from handfast.services.runtime.node import Node, new_mark
 from handfast.services.sandbox.artifacts import get_file
 
 _RECHECK_TIME_S = 120
@@ -158,7 +157,7 @@ async def reconcile(
         run, found = await find_step(host.node, run_id, step)
         sealed = await sealed_note(node, run, note)
         resolution = Resolved(finding=finding, executor_stopped=executor_stopped, note=sealed)
-        mark, closing = secrets.token_hex(8), finding == "handled_outside"
+        mark, closing = new_mark(), finding == "handled_outside"
         if closing and not found.unresolved:
             if revision is None:
                 _check_settled_by_nobody_else(node, run)

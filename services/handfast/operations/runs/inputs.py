@@ -53,7 +53,7 @@ def file_inputs(plan: Plan) -> dict[str, Param]:
 def _takers(plan: Plan) -> Iterator[tuple[str, Param]]:
     """Each input with its type, once for every step that takes it. One that is only tested comes once."""
     taken = [(name, step.interface.params[name]) for child, step in plan.steps.items() for name in plan.supplied(child)]
-    tested = {name for conditions in plan.graph.when.values() for name in conditions if "." not in name}
+    tested = set(plan.graph.tested_inputs)
     yield from taken
     yield from ((name, plan.type_of(name) or Param(type="text")) for name in sorted(tested - dict(taken).keys()))
 
@@ -72,8 +72,7 @@ def check_filled(
     texts, skipped = as_texts(typed, plan.graph.for_each.values()), sure_to_be_skipped(plan, typed)
     running = {child: step for child, step in plan.steps.items() if step.is_capability and child not in skipped}
     params = [(name, step.interface.params[name]) for child, step in running.items() for name in plan.supplied(child)]
-    tested = {name for conditions in plan.graph.when.values() for name in conditions}
-    of_the_parent = (*plan.graph.for_each.values(), *sorted(tested.intersection(plan.input_types)))
+    of_the_parent = (*plan.graph.for_each.values(), *sorted(plan.input_types.keys() & plan.graph.tested_inputs))
     for name, param in [*params, *((name, plan.input_types[name]) for name in of_the_parent)]:
         if name in texts and (blank := first_blank(name, param, texts[name])):
             remedy = "Fill it in or, if it may be left blank, declare it `optional text`."

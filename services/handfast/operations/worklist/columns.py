@@ -9,7 +9,7 @@ from handfast.contracts.process.plan import Plan
 from handfast.contracts.refusal import Refusal
 from handfast.operations.worklist.body import body_of, too_many_rows
 from handfast.operations.worklist.cells import ColumnReader
-from handfast.operations.worklist.fields import Field, inputs_of, tested_inputs, with_items
+from handfast.operations.worklist.fields import Field, inputs_of, with_items
 from handfast.operations.worklist.grid import cell_name
 from handfast.operations.worklist.header import Header, Wanted, headers_in, plain, the_one
 from handfast.operations.worklist.reading import Ambiguity, Reading
@@ -39,7 +39,7 @@ class Columns:
             raise Refusal("param.unknown", cause, f"The parameters are: {', '.join(self.fields) or 'none'}.")
         self._titles = {name: reading.columns.get(name, name) for name in self.fields}
         # A tested input whose column is missing by mistake would silently skip a step in every row.
-        untyped = [name for name in tested_inputs(plan) if plan.type_of(name) is None]
+        untyped = [name for name in plan.graph.tested_inputs if plan.type_of(name) is None]
         required = [name for name, field in self.fields.items() if field.is_required or name in untyped]
         self.header = self._find_header(data, [name for name in required if name not in shared], itemized)
         self.of_fields = dict(self._field_columns())

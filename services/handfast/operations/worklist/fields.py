@@ -31,16 +31,12 @@ def inputs_of(plan: Plan) -> dict[str, Field]:
         for name in plan.supplied(child):
             params.setdefault(name, []).append(step.interface.params[name])
     listed = plan.parent.inputs if isinstance(plan.parent, ProcessContractV1) else ()
-    for name in (*tested_inputs(plan), *plan.graph.for_each.values(), *listed):
+    for name in (*plan.graph.tested_inputs, *plan.graph.for_each.values(), *listed):
         params.setdefault(name, [])
     for name, declared in plan.input_types.items():
         params[name].append(declared)
     required = required_inputs(plan, _conditional_steps(plan))
     return {name: Field(found or [_ANY_TEXT], name in required) for name, found in params.items()}
-
-
-def tested_inputs(plan: Plan) -> list[str]:
-    return [name for conditions in plan.graph.when.values() for name in conditions if "." not in name]
 
 
 def with_items(plan: Plan, inputs: Mapping[str, Field], shared: Mapping[str, str]) -> dict[str, Field]:

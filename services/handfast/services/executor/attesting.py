@@ -1,7 +1,6 @@
 """An executor's part in a restore: it enrols its journal beforehand, and afterwards says what the log lost."""
 
 import logging
-import secrets
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
@@ -16,7 +15,7 @@ from handfast.events.log.slots import Address
 from handfast.events.run.state import Run, continuation_id
 from handfast.services.runtime.journal import Claim, Journal
 from handfast.services.runtime.lost_claims import all_lost
-from handfast.services.runtime.node import Node
+from handfast.services.runtime.node import Node, new_mark
 from handfast.services.runtime.worker import Job
 
 _LOST_RUNS_LISTED = 5000
@@ -92,7 +91,7 @@ class Attester:
         if step.work_stands or run.closure or step.ruled_out.covers(claim.generation, claim.digest):
             return
         scope = ScopeTag.model_validate_json(claim.scope) if claim.scope else None
-        mark = secrets.token_hex(8)
+        mark = new_mark()
         seq = await self._node.record(Role.EXECUTOR, run, step, Doubted(claim=claim.digest, scope=scope), mark=mark)
         reloaded = await self._node.follower.run(run.id)
         if reloaded is None or any(rejection.seq == seq for rejection in reloaded.rejections):

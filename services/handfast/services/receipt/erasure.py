@@ -1,6 +1,5 @@
 """Destroying a closed run's keys, and with them its values."""
 
-import secrets
 from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
@@ -11,7 +10,7 @@ from handfast.events.log.bodies import Acted, BaselineTaken, Batched, Discarded,
 from handfast.events.log.signing import Event
 from handfast.events.run.state import Run, continuation_id
 from handfast.services.nats.batches import batch_events, manifest_of
-from handfast.services.runtime.node import Node
+from handfast.services.runtime.node import Node, new_mark
 from handfast.services.runtime.retry import retry_until_timeout
 
 if TYPE_CHECKING:
@@ -26,7 +25,7 @@ async def erase_run(node: Node, store: "JetStreamStore", role: Role, run: Run) -
     node.signer(role)  # Also when only the keys are left to destroy.
     # The event first: a crash in between then leaves keys to erase again, not an unrecorded erasure.
     if not run.erased:
-        await node.record(role, run, None, Erased(), mark=secrets.token_hex(8))
+        await node.record(role, run, None, Erased(), mark=new_mark())
     await retry_until_timeout(partial(store.erase_keys, run.id))
 
     line = await _line(node, run)
