@@ -39,7 +39,6 @@ from handfast.services.site.bundles import CAPABILITY_FILE, Bundle
 from handfast.services.site.config import SERVICES
 from handfast.services.site.files import check_writable, explained, read_bytes, write_bytes
 from handfast.services.site.kinds import KINDS
-from handfast.services.verifier.reads import Reads
 
 if TYPE_CHECKING:  # httpx and SQLAlchemy are slow to import, and every command imports this module.
     from handfast.operations.authoring.learning_reads import OwnReads
@@ -239,6 +238,8 @@ class _Pupil:
         try:
             for name, match in capability.identity.items():
                 bindings = identify(name, match, lesson.reads[name].before, bindings)
+            from handfast.services.verifier.reads import Reads
+
             async with aclosing(Reads({capability.system: self.access})) as reads:
                 found = await reads.take(capability, drafted, bindings)
         except Refusal as refusal:

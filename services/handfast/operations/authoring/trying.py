@@ -5,7 +5,7 @@ from contextlib import aclosing
 from datetime import UTC, datetime
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from handfast.contracts.capability.baseline import identify
 from handfast.contracts.capability.definition import Capability
@@ -30,7 +30,9 @@ from handfast.operations.runs.inputs import fingerprint
 from handfast.operations.runs.running import check_runnable
 from handfast.operations.session import Client, Session, StrPath
 from handfast.services.site.config import SERVICES
-from handfast.services.verifier.reads import Reads
+
+if TYPE_CHECKING:  # It imports httpx, and every command imports this module.
+    from handfast.services.verifier.reads import Reads
 
 _RECORDS_SHOWN = 5
 _CHARACTERS_SHOWN = 1000
@@ -173,6 +175,8 @@ class _Onlooker:
         capability = self._capability
         try:
             self._config.check_reaches(capability.system, None)
+            from handfast.services.verifier.reads import Reads
+
             self._reads = Reads(self._config.access("read"))
             for name in dict.fromkeys([*capability.identity, *capability.reads]):
                 self.before |= await self._reads.take(capability, [name], self._bindings)
