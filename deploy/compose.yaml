@@ -1,4 +1,4 @@
-# The example topology on one machine. See docs/sites.md.
+# The example topology on one machine. See docs/operator/sites.md.
 #   handfast topology deploy/topology.yaml --out deploy/hosts
 #   export HANDFAST_USER="$(id -u):$(id -g)"
 #   docker compose --file deploy/compose.yaml up --build --detach

@@ -1,9 +1,9 @@
-"""Draws docs/lifecycles.md from the tables: `python -m tests.docs.lifecycles`."""
+"""Draws docs/reference/lifecycles.md from the tables: `python -m tests.docs.lifecycles`."""
 
 from handfast.events.log.lifecycles import LIFECYCLES
 from tests.support.pages import DOCS
 
-PAGE = DOCS / "lifecycles.md"
+PAGE = DOCS / "reference/lifecycles.md"
 ASKED = {"never": "never", "if_gated": "where saves need approval", "always": "always"}
 HEAD = """# The lifecycle of each kind of step
 

@@ -24,11 +24,11 @@ def mappings(node):
 
 
 def test_whole_capabilities_are_valid():
-    whole = [text for text in examples("capabilities.md") if text.startswith("schema_version")]
+    whole = [text for text in examples("reference/capabilities.md") if text.startswith("schema_version")]
     assert [parse_yaml(Capability, text.encode(), "page").name for text in whole] == ["intake", "invoice"]
 
 
-@pytest.mark.parametrize("page", ["capabilities.md", "checks.md", "http-reads.md"])
+@pytest.mark.parametrize("page", ["reference/capabilities.md", "reference/checks.md", "reference/http-reads.md"])
 def test_every_read_and_action_shown_is_valid(page):
     shown = [node for text in examples(page) for node in mappings(load_yaml(text.encode(), page)[0]) if "kind" in node]
     assert shown
@@ -38,6 +38,6 @@ def test_every_read_and_action_shown_is_valid(page):
 
 
 def test_every_setting_shown_is_valid():
-    nodes = [node for text in examples("systems.md") for node in mappings(yaml.safe_load(text))]
+    nodes = [node for text in examples("operator/systems.md") for node in mappings(yaml.safe_load(text))]
     sides = [node[side] for node in nodes for side in ("act", "read") if side in node]
     assert [Access.model_validate(side).url[:23] for side in sides] == ["https://emr.example.org"] * 5

@@ -7,7 +7,7 @@ from handfast import api
 from tests.support.pages import DOCS
 
 PAGES = [
-    page for page in sorted(DOCS.glob("*.md")) if re.search(r"^schema_version: handfast.capa", page.read_text(), re.M)
+    page for page in sorted(DOCS.rglob("*.md")) if re.search(r"^schema_version: handfast.capa", page.read_text(), re.M)
 ]
 FOLDERS = [
     DOCS / "examples/work-orders",

@@ -12,7 +12,7 @@ from tests.support.pages import DOCS
 @pytest.mark.slow
 @pytest.mark.no_settling
 def test_the_curl_example_saves_once_however_often_it_is_sent(clinic):
-    page = (DOCS / "gateway.md").read_text().replace("8471", str(free_port()))
+    page = (DOCS / "operator/gateway.md").read_text().replace("8471", str(free_port()))
     settings, commands, curl, *_ = re.findall(r"^```\w+\n(.*?)^```$", page, re.DOTALL | re.MULTILINE)
     clinic.configure(**yaml.safe_load(settings))
     clinic.env |= {"CRM_TOKEN": "only-for-tests", "no_proxy": "127.0.0.1"}

@@ -28,7 +28,7 @@ def test_the_tutorial_does_what_it_says(tmp_path, nats_server):
 
 @pytest.mark.slow
 def test_the_page_on_steps_does_what_it_says(tmp_path, nats_server):
-    printed = follow("steps.md", tmp_path)
+    printed = follow("author/steps.md", tmp_path)
     with sqlite3.connect(tmp_path / "shop.db") as shop:
         ((kim,),) = shop.execute("select id from customers where email = 'kim@example.org'")
         lines = shop.execute("select order_no, sku, count from lines where customer_id = ?", [kim]).fetchall()

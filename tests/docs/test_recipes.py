@@ -1,4 +1,4 @@
-"""Every read of docs/recipes.md, taken from that page."""
+"""Every read of docs/author/recipes.md, taken from that page."""
 
 import re
 import sqlite3
@@ -15,7 +15,7 @@ from tests.support.checks import act, refused
 from tests.support.http_reads import declaring, found
 from tests.support.pages import DOCS
 
-PAGE = (DOCS / "recipes.md").read_text()
+PAGE = (DOCS / "author/recipes.md").read_text()
 RECIPES = {
     title: textwrap.dedent(read)
     for title, read in re.findall(r"^## (.*)\n\n```yaml\ncontacts:\n((?:  .*\n)+)```", PAGE, re.MULTILINE)

@@ -327,7 +327,7 @@ async def test_openadapt_types_parses_our_evidence_receipt(deployment, flow, ans
 
 @pytest.mark.slow
 def test_the_example_in_the_docs_posts_the_file_that_was_reviewed(tmp_path, nats_server):
-    printed = follow("processes-v1.md", tmp_path)
+    printed = follow("author/processes-v1.md", tmp_path)
     assert "exit 3" in printed and "Done and checked (VERIFIED)" in printed
     (reviewed,) = tmp_path.glob("to-review/review/*")
     assert (tmp_path / "payer/C-1001.csv").read_bytes() == reviewed.read_bytes() != b""

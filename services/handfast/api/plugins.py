@@ -1,4 +1,4 @@
-"""What a plug-in imports to add a kind of read or action. See docs/plugins.md."""
+"""What a plug-in imports to add a kind of read or action. See docs/author/plugins.md."""
 
 from handfast.contracts.capability.actions import ActionSpec, Meaning
 from handfast.contracts.capability.reads import ReadSpec

@@ -1,4 +1,4 @@
-"""The procedures of docs/sites.md and docs/operations.md, by their commands."""
+"""The procedures of docs/operator/sites.md and docs/operator/operations.md, by their commands."""
 
 import asyncio
 import json

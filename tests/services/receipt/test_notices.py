@@ -181,7 +181,7 @@ async def test_a_heartbeat_that_no_receipt_key_signed_is_not_believed(deployment
 
 async def test_the_documented_monitor_gets_a_halt_that_happened_while_it_was_offline(clinic):
     script = DOCS / "examples/monitor.py"
-    assert script.read_text() in (DOCS / "monitoring.md").read_text()
+    assert script.read_text() in (DOCS / "operator/monitoring.md").read_text()
 
     async def hear(lines):
         login = monitor_login(clinic)

@@ -1,6 +1,6 @@
 """Everything that differs by a step's kind: its slots, who writes each, what each follows, and how it ends.
 
-The rules, the decisions, the receipt, the NATS rights and the diagrams in docs/lifecycles.md all read these tables.
+The rules, the decisions, the receipt, the NATS rights and the diagrams in the manual all read these tables.
 """
 
 from collections.abc import Mapping
