@@ -197,10 +197,10 @@ class Network(ExitStack):
             (self.author / f"admissions/{step}.json").write_text(admission.model_dump_json())
         self.parent = workspace.write_process(self.author)
 
-    def relay(self, site, kind=Link) -> Link:
+    def relay(self, site) -> Link:
         """Put a link that can be cut between a site and a hub of one node. Call it before the servers start."""
         port = self.topology["hub"]["hub1"]["leaf_port"]
-        link = kind(port)
+        link = Link(port)
         self.callback(link.close)
         # A site also dials the address that the hub advertises, which would be a way round.
         for host, before in ((site, "@"), ("hub1", '"advertise": "')):
