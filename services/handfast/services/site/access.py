@@ -73,29 +73,43 @@ HeaderValue = Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"
 
 class Basic(Model):
     user: str = Field(pattern="^[^:]+$")
+    """A user and password in `url` mean the same."""
     password: str = Field(repr=False)
+    """That user's."""
 
 
 class PrivateKeyJwt(Model):
     """How a client proves itself by a signature (RFC 7523)."""
 
     key: LocalPath
+    """An unencrypted RSA or EC key, as PEM. It is read for each token, so it can be replaced without a restart."""
     key_id: Filled
+    """The `kid` under which the server knows the public key."""
     algorithm: Literal["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512"] | None = None
-    audience: Filled | None = None  # By default, `token_url`.
+    """By default RS384, or the ES algorithm of the key's curve. SMART asks for RSA or P-384."""
+    audience: Filled | None = None
+    """The assertion's `aud`. By default, `token_url`."""
     jwks_url: ExactUrl | None = None
+    """Sent as `jku`, if given."""
 
 
 class OAuth2(Model):
     """The client credentials grant."""
 
     token_url: ExactUrl = Field(repr=False)
+    """It may have a query."""
     client_id: str
+    """As the server knows this client."""
     client_secret: str | None = Field(None, repr=False)
+    """Sent by HTTP Basic, form-encoded as RFC 6749 says."""
     private_key_jwt: PrivateKeyJwt | None = None
+    """In place of a secret: a signed assertion (RFC 7523), as SMART Backend Services requires."""
     scope: Annotated[tuple[str, ...], BeforeValidator(one_or_more)] = ()
-    params: dict[str, str] = Field({}, repr=False)  # More fields of the token request, such as `audience`.
+    """Text or a list."""
+    params: dict[str, str] = Field({}, repr=False)
+    """More fields of the token request, such as `audience`."""
     secret_in: Literal["header", "body"] = "header"
+    """`body` suits a server that does not decode the header."""
 
     @model_validator(mode="after")
     def _one_proof(self) -> Self:
@@ -108,17 +122,24 @@ class SignedIn(Model):
     """A page that answers 200, with this text, only to someone who is signed in."""
 
     path: PageAddress
+    """It follows `url`, or is a whole address on the same origin."""
     shows: Filled | None = None
+    """If strangers also get a 200: text that only a user sees, as spelled in its HTML."""
 
 
 class Csrf(Model):
     """Where an app gives its CSRF token, and where it wants it back."""
 
     cookie: Filled | None = None
+    """The cookie that holds the token."""
     meta: Filled | None = None
+    """Or the name of a `meta` element on the `signed_in` page."""
     input: Filled | None = None
+    """Or that of an `input` element there."""
     header: HeaderName | None = None
+    """The header in which to send it back."""
     field: Filled | None = None
+    """The field of an action's `form` in which to send it back."""
 
     @model_validator(mode="after")
     def _from_and_to(self) -> Self:
@@ -131,15 +152,22 @@ class FormSignIn(Model):
     """An app's sign-in form, posted without a browser."""
 
     path: PageAddress
+    """The page with the form or, if scripts draw it, where they post it. After `url`, or whole on the same origin."""
     form: dict[str, str] = Field(min_length=1, repr=False)
+    """What to fill in, by field name. The form's hidden fields are sent too."""
     signed_in: SignedIn
+    """A page that answers 200 only within a session."""
     csrf: Csrf | None = None
+    """Where the app gives its CSRF token, and where it wants it back."""
 
 
 class Tls(Model):
     ca: LocalPath | None = None
+    """The only authorities to believe."""
     cert: LocalPath | None = None
+    """For mutual TLS, as PEM."""
     key: LocalPath | None = None
+    """That certificate's key, as unencrypted PEM."""
 
     @model_validator(mode="after")
     def _key_has_a_certificate(self) -> Self:
@@ -152,36 +180,59 @@ class SignIn(Model):
     """An app's sign-in form. Its selectors are CSS."""
 
     path: str = Field(pattern="^/")
+    """The page with the form."""
     fill: dict[str, str] = Field(repr=False)
+    """What to type, by CSS selector."""
     click: str
-    ready: str  # Something that only a signed-in page shows.
+    """The button that sends it."""
+    ready: str
+    """Something that only a signed-in page shows."""
 
 
 class Browser(Model):
     program: LocalPath | None = None
+    """By default `chromium`, `chromium-browser` or `google-chrome` on PATH, then Playwright's own."""
     sandbox: bool = True
+    """`false` where Chromium cannot have its sandbox, as in many containers. It is always off for root."""
     sign_in: SignIn | None = None
+    """The app's form. Every action and every read starts a new session, and signs in again."""
 
 
 class Access(Model):
     url: HttpUrl | None = Field(None, repr=False)
+    """The base of every path of `http`, `rest`, `graphql`, `fhir`, `browser` and `ui_readback`."""
     headers: dict[HeaderName, HeaderValue] = Field({}, repr=False)
+    """Such as `Authorization`. They win over a capability's own."""
     basic: Basic | None = Field(None, repr=False)
+    """HTTP Basic authentication."""
     oauth2: OAuth2 | None = None
+    """The client credentials grant."""
     sign_in: FormSignIn | None = None
+    """A form and a session cookie, without a browser."""
     tls: Tls | None = None
+    """For `url` and `token_url`."""
     proxy: Annotated[str, AfterValidator(_proxy_url)] | None = Field(None, repr=False)
+    """Such as `http://user:${PASSWORD}@proxy.example.org:3128`. Proxy variables in the environment are ignored."""
     browser: Browser = Browser()
+    """For `browser` and `ui_readback`."""
     folder: LocalPath | None = None
+    """The base of every path of `file` and `mail`. It must exist."""
     env: dict[Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")], str] = Field({}, repr=False)
+    """Environment variables for a `command`, Chromium or Flow."""
     database: DatabaseUrl | None = Field(None, repr=False)
-    timeout: float = Field(10, gt=0, le=3600)  # Of one read. An action's is in its capability.
+    """The URL of the database, for `sql`."""
+    timeout: float = Field(10, gt=0, le=3600)
+    """Seconds for one read with all its pages, one token request, one sign-in, or one browser step."""
     concurrency: int | None = Field(None, ge=1, le=10_000)
-    # For OpenAdapt Flow's bundles: how `act` runs them, and the read by which `read` judges them.
+    """How many actions or reads of each kind go on at once. Each kind has its own default."""
     flow: LocalFlow | None = None
+    """Under `act`: runs OpenAdapt Flow's bundles on this host."""
     execute: RemoteFlow | None = None
+    """Under `act`: runs them through the Execute API at `url`."""
     records: dict[str, Any] | None = None
-    options: dict[str, Any] = Field({}, repr=False)  # For the kinds that plug-ins add.
+    """Under `read`: the read by which Flow's bundles are judged, written as in a capability."""
+    options: dict[str, Any] = Field({}, repr=False)
+    """For the kinds that plug-ins add."""
     _unset: dict[str | None, Refusal] = PrivateAttr({})  # By setting. None stands for all of them.
 
     @model_validator(mode="before")

@@ -8,9 +8,15 @@ from handfast.services.site.local_path import LocalPath
 
 
 class CodeSettings(Model):
-    trust: LocalPath | None = None  # Signers besides those under `qualification` in trust.json.
-    runtime_environment_digest: Dig | None = None  # By default, that of the interpreter below.
+    trust: LocalPath | None = None
+    """An OpenAdapt code trust file, with revoked admissions, and signers besides those in `trust.json`."""
+    runtime_environment_digest: Dig | None = None
+    """Only for admissions whose issuer computes it another way. It is not checked against the interpreter."""
     allow_trusted: bool = False
-    python: LocalPath | None = None  # By default, the one that runs Handfast.
+    """Allows the profile `trusted_local`."""
+    python: LocalPath | None = None
+    """The interpreter that runs code. By default, the one that runs Handfast."""
     mounts: dict[Name, LocalPath] = {}
+    """Paths by name. Code sees everything under one, so keep keys and `deploy.yaml` out of them."""
     secrets: dict[Name, str] = Field({}, repr=False)
+    """Values by name, such as `salt: ${CLAIM_SALT}`."""

@@ -70,8 +70,11 @@ def _servers(given: Any) -> tuple[str, ...]:
 
 class Login(Model):
     user: str | None = None
+    """With `password`."""
     password: str | None = Field(None, repr=False)
+    """With `user`."""
     token: str | None = Field(None, repr=False)
+    """In place of both."""
 
     @model_validator(mode="after")
     def _one_way(self) -> Self:
@@ -82,17 +85,24 @@ class Login(Model):
 
 class System(Model):
     act: Access | None = None
+    """How the executor saves. A system that is only looked up needs none."""
     read: Access | None = None
+    """How the verifier reads. Give it an account that cannot write."""
     patience: Seconds | None = None
+    """For this system alone."""
     bundles: Annotated[tuple[LocalPath, ...], BeforeValidator(one_or_more)] = ()
+    """The site's own copies. With none, a site that is not in production follows the parent's pointers."""
 
 
 class Offer(Model):
     """A process that people may start in the console."""
 
     parent: LocalPath
+    """Its folder. An offer may also be this path alone."""
     key_column: Filled | None = None
+    """As `--key-column` of a worklist."""
     group_by: Filled | None = None
+    """As `--group-by` of a worklist."""
 
     @model_validator(mode="before")
     @classmethod
@@ -102,31 +112,57 @@ class Offer(Model):
 
 class Settings(Model):
     schema_version: Literal["handfast.deploy/v1"] = "handfast.deploy/v1"
+    """The format of this file."""
     nats: Annotated[tuple[str, ...], BeforeValidator(_servers)] = Field((), repr=False)
+    """`embedded`, the default, or a list of URLs. With URLs, commands start no services: run `handfast serve`."""
     credentials: Login | None = None
+    """The NATS login of commands."""
     service_credentials: dict[ServiceName, Login] = {}
+    """The NATS login of each service, by its name."""
     tls: Tls | None = None
+    """For NATS."""
     replicas: int = Field(1, ge=1, le=5)
+    """Of the streams, when they are created."""
     nats_server: LocalPath | None = None
+    """The embedded server's program. Else `HANDFAST_NATS_SERVER`, PATH, `/usr/sbin`, then `~/.cache/handfast`."""
     data_dir: LocalPath = Field(Path(".handfast"), validate_default=True)
+    """The embedded store, the keys, `trust.json`, and this host's journals."""
     trust: LocalPath | None = None
+    """The trust file, if it is not in `data_dir`."""
     keys: dict[KeyName, LocalPath] = {}
+    """The key of each role that is not in `data_dir`."""
     production: bool = False
+    """Refuses development keys, compositions, trials, and bundles that the site does not list."""
     policy: Policy = "standard"
+    """`regulated` accepts only reads of the system of record."""
     approval: ApprovalMode | None = None
+    """Once written, no run may ask for less. The default, `each_item`, is such a floor only in production."""
     approval_expires: float = Field(86_400, gt=0, le=30 * 86_400)
+    """Seconds for which a question stands."""
     separate_approver: bool = False
+    """A run's submitter cannot answer its questions."""
     problems_to: Annotated[tuple[Filled, ...], BeforeValidator(one_or_more)] = ()
+    """The people whose inboxes get the stops. With none, everyone's do."""
     parents: tuple[Hex, ...] | None = None
+    """The digests of the only parents that this site serves. `run --dry-run` prints one."""
     offers: dict[Label, Offer] = {}
+    """The processes that people may start in the console, by the name that it shows."""
     keep_bundles: bool = False
+    """A run ends on the version of a bundle that it began on. `init` and `topology` write `true`."""
     overdue_after: float = Field(300, gt=0, le=30 * 86_400)
+    """Seconds without progress before a run is reported."""
     patience: Seconds = 0
+    """Seconds, up to seven days, for which a step waits out trouble. `init` and `topology` write 900."""
     code: CodeSettings = CodeSettings()
+    """Which sealed code this site runs."""
     gateway: GatewaySettings = GatewaySettings()
+    """The tokens and limits of `handfast gateway`."""
     expiry_warning_days: float = Field(7, ge=0, le=365)
+    """How early monitors hear that an admission will expire."""
     erase_after_days: float | None = Field(None, gt=0, le=36_500)
+    """The age at which closed runs are erased. With none, they are kept."""
     systems: dict[Name, System]
+    """The systems of record, by name."""
 
     @model_validator(mode="after")
     def _mounts_hold_no_keys(self) -> Self:

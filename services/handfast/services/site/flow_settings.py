@@ -20,9 +20,13 @@ def _program(name: str, info: ValidationInfo) -> str:
 
 class LocalFlow(Model):
     config: Annotated[Filled, AfterValidator(_beside_config)]
+    """Flow's own config for this system. Flow runs in that file's folder."""
     program: Annotated[Filled, AfterValidator(_program)] = "openadapt-flow"
+    """A path, or a name on PATH."""
 
 
 class RemoteFlow(Model):
     environment_id: Oid
+    """The server's environment to run in."""
     actor_id: Oid = "process-parent"
+    """Who the server is told is asking."""
