@@ -14,6 +14,7 @@ from handfast.events.log.store import Unavailable
 from handfast.services.admission.service import AdmissionService
 from handfast.services.executor.service import Executor
 from handfast.services.nats.bus import Bus
+from handfast.services.nats.feed import LogFeed
 from handfast.services.nats.jetstream import JetStreamStore
 from handfast.services.nats.notice_stream import NoticeStream
 from handfast.services.nats.presence import keep_beating, presence_subject
@@ -67,9 +68,10 @@ class Host:
         async with AsyncExitStack() as stack:
             store = await stack.enter_async_context(bus.running())
             watermark = stack.enter_context(closing(FileWatermark(config.settings.data_dir / FILE)))
-            follower = Follower(store, bus, keys.trust, watermark)
+            feed = LogFeed(store)
+            follower = Follower(store, feed, keys.trust, watermark)
             stack.callback(follower.remember)
-            bus.on_interruption = follower.interrupted
+            bus.on_interruption = feed.on_loss = follower.interrupted
             await retry_until_timeout(lambda: store.create(config.settings.replicas))
             if upgrade:
                 await retry_until_timeout(store.upgrade)
@@ -142,7 +144,7 @@ class Host:
         """The receipt service's work that needs more of NATS than the log."""
         settings, stack = self.config.settings, self._beside_workers
         await answer_closing_requests(self.bus, service)
-        self.notifier = Notifier(self.node, self.store, NoticeStream(self.bus.broker), settings)
+        self.notifier = Notifier(self.node, self.store, NoticeStream(await self.bus.application()), settings)
         stack.push_async_callback(self.notifier.flush)
         await stack.enter_async_context(background(self.notifier.keep_posting()))
         if settings.erase_after_days is not None:

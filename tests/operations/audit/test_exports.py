@@ -66,7 +66,7 @@ async def test_an_export_is_refused_without_a_fresh_checkpoint(deployment, monke
 
 async def test_a_checkpoint_is_sent_only_to_an_inbox_and_for_a_sound_nonce(deployment):
     async with deployment.connect() as session, session.open_log("receipt") as host:
-        connection, digits = host.bus.broker.connection, b"1" * 32  # A nonce that also reads as JSON.
+        connection, digits = host.bus.connection, b"1" * 32  # A nonce that also reads as JSON.
         inbox = await connection.subscribe(connection.new_inbox())
         elsewhere = await connection.subscribe("elsewhere")
         await connection.publish("handfast.checkpoint", digits, reply="elsewhere")

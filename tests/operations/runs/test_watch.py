@@ -56,10 +56,10 @@ async def test_a_watch_whose_connection_is_closed_says_so_and_leaves_cleanly(dep
         bus = Bus((login["url"],), Login(user=login["user"], password=login["password"]), None)
 
         async def close(notice):
-            await bus.broker.connection.close()
+            await bus.connection.close()
 
         async with bus.running():
-            subscription = Subscription(bus.broker, "desk")
+            subscription = Subscription(await bus.application(), "desk")
             await subscription.open()
             with pytest.raises(Unavailable):
                 await subscription.deliver_next(close)

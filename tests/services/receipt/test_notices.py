@@ -171,7 +171,7 @@ async def test_a_heartbeat_that_no_receipt_key_signed_is_not_believed(deployment
     async with deployment.connect() as session, watching(session, name="any") as heard, jetstream(deployment) as js:
         await heard.next("heartbeat")
         host = next(iter(session.hosts.values()))
-        stream, trust = NoticeStream(host.bus.broker), host.node.ledger.trust
+        stream, trust = NoticeStream(await host.bus.application()), host.node.ledger.trust
         assert (await stream.last_heartbeat(trust)).data.seq == 0
         (beat,) = await stored_notices(deployment)
         headers = {name: value for name, value in beat.headers.items() if name.startswith("Handfast")}

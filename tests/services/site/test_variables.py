@@ -98,7 +98,7 @@ async def test_nats_takes_a_password_from_its_url_as_it_is(load, nats_server, tm
         eventually(lambda: log.exists() and "Server is ready" in log.read_text())
         bus = Bus(load(text, PW=password).settings.nats, None, None)
         async with bus.running():
-            assert bus.broker.connection.is_connected
+            assert bus.connection.is_connected
     with refused("file.invalid", "put it under `credentials`"):
         load(text, PW="12/ab")
 

@@ -63,7 +63,7 @@ async def watch(
         else:
             bus = Bus(settings.nats, settings.credentials, settings.tls)
             await stack.enter_async_context(bus.running())
-        subscription = Subscription(bus.broker, name)
+        subscription = Subscription(await bus.application(), name)
         await retry_until_timeout(subscription.open)
         if on_ready is not None:
             on_ready()

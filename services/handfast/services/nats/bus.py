@@ -1,132 +1,71 @@
-"""The FastStream application that connects a process to NATS, and feeds it the log."""
+"""A process's connection to NATS."""
 
 import asyncio
-import logging
 import re
 import ssl
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
-from typing import Any
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 import nats.errors
 import orjson
-from faststream import AckPolicy, FastStream
-from faststream.message import StreamMessage
-from faststream.nats import JStream, NatsBroker
-from faststream.nats.security import NatsSecurity, NatsToken, NatsUserPassword
 from nats.aio.client import Client
-from nats.aio.msg import Msg
-from nats.js import api
 
 from handfast.contracts.refusal import Refusal
-from handfast.events.log.store import Deliver
-from handfast.services.nats.jetstream import LOG_STREAM, OLDEST_SERVER, JetStreamStore, on_a_live_node
-from handfast.services.runtime.worker import without_values
+from handfast.services.nats.jetstream import OLDEST_SERVER, JetStreamStore
 from handfast.services.site.access import Tls
 from handfast.services.site.config import Login
+
+if TYPE_CHECKING:
+    from faststream.nats import NatsBroker
 
 CHECKPOINT_SUBJECT = "handfast.checkpoint"
 SERVERS_SUBJECT = "handfast.servers"  # A generated hub's servers each answer here with their settings.
 
 _CONNECT_WITHIN_S = 6
-_UNACKNOWLEDGED = 512
-_ACK_EVERY = 64
 _PRESENCE_DENIED = re.compile(r'violation for (publish|subscription) to "handfast\.presence\.', re.IGNORECASE)
-
-logger = logging.getLogger("handfast")
 
 
 class Bus:
-    """One connection. Its subscriber is an ephemeral consumer of the whole log, in order."""
-
     def __init__(self, urls: tuple[str, ...], login: Login | None, tls: Tls | None) -> None:
         self.on_interruption: Callable[[], None] = lambda: None
         self.closed = False
-        self._urls = urls
+        self._urls = list(urls)
         self._errors: list[Exception] = []
         self._presence_denials: set[str] = set()
-        self._subscriber: Any = None
         self._connecting: asyncio.Timeout | None = None
-        self.broker = NatsBroker(
-            list(urls),
-            name="handfast",
-            security=_security(login, tls),
-            inbox_prefix=inbox_of(login.user if login else None),
-            max_reconnect_attempts=-1,  # The default gives up after 60 tries.
-            reconnect_time_wait=0.25,  # type: ignore[arg-type]
-            ping_interval=5,
-            drain_timeout=2,
-            graceful_timeout=1,
-            error_cb=self._on_error,
-            disconnected_cb=self._on_interruption,
-            reconnected_cb=self._on_interruption,
-            closed_cb=self._on_closed,
-            logger=None,
-            apply_types=False,
-        )
-        self.app = FastStream(self.broker, logger=None)
+        self._security = _security(login, tls)
+        self._inbox = inbox_of(login.user if login else None)
+        self._broker: NatsBroker | None = None
+        self._stack = AsyncExitStack()
+        self.connection = Client()
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[JetStreamStore]:
-        connection = await self._connect()
+        await self._connect()
         try:
-            version = connection.connected_server_version
+            version = self.connection.connected_server_version
             if (version.major, version.minor) < OLDEST_SERVER:
                 cause = f"The NATS server is version {version.major}.{version.minor}, whose slots are unsafe."
                 raise Refusal("nats.too_old", cause, "Upgrade it to 2.10 or newer.")
-            await self.app.start()
-            self._store = JetStreamStore(connection)
-            yield self._store
+            async with self._stack:
+                yield JetStreamStore(self.connection)
         finally:
-            with suppress(nats.errors.Error, OSError, TimeoutError, ExceptionGroup):  # The last is of subscribers.
-                async with asyncio.timeout(3):
-                    await self.app.stop()
             with suppress(nats.errors.Error, OSError):
-                await connection.close()
+                await self.connection.close()
 
-    async def restart(self, start: int, deliver: Deliver) -> None:
-        async def on_entry(message: Msg) -> None:
-            entry = self._store.delivered(message)
-            try:
-                await deliver(entry)
-            except Exception as error:  # FastStream would swallow it, since its own log is off.
-                logger.error("Entry %d could not be handled: %s", entry.seq, without_values(error))
-            if entry.seq % _ACK_EVERY == 0:  # Acks only pace the server. The follower keeps the place.
-                await message.ack()
+    async def application(self) -> "NatsBroker":
+        """The FastStream application's broker. It starts on first use, since few commands need it."""
+        from handfast.services.nats.application import running_application  # FastStream is slow to import.
 
-        config = api.ConsumerConfig(
-            deliver_policy=api.DeliverPolicy.BY_START_SEQUENCE,
-            opt_start_seq=start,
-            ack_policy=api.AckPolicy.ALL,
-            max_ack_pending=_UNACKNOWLEDGED,
-            ack_wait=86_400,
-            inactive_threshold=10,
-            mem_storage=True,
-            num_replicas=1,
-        )
-
-        async def subscribe() -> None:
-            earlier, self._subscriber = self._subscriber, None
-            if earlier is not None:
-                await earlier.stop()
-            self._subscriber = self.broker.subscriber(
-                "hf.>",
-                stream=JStream(LOG_STREAM, declare=False),
-                config=config.evolve(),  # A copy, since subscribing writes its inbox there.
-                ack_policy=AckPolicy.MANUAL,
-                no_reply=True,  # Else a header on a junk entry could make us publish anywhere.
-                decoder=_undecoded,
-                persistent=False,
-            )
-            self._subscriber(on_entry)
-            await self._subscriber.start()
-
-        await on_a_live_node(subscribe)
+        if self._broker is None:
+            self._broker = await self._stack.enter_async_context(running_application(self.connection))
+        return self._broker
 
     async def server_reports(self, expected: int) -> list[dict[str, Any]]:
         """What the hub's servers say of themselves. It is empty where nothing offers that."""
-        connection, reports = self.broker.connection, []
+        connection, reports = self.connection, []
         replies = await connection.subscribe(connection.new_inbox())
         with suppress(nats.errors.Error, TimeoutError, orjson.JSONDecodeError):
             await connection.publish(SERVERS_SUBJECT, reply=replies.subject)
@@ -147,10 +86,23 @@ class Bus:
         self._presence_denials.discard(kind)
         return denied
 
-    async def _connect(self) -> Client:
+    async def _connect(self) -> None:
         try:
             async with asyncio.timeout(_CONNECT_WITHIN_S) as self._connecting:
-                connection: Client = await self.broker.connect()
+                await self.connection.connect(
+                    self._urls,
+                    name="handfast",
+                    inbox_prefix=self._inbox,
+                    max_reconnect_attempts=-1,  # The default gives up after 60 tries.
+                    reconnect_time_wait=0.25,  # type: ignore[arg-type]
+                    ping_interval=5,
+                    drain_timeout=2,
+                    error_cb=self._on_error,
+                    disconnected_cb=self._on_interruption,
+                    reconnected_cb=self._on_interruption,
+                    closed_cb=self._on_closed,
+                    **self._security,
+                )
         except (TimeoutError, OSError, nats.errors.Error) as error:
             problem = str(self._errors[-1] if self._errors else error) or "it does not answer"
             places = ", ".join(urlsplit(url).netloc.rpartition("@")[2] for url in self._urls)
@@ -161,7 +113,6 @@ class Bus:
             ) from None
         finally:
             self._connecting = None
-        return connection
 
     async def _on_error(self, error: Exception) -> None:
         if denial := _PRESENCE_DENIED.search(str(error)):
@@ -183,11 +134,7 @@ def inbox_of(user: str | None) -> str:
     return f"_INBOX.{user}" if user and re.fullmatch(r"[^\s.*>]+(\.[^\s.*>]+)*", user) else "_INBOX"
 
 
-async def _undecoded(message: StreamMessage[Msg]) -> Any:
-    return message.raw_message  # The signature is over the exact bytes.
-
-
-def _security(login: Login | None, tls: Tls | None) -> NatsSecurity | None:
+def _security(login: Login | None, tls: Tls | None) -> dict[str, Any]:
     try:
         context = ssl.create_default_context(cafile=tls.ca) if tls else None
         if context and tls and tls.cert:
@@ -195,8 +142,5 @@ def _security(login: Login | None, tls: Tls | None) -> NatsSecurity | None:
     except OSError as error:
         cause = f"Cannot load the files under `tls` in deploy.yaml: {error.strerror}."
         raise Refusal("config.tls", cause, "Check that they exist and are in PEM form.") from None
-    if login and login.token:
-        return NatsToken(login.token, ssl_context=context)
-    if login and login.user and login.password:
-        return NatsUserPassword(login.user, login.password, ssl_context=context)
-    return NatsSecurity(ssl_context=context) if context else None
+    credentials = {"user": login.user, "password": login.password, "token": login.token} if login else {}
+    return {"tls": context, **credentials}

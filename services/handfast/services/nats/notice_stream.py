@@ -1,8 +1,8 @@
 """The stream that monitors read. It is a copy of what the log implies, and can be made again from it."""
 
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
-from faststream.nats import JStream, NatsBroker
 from nats.js.errors import NotFoundError
 from pydantic import ValidationError
 
@@ -13,12 +13,14 @@ from handfast.events.views.notices import Notice, notice_subject
 from handfast.services.nats.jetstream import KEY_HEADER, SIGNATURE_HEADER, outages
 from handfast.services.nats.monitor_rights import NOTICE_SUBJECTS, NOTICES_STREAM
 
+if TYPE_CHECKING:  # FastStream is slow to import, and only the receipt service needs it here.
+    from faststream.nats import NatsBroker
+
 
 class NoticeStream:
-    def __init__(self, broker: NatsBroker) -> None:
+    def __init__(self, broker: "NatsBroker") -> None:
         self._js = broker.connection.jetstream(timeout=3)
-        stream = JStream(NOTICES_STREAM, declare=False)
-        self._publisher = broker.publisher(NOTICE_SUBJECTS, stream=stream, schema=Notice, timeout=3)
+        self._publisher = broker.publisher(NOTICE_SUBJECTS, stream=NOTICES_STREAM, schema=Notice, timeout=3)
 
     async def post(self, notice: Notice, key: PrivateKey) -> None:
         data = notice.model_dump_json().encode()  # Not left to FastStream: the signature is over the exact bytes.

@@ -4,16 +4,12 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
-from typing import TYPE_CHECKING, Any
 
 import nats.errors
+from nats.aio.msg import Msg
 
+from handfast.services.nats.bus import Bus
 from handfast.services.runtime.worker import stop_if_cancelled
-
-if TYPE_CHECKING:  # FastStream is slow to import, and auditors never need it.
-    from faststream.message import StreamMessage
-
-    from handfast.services.nats.bus import Bus
 
 PRESENCE_SUBJECTS = "handfast.presence.*.*"
 BEAT_S = 2.0
@@ -26,19 +22,19 @@ def presence_subject(service: str, system: str) -> str:
     return f"handfast.presence.{service}.{system}"
 
 
-async def keep_beating(bus: "Bus", subjects: Iterable[str], is_able: Callable[[], bool]) -> None:
+async def keep_beating(bus: Bus, subjects: Iterable[str], is_able: Callable[[], bool]) -> None:
     while True:
         stop_if_cancelled()
         with suppress(nats.errors.Error, OSError):
             for subject in subjects if is_able() else ():
-                await bus.broker.publish(b"", subject)
+                await bus.connection.publish(subject)
         await asyncio.sleep(BEAT_S)
         if bus.take_denial("publish"):
             await asyncio.sleep(_WHEN_DENIED_S)
 
 
 class Presence:
-    def __init__(self, bus: "Bus") -> None:
+    def __init__(self, bus: Bus) -> None:
         self._bus = bus
         self._heard: dict[tuple[str, str], float] = {}
         self._denied = False
@@ -46,20 +42,17 @@ class Presence:
 
     @asynccontextmanager
     async def listening(self) -> AsyncIterator[None]:
-        beats = self._bus.broker.subscriber(PRESENCE_SUBJECTS, no_reply=True, persistent=False)
-
-        @beats(decoder=_sender)
-        async def note(sender: str) -> None:
-            service, _, system = sender.partition(".")
+        async def note(beat: Msg) -> None:
+            service, system = beat.subject.split(".")[2:]
             if len(self._heard) < _MOST_REMEMBERED or (service, system) in self._heard:
                 self._heard[service, system] = time.monotonic()
 
-        await beats.start()
+        beats = await self._bus.connection.subscribe(PRESENCE_SUBJECTS, cb=note)
         try:
             yield
         finally:
             with suppress(nats.errors.Error, OSError, TimeoutError):
-                await beats.stop()
+                await beats.unsubscribe()
 
     def start_again(self) -> None:
         """Silence counts only while we could have heard."""
@@ -77,7 +70,3 @@ class Presence:
         """False while that is not known."""
         listened_s = time.monotonic() - self._listening_since
         return listened_s > 1.5 * BEAT_S and not self.is_heard(service, system) and not self.is_denied
-
-
-def _sender(message: "StreamMessage[Any]") -> str:
-    return str(message.raw_message.subject).split(".", 2)[2]

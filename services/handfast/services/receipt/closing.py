@@ -4,9 +4,7 @@ import asyncio
 import logging
 import re
 import secrets
-from typing import Any
-
-from faststream.message import StreamMessage
+from typing import TYPE_CHECKING, Any
 
 from handfast.contracts.refusal import Refusal
 from handfast.events.audit.export import CLOSING_MARK, entry_line, parse_line
@@ -19,6 +17,9 @@ from handfast.services.receipt.service import ReceiptService
 from handfast.services.runtime.node import Node
 from handfast.services.runtime.retry import retry_until_timeout
 
+if TYPE_CHECKING:
+    from faststream.message import StreamMessage
+
 _ANSWER_WITHIN_S = 10
 _NONCE = re.compile(rb"[0-9a-f]{32}")
 
@@ -27,7 +28,7 @@ logger = logging.getLogger("handfast")
 
 async def answer_closing_requests(bus: Bus, service: ReceiptService) -> None:
     # Core NATS, so nothing is acknowledged: whoever gets no answer asks again.
-    requests = bus.broker.subscriber(CHECKPOINT_SUBJECT, queue="receipt", pending_msgs_limit=64)
+    requests = (await bus.application()).subscriber(CHECKPOINT_SUBJECT, queue="receipt", pending_msgs_limit=64)
 
     @requests(filter=_is_sound, decoder=lambda request: request.body.decode())
     async def answer(nonce: str) -> bytes:
@@ -41,7 +42,7 @@ async def answer_closing_requests(bus: Bus, service: ReceiptService) -> None:
     await requests.start()
 
 
-def _is_sound(request: StreamMessage[Any]) -> bool:
+def _is_sound(request: "StreamMessage[Any]") -> bool:
     """A requester picks the reply's subject, and must not aim us at a slot."""
     return bool(_NONCE.fullmatch(request.body)) and request.reply_to.startswith(("_INBOX.", "_R_."))
 
@@ -52,7 +53,7 @@ async def request_closing(bus: Bus, node: Node) -> tuple[Entry, Checkpoint]:
 
     async def ask() -> bytes:
         with outages():
-            return (await bus.broker.request(nonce, CHECKPOINT_SUBJECT, timeout=_ANSWER_WITHIN_S)).body
+            return (await bus.connection.request(CHECKPOINT_SUBJECT, nonce.encode(), _ANSWER_WITHIN_S)).data
 
     try:
         entry = parse_line(await retry_until_timeout(ask))

@@ -67,7 +67,7 @@ def clock_check(asked_at: datetime, theirs: datetime, answered_at: datetime) -> 
 
 
 def _version(bus: Bus, reports: Sequence[dict[str, Any]]) -> Check:
-    own = bus.broker.connection.connected_server_version
+    own = bus.connection.connected_server_version
     versions = {item["server"]["name"]: item["server"]["ver"] for item in reports}
     listed = "".join(f" {name} runs {version}." for name, version in sorted(versions.items()))
     detail = f"Connected to NATS {own.major}.{own.minor}.{own.patch}.{listed}"

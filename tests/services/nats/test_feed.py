@@ -1,0 +1,66 @@
+"""The feed by itself, on a real server."""
+
+import asyncio
+import subprocess
+import sys
+
+import pytest
+
+from handfast.events.log.signing import Entry
+from handfast.services.nats.feed import LogFeed
+from tests.support.faults import until
+
+OURS, THEIRS = "a" * 32, "b" * 32
+
+
+@pytest.fixture
+async def store(deployment):
+    async with deployment.connect() as session, session.open_log() as host:
+        yield host.store
+
+
+async def put(store, run_id, mark, data=b""):
+    return await store.append(Entry(0, f"hf._.alert.{run_id}._={mark}", "key", "signature", data))
+
+
+def into(heard):
+    async def deliver(entry):
+        heard.append(entry.seq)
+
+    return deliver
+
+
+async def test_a_feed_of_some_subjects_brings_those_alone_past_any_number_of_acknowledgements(store):
+    heard, ours, losses = [], [], []
+    feed = LogFeed(store, [f"hf.*.*.{OURS}.*", "hf._.revocation._.*"], lambda: losses.append(1))
+    await feed.restart(1, into(heard))
+    for start in range(0, 600, 100):
+        ours += await asyncio.gather(*(put(store, OURS, mark) for mark in range(start, start + 100)))
+        await put(store, THEIRS, start)
+    await until(lambda: len(heard) >= len(ours))
+    assert (heard, losses) == (sorted(ours), [])
+
+
+async def test_after_a_lost_delivery_a_feed_says_so_and_brings_nothing_until_it_is_restarted(store):
+    heard, losses = [], []
+    feed = LogFeed(store, [f"hf.*.*.{OURS}.*"], lambda: losses.append(1))
+    await feed.restart(1, into(heard))
+    feed._subscription._pending_bytes_limit = 1000  # nats-py drops what is over it, as for a slow reader.
+    seqs = [await put(store, OURS, mark, data) for mark, data in enumerate([b"", b"x" * 2000, b"", b""])]
+    await until(lambda: losses)
+    assert (heard, losses) == (seqs[:1], [1])
+    await feed.restart(seqs[1], into(heard))
+    await until(lambda: heard == seqs)
+
+
+def test_a_command_connects_without_faststream(deployment):
+    program = """
+import asyncio, sys
+from handfast import api
+async def main():
+    async with api.connect(sys.argv[1]) as session:
+        print(await api.statuses(session), "nats" in sys.modules, "faststream" in sys.modules)
+asyncio.run(main())
+"""
+    ran = subprocess.run([sys.executable, "-c", program, deployment.config], capture_output=True, text=True, check=True)
+    assert ran.stdout.split() == ["[]", "True", "False"]
