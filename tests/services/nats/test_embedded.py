@@ -13,8 +13,10 @@ import pytest
 
 from handfast import api
 from handfast.services.nats import apt
+from handfast.services.nats.embedded import EmbeddedServer
 from handfast.services.nats.server_binary import find_server, is_usable
 from handfast.services.site import locks
+from handfast.services.site.config import Config
 from tests.support.deployment import eventually
 from tests.support.faults import Held, until
 
@@ -32,6 +34,18 @@ async def test_it_needs_credentials_listens_on_loopback_and_syncs_every_write(cl
         with pytest.raises(nats.errors.Error, match="Authorization"):
             await nats.connect(f"nats://{config['listen']}", allow_reconnect=False)
     assert not server_runs(clinic)
+
+
+async def test_its_lock_goes_with_it_though_its_watcher_is_still_there(deployment):
+    server = EmbeddedServer(Config.load(deployment.config).settings)
+    await server.attach()
+    try:
+        assert server_runs(deployment)
+        server._process.kill()
+        server._process.wait()
+        eventually(lambda: not server_runs(deployment))
+    finally:
+        await server.release(wait=False)
 
 
 def test_it_dies_with_a_killed_owner(deployment):

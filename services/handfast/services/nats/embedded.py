@@ -26,8 +26,9 @@ _START_WITHIN_S = 60
 _STOP_WITHIN_S = 5
 
 # The shell becomes the server, and leaves behind a watcher of our end of a pipe. However we die,
-# the pipe closes and the watcher stops the server.
-_TETHERED = 'exec 3<&0; (read _ <&3; kill $$) & exec "$@" 3<&- </dev/null'
+# the pipe closes and the watcher stops the server. The watcher may outlive the server, so it lets go of the
+# store's lock. That comes as standard output, since a shell can name no descriptor above 9.
+_TETHERED = 'exec 3<&0 4>&1 >&2; (read _ <&3; kill $$) 4>&- & exec "$@" 3<&- </dev/null'
 
 logger = logging.getLogger("handfast")
 
@@ -167,10 +168,9 @@ class EmbeddedServer:
                 self._process = subprocess.Popen(
                     ["/bin/sh", "-c", _TETHERED, "sh", str(binary), "--config", str(config)],
                     stdin=subprocess.PIPE,
-                    stdout=log,
+                    stdout=ownership,
                     stderr=log,
                     cwd=self._folder,
-                    pass_fds=[ownership.fileno()],
                     start_new_session=True,  # Ctrl-C must leave it up until actions in flight are logged.
                 )
         return True
