@@ -3,9 +3,7 @@
 import json
 import os
 import shutil
-import signal
 import subprocess
-import sys
 import textwrap
 import time
 from pathlib import Path
@@ -17,9 +15,10 @@ from handfast.demo import workspace
 from handfast.services.site.bundles import Bundle
 from handfast.services.site.config import SERVICES
 from handfast.services.site.keyring import read_key
+from tests.support import commands
 from tests.support.admissions import sign_admission
 
-HANDFAST = [sys.executable, "-m", "handfast.cli"]
+HANDFAST = commands.HANDFAST
 
 
 def eventually(condition, timeout=60):
@@ -83,41 +82,24 @@ class Deployment:
         return api.connect(self.config)
 
     def cli(self, *arguments, expect=0) -> subprocess.CompletedProcess:
-        done = subprocess.run(
-            [*HANDFAST, *map(str, arguments)],
-            cwd=self.folder,
-            env=self.env,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            timeout=200,
-        )
+        done = commands.run(arguments, self.folder, self.env)
         assert "Traceback" not in done.stderr, done.stderr
         assert expect is None or done.returncode == expect, done.stdout + done.stderr
         return done
 
-    def start(self, *arguments) -> subprocess.Popen:
+    def start(self, *arguments) -> commands.Process:
         """A command in the background, killed when the test ends. `.output` is the file that it prints to."""
         output = self.folder / f"output-{len(self._processes)}.txt"
         with output.open("wb") as file:
-            process = subprocess.Popen(
-                [*HANDFAST, *map(str, arguments)],
-                cwd=self.folder,
-                env=self.env,
-                stdin=subprocess.DEVNULL,
-                stdout=file,
-                stderr=file,
-                # Under a shell's `&`, children would inherit an ignored SIGINT.
-                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-            )
+            process = commands.start(arguments, self.folder, self.env, stdout=file, stderr=file)
         process.output = output
         self._processes.append(process)
         return process
 
-    def serve(self, *services) -> subprocess.Popen:
+    def serve(self, *services) -> commands.Process:
         return self.until_ready(self.start("serve", *services))
 
-    def serve_apart(self, services=SERVICES) -> dict[str, subprocess.Popen]:
+    def serve_apart(self, services=SERVICES) -> dict[str, commands.Process]:
         """Each service as a process of its own."""
         first, *others = services  # It starts the embedded server, so killing another leaves that up.
         processes = {first: self.serve(first)} | {name: self.start("serve", name) for name in others}

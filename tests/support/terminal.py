@@ -2,11 +2,11 @@
 
 import os
 import pty
-import subprocess
 import threading
 from contextlib import suppress
 
-from tests.support.deployment import HANDFAST, eventually
+from tests.support import commands
+from tests.support.deployment import eventually
 
 
 class Terminal:
@@ -15,7 +15,7 @@ class Terminal:
         self._shown, self._read = b"", 0
         streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
         env = deployment.env | {"TERM": "xterm", "COLUMNS": "160"}
-        self._process = subprocess.Popen([*HANDFAST, *map(str, arguments)], cwd=deployment.folder, env=env, **streams)
+        self._process = commands.start(arguments, deployment.folder, env, **streams)
         os.close(theirs)
         self._reader = threading.Thread(target=self._keep_reading, daemon=True)
         self._reader.start()
