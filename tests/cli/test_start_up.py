@@ -1,9 +1,51 @@
+"""What a process loads is most of what a command costs."""
+
 import subprocess
 import sys
 
+import pytest
+import typer
 
-def test_importing_the_api_loads_no_library_that_only_some_commands_need():
-    listing = "import sys, handfast.api; print(*sys.modules)"
-    loaded = subprocess.run([sys.executable, "-c", listing], capture_output=True, text=True, check=True).stdout.split()
-    assert "handfast.api" in loaded
-    assert {"fastapi", "faststream", "httpx", "openpyxl", "sqlalchemy", "uvicorn"}.isdisjoint(loaded)
+from handfast import api, cli
+
+HEAVY = {"aiohttp", "fastapi", "faststream", "httpx", "openpyxl", "rich", "sqlalchemy", "uvicorn"}
+
+
+def printed_by(program, *arguments, folder=None):
+    done = subprocess.run([sys.executable, "-c", program, *arguments], capture_output=True, text=True, cwd=folder)
+    assert done.returncode == 0, done.stderr
+    return set(done.stdout.split())
+
+
+def test_importing_the_whole_api_loads_no_library_that_only_some_commands_need():
+    loaded = printed_by("import sys; from handfast.api import *; print(*sys.modules)")
+    assert "handfast.operations.worklist.running" in loaded
+    assert HEAVY & loaded == set()
+
+
+def test_a_public_name_loads_only_its_own_part():
+    loaded = printed_by("import sys; from handfast.api import Refusal; print(*sys.modules)")
+    assert "handfast.contracts.refusal" in loaded
+    assert "handfast.operations" not in loaded
+
+
+def test_the_api_lists_its_names_and_has_no_others():
+    assert set(api.__all__) <= set(dir(api))
+    with pytest.raises(AttributeError, match="has no attribute 'runn'"):
+        api.runn  # noqa: B018
+
+
+def test_a_program_can_still_give_nats_py_a_websocket():
+    program = """
+import asyncio, handfast.services.nats, nats.aio.transport
+async def main():
+    async with nats.aio.transport.WebSocketTransport()._client as session:
+        print(type(session).__module__)
+asyncio.run(main())
+"""
+    assert printed_by(program) == {"aiohttp.client"}
+
+
+@pytest.mark.parametrize(("word", "group"), cli.EVERYDAY.items())
+def test_an_everyday_command_is_in_the_module_that_is_loaded_for_it(word, group):
+    assert word in typer.main.get_command(cli._app_of([group])).commands

@@ -1,61 +1,74 @@
-"""The `handfast` command. Commands import what is slow only when they run, so `--help` is quick."""
+"""The `handfast` command. Most of its time goes into starting, so it imports only what it is about to run."""
 
+import atexit
+import gc
 import logging
+import sys
+from collections.abc import Iterable
+from importlib import import_module
 
 import typer
 
-from handfast.cli import (
-    audit,
-    authoring,
-    backups,
-    batches,
-    demo,
-    deployment,
-    finding,
-    gateway,
-    learning,
-    monitoring,
-    operations,
-    people,
-    reconciling,
-    renewing,
-    running,
+# The modules that hold commands, in the order of `--help`.
+GROUPS = (
+    "demo",
+    "operations",
+    "learning",
+    "authoring",
+    "renewing",
+    "running",
+    "batches",
+    "gateway",
+    "people",
+    "reconciling",
+    "finding",
+    "audit",
+    "monitoring",
+    "deployment",
+    "backups",
 )
-from handfast.cli.common import TextFormatter
+# The commands that scripts call again and again. These load their own module and no other.
+EVERYDAY = {
+    **dict.fromkeys(["run", "status", "resume"], "running"),
+    **dict.fromkeys(["approve", "decline", "cancel"], "people"),
+    "reconcile": "reconciling",
+}
 
-app = typer.Typer(
-    help="Hand work between systems of record: admitted steps, saves read back, signed receipts.",
-    epilog="Exit 0: verified, or done. 1: ended otherwise. 2: refused before anything happened. "
-    "3: waiting for a person.",
-    no_args_is_help=True,
-    add_completion=False,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-)
-for group in (
-    demo,
-    operations,
-    learning,
-    authoring,
-    renewing,
-    running,
-    batches,
-    gateway,
-    people,
-    reconciling,
-    finding,
-    audit,
-    monitoring,
-    deployment,
-    backups,
-):
-    app.add_typer(group.commands)
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000  # Imports make many, and next to no garbage.
+
+app: typer.Typer  # With every command. It is built when it is asked for.
+
+
+def __getattr__(name: str) -> typer.Typer:
+    if name != "app":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return _app_of(GROUPS)
+
+
+def _app_of(groups: Iterable[str]) -> typer.Typer:
+    app = typer.Typer(
+        help="Hand work between systems of record: admitted steps, saves read back, signed receipts.",
+        epilog="Exit 0: verified, or done. 1: ended otherwise. 2: refused before anything happened. "
+        "3: waiting for a person.",
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+    )
+    for group in groups:
+        app.add_typer(import_module(f"{__name__}.{group}").commands)
+    return app
 
 
 def main() -> None:
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)  # The interpreter would search every module for garbage, only to exit.
+    from handfast.cli.common import TextFormatter
+
     # Only our own logger: a library's messages can quote a URL or a record.
     handler = logging.StreamHandler()
     handler.setFormatter(TextFormatter())
     logging.getLogger("handfast").addHandler(handler)
     logging.getLogger().addHandler(logging.NullHandler())
-    app(prog_name="handfast")
+    own_group = EVERYDAY.get("".join(sys.argv[1:2]))
+    _app_of([own_group] if own_group else GROUPS)(prog_name="handfast")
