@@ -1,5 +1,6 @@
 import sqlite3
 
+from tests.support.commands import FRESH
 from tests.support.deployment import Deployment
 
 
@@ -9,6 +10,7 @@ def rows(database, query):
 
 
 def test_the_demo_tells_five_runs_and_leaves_a_folder_that_runs(deployment):
+    deployment.env[FRESH] = "1"
     printed = deployment.cli("demo").stdout
     folder = deployment.folder / "handfast-demo"
 

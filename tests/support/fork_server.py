@@ -14,7 +14,10 @@ import socket
 import sys
 import tempfile
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
+
+import typer.main
 
 
 def import_everything():
@@ -32,6 +35,12 @@ def build_validators(model):
     for kind in model.__subclasses__():
         kind.model_rebuild(raise_errors=False)
         build_validators(kind)
+
+
+def build_parser(app):
+    """Typer builds it from every command's signature, each time that the app is called."""
+    typer.main.get_command = cache(typer.main.get_command)
+    typer.main.get_command(app)
 
 
 def next_command():
@@ -100,6 +109,7 @@ def main():
     from handfast.contracts.encoding import Model
 
     build_validators(Model)
+    build_parser(cli.app)
     gc.freeze()
     gc.enable()
     become(**next_command())
