@@ -8,7 +8,7 @@ import typer
 
 from handfast import api, cli
 
-HEAVY = {"aiohttp", "fastapi", "faststream", "httpx", "openpyxl", "rich", "sqlalchemy", "uvicorn"}
+HEAVY = {"aiohttp", "fastapi", "faststream", "openpyxl", "rich", "sqlalchemy", "uvicorn"}
 
 
 def printed_by(program, *arguments, folder=None):

@@ -17,7 +17,7 @@ def test_help_imports_no_service():
     command = [sys.executable, "-X", "importtime", "-m", "handfast.cli", "--help"]
     imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     assert "handfast.cli" in imported
-    assert not any(name in imported for name in ("handfast.services", "faststream", "sqlalchemy", "httpx"))
+    assert not any(name in imported for name in ("handfast.services", "faststream", "sqlalchemy", "aiohttp"))
 
 
 @pytest.mark.slow

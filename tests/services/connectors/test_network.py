@@ -13,7 +13,7 @@ import certifi
 import pytest
 
 from handfast.contracts.documents import validate
-from handfast.services.connectors.oauth2 import basic
+from handfast.services.connectors.messages import basic
 from handfast.services.connectors.tls import default_trust
 from handfast.services.site.access import Access
 from tests.services.executor.test_http_action import self_signed
@@ -117,6 +117,7 @@ async def test_reads_saves_and_tokens_go_through_the_proxy(tmp_path, proxy, else
         assert (await act(SAVE, {}, settings)).status == "replied"
     assert proxy.tunnels == [app.url.removeprefix("https://")] * 2
     assert [request.target for request in proxy.requests] == [oauth2["token_url"]] * 2
+    assert {request.headers["Proxy-Authorization"] for request in proxy.requests} == {basic("ann", "p@ss")}
     assert [(each.headers["Authorization"], each.headers["Proxy-Authorization"]) for each in app.requests] == [
         ("Bearer t", None)
     ] * 2
@@ -131,6 +132,17 @@ async def test_a_save_is_unsent_until_its_tunnel_is_open_and_in_doubt_after(tmp_
         app.replies(HANG_UP)
         assert (await act(SAVE, {}, settings)).status == "unanswered"
         assert len(app.requests) == 1
+
+
+async def test_a_proxy_over_tls_is_judged_by_the_default_authorities(tmp_path, no_variables, monkeypatch):
+    with https(tmp_path / "app.pem") as app, https(tmp_path / "proxy.pem") as proxy:
+        proxy.RequestHandlerClass, proxy.tunnels = Tunnel, []
+        settings = {"url": app.url, "proxy": proxy.url.replace("//", "//ann:p%40ss@")}
+        report = await act(SAVE, {}, settings | {"tls": {"ca": tmp_path / "proxy.pem"}})
+        assert (report.status, report.lasting, proxy.tunnels) == ("unreachable", True, [])
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "proxy.pem"))
+        default_trust.cache_clear()
+        assert (await act(SAVE, {}, settings | {"tls": {"ca": tmp_path / "app.pem"}})).status == "replied"
 
 
 async def test_proxy_variables_are_ignored(web, elsewhere, monkeypatch):

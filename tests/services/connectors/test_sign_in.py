@@ -113,7 +113,7 @@ async def test_a_search_by_post_is_a_read_and_a_users_own_404_is_passed_on(app):
     app.to_saves, app.before_rows = Reply("", 404), lambda: app.alive.discard("s1")
     async with aclosing(Endpoint(access(**app.settings(csrf={"cookie": "XSRF", "header": "X-CSRF"})))) as endpoint:
         reply = await endpoint.fetch("POST", endpoint.url("/rows"), {}, 100, content=b"{}")
-    assert reply.response.status_code == 404
+    assert reply.status == 404
     assert [search.headers["X-CSRF"] for search in app.sent("POST", "/rows")] == ["s1=", "s2="]
 
 

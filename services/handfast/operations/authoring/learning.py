@@ -40,7 +40,7 @@ from handfast.services.site.config import SERVICES
 from handfast.services.site.files import check_writable, explained, read_bytes, write_bytes
 from handfast.services.site.kinds import KINDS
 
-if TYPE_CHECKING:  # httpx and SQLAlchemy are slow to import, and every command imports this module.
+if TYPE_CHECKING:  # aiohttp and SQLAlchemy are slow to import, and every command imports this module.
     from handfast.operations.authoring.learning_reads import OwnReads
 
 _ANSWERED_ILL = ("failed", "refused", "busy")

@@ -53,7 +53,7 @@ class _FirstPage(RestReader):
     async def look(self, spec: RestRead, bindings: Bindings) -> tuple[int, Cell]:
         # Where nothing narrows the read, a 404 says that its path is wrong.
         reply = await self._fetch(self.first(spec, bindings), MAX_READ_BYTES, (204, 404)[: 1 + any(spec.references())])
-        return reply.response.status_code, parsed(reply.body) if reply.response.status_code == 200 else None
+        return reply.status, parsed(reply.body) if reply.status == 200 else None
 
 
 @dataclass

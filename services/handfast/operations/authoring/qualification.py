@@ -174,6 +174,6 @@ def _environment(client: Client, system: str) -> dict[str, Any]:
                 url = urlsplit(address)
                 path = Path(url.path).name if url.scheme == "sqlite" else url.path.lstrip("/")
                 endpoints[f"{side}.{setting}"] = f"{url.scheme}://{url.netloc.rpartition('@')[2]}/{path}"
-    packages = {name: version(name) for name in ("handfast", "faststream", "httpx", "nats-py", "sqlalchemy")}
+    packages = {name: version(name) for name in ("handfast", "faststream", "aiohttp", "nats-py", "sqlalchemy")}
     runtime = {"python": platform.python_version(), "platform": platform.system(), "packages": packages}
     return {"endpoints": endpoints, "runtime": runtime, "terms": client.settings.terms().model_dump()}

@@ -31,7 +31,7 @@ from handfast.operations.runs.running import check_runnable
 from handfast.operations.session import Client, Session, StrPath
 from handfast.services.site.config import SERVICES
 
-if TYPE_CHECKING:  # It imports httpx, and every command imports this module.
+if TYPE_CHECKING:  # It imports aiohttp, and every command imports this module.
     from handfast.services.verifier.reads import Reads
 
 _RECORDS_SHOWN = 5

@@ -7,14 +7,19 @@ import logging
 import time
 from http import HTTPStatus
 from typing import Self
+from urllib.request import getproxies_environment, proxy_bypass
 
-import httpx
+from yarl import URL
 
 from handfast.contracts.encoding import b64
 from handfast.contracts.refusal import Refusal
 from handfast.events.log.signing import PAYLOAD_TYPE
 from handfast.events.views.notices import Notice
+from handfast.services.connectors.failures import NO_REPLY
+from handfast.services.connectors.messages import Request, login_in
 from handfast.services.connectors.tls import default_trust
+from handfast.services.connectors.urls import parse_url
+from handfast.services.connectors.wire import Wire
 from handfast.services.runtime.retry import backoff
 from handfast.services.site.variables import variable
 
@@ -30,13 +35,14 @@ class Webhook:
     def __init__(self, url: str, secret: str) -> None:
         self._url = _checked_url(url)
         self._key = _key(secret.strip())
-        self._client = httpx.AsyncClient(timeout=_ATTEMPT_S, verify=default_trust())
+        self._login = {"Authorization": login} if (login := login_in(url)) else {}
+        self._wire = Wire(default_trust(), _proxy_for(self._url))
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._client.aclose()
+        await self._wire.aclose()
 
     async def send(self, notice: Notice) -> None:
         """Returns once the receiver has answered 2xx. It never gives up, because the next notice would be a gap."""
@@ -58,15 +64,14 @@ class Webhook:
             "Webhook-Signature": f"v1,{b64(signature)}",
         }
         try:
-            request = self._client.stream("POST", self._url, content=body, headers=headers)
-            async with asyncio.timeout(_ATTEMPT_S), request as response:
-                status = response.status_code
-        except (httpx.HTTPError, TimeoutError) as error:
+            async with asyncio.timeout(_ATTEMPT_S):
+                status = await self._wire.status_of(Request("POST", self._url, headers | self._login, content=body))
+        except NO_REPLY as error:
             return type(error).__name__
         if status == HTTPStatus.GONE:
             cause = "The webhook answered 410 Gone, which asks for no more."
             raise Refusal("webhook.gone", cause, "Correct its URL. A named monitor goes on from this notice.")
-        return None if httpx.codes.is_success(status) else f"status {status}"
+        return None if 200 <= status < 300 else f"status {status}"
 
 
 def secret_of_host() -> str:
@@ -78,14 +83,22 @@ def secret_of_host() -> str:
         raise
 
 
-def _checked_url(url: str) -> httpx.URL:
+def _checked_url(url: str) -> URL:
     try:
-        parsed = httpx.URL(url)
-        if parsed.scheme in ("http", "https") and parsed.host and (parsed.port or 0) < 1 << 16:
+        parsed = parse_url(url)
+        if parsed.scheme in ("http", "https") and parsed.host:
             return parsed
-    except (httpx.InvalidURL, ValueError):
+    except ValueError:
         pass
     raise Refusal("webhook.bad_url", "The webhook's address is not an HTTP URL.", "Start it with https://.")
+
+
+def _proxy_for(url: URL) -> str | None:
+    """As the usual variables say."""
+    proxies = getproxies_environment()
+    if not (proxy := proxies.get(url.scheme) or proxies.get("all")) or proxy_bypass(url.raw_authority):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
 
 
 def _key(secret: str) -> bytes:

@@ -11,18 +11,19 @@ import os
 import shutil
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
+from http import HTTPStatus
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-import httpx
 from playwright.async_api import Browser, CDPSession, Dialog, Error, Page, Playwright, async_playwright
 
 from handfast.contracts.refusal import Refusal, Transient
 from handfast.contracts.values.records import MAX_READ_BYTES
-from handfast.services.connectors.failures import error_can_pass, passing, status_can_pass
-from handfast.services.connectors.http import NO_REPLY, Endpoint
+from handfast.services.connectors.failures import NO_REPLY, error_can_pass, passing, status_can_pass
+from handfast.services.connectors.http import Endpoint
+from handfast.services.connectors.messages import retry_after
 from handfast.services.connectors.page_writes import PageWrites, Write
 from handfast.services.connectors.programs import environment
-from handfast.services.connectors.replies import retry_after
+from handfast.services.connectors.urls import parse_url
 from handfast.services.site.access import Access, SignIn
 
 _PROGRAMS = ("chromium", "chromium-browser", "google-chrome")
@@ -232,8 +233,8 @@ class Tab:
     def _write_in(self, event: dict[str, Any], writes: PageWrites) -> Write | None:
         """None for a read, and for a request that will be refused unsent."""
         asked = event["request"]
-        with suppress(httpx.InvalidURL, KeyError):
-            if asked["method"] not in _READS and self.may_write and self._endpoint.is_own(httpx.URL(asked["url"])):
+        with suppress(ValueError, KeyError):
+            if asked["method"] not in _READS and self.may_write and self._endpoint.is_own(parse_url(asked["url"])):
                 return writes.asked(asked["method"], asked["url"], _body_of(asked), asyncio.get_running_loop().time())
         return None
 
@@ -267,7 +268,7 @@ class Tab:
                 )
                 return None
             status: int = result["responseCode"]
-            if status >= httpx.codes.BAD_REQUEST and carries_records:
+            if status >= HTTPStatus.BAD_REQUEST and carries_records:
                 self._note("error", f"the system answered HTTP {status}")
             await self._devtools.send("Fetch.fulfillRequest", {"requestId": event["requestId"], **result})
             return status
@@ -283,29 +284,27 @@ class Tab:
             return Incident("write", "a redirect asked for a form to be sent again")
         headers = {**asked["headers"], "Cache-Control": "no-cache", "Pragma": "no-cache"}
         try:
-            if not self._endpoint.is_own(url := httpx.URL(asked["url"])):
+            if not self._endpoint.is_own(url := parse_url(asked["url"])):
                 return Incident("foreign", "the page turned to another origin")
             request = await self._endpoint.request(asked["method"], url, headers, content=_body_of(asked) or None)
             reply = await self._endpoint.send(request, MAX_READ_BYTES)
-        except (*NO_REPLY, Refusal, httpx.InvalidURL, KeyError, UnicodeError) as error:
+        except (*NO_REPLY, Refusal, ValueError, KeyError) as error:
             if error_can_pass(error) and event["resourceType"] in _DRAWS_THE_PAGE:
                 self._outage = error.retry_after if isinstance(error, Transient) else 0
             return Incident("unanswered", f"a request got no whole reply ({type(error).__name__})")
-        if not status_can_pass(reply.response.status_code):
+        if not status_can_pass(reply.status):
             self._write_was_answered |= asked["method"] not in _READS
         elif event["resourceType"] in _DRAWS_THE_PAGE:
-            self._outage = retry_after(reply.response)
+            self._outage = retry_after(reply)
         if not reply.whole:
             return Incident("unanswered", f"a reply is larger than {MAX_READ_BYTES >> 20} MiB")
         if self.writes and event["resourceType"] in _DRAWS_THE_PAGE:
             self.writes.page_received(reply.body)
         return {
-            "responseCode": reply.response.status_code,
-            "responsePhrase": reply.response.reason_phrase or "Unnamed",
+            "responseCode": reply.status,
+            "responsePhrase": reply.phrase or "Unnamed",
             "responseHeaders": [
-                {"name": name, "value": value}
-                for name, value in reply.response.headers.multi_items()
-                if name not in _OF_THE_WIRE
+                {"name": name, "value": value} for name, value in reply.header_lines if name not in _OF_THE_WIRE
             ],
             "body": base64.b64encode(reply.body).decode(),
         }

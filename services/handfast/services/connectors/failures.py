@@ -3,8 +3,7 @@
 import errno
 import ssl
 from collections.abc import Iterator
-
-import httpx
+from http import HTTPStatus
 
 from handfast.contracts.refusal import Refusal, Transient
 
@@ -15,13 +14,36 @@ _TLS_LINK_LOST = (
     ssl.SSLWantWriteError,
     ssl.SSLZeroReturnError,
 )
-# httpx has one class for a server that hangs up and for one that does not speak HTTP.
-_HUNG_UP = ("Server disconnected", "peer closed connection", "peer unexpectedly closed")
 _OF_THE_MOMENT = {
     *(errno.EAGAIN, errno.EBUSY, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ETXTBSY),  # This machine is short.
     *(errno.EHOSTDOWN, errno.EHOSTUNREACH, errno.EIO, errno.ENETDOWN, errno.ENETUNREACH),  # A share is away.
     *(errno.ENOTCONN, errno.ESTALE, errno.ETIMEDOUT),
 }
+
+
+class NoReply(Exception):
+    """An HTTP request got no whole reply. Messages in the log give only the name of the class."""
+
+
+class ConnectError(NoReply): ...
+
+
+class Disconnected(NoReply): ...
+
+
+class ProtocolError(NoReply): ...
+
+
+class DecodingError(NoReply): ...
+
+
+class ProxyError(NoReply):
+    def __init__(self, status: int) -> None:
+        super().__init__(f"The proxy answered HTTP {status}, and opened no tunnel.")
+        self.status = status
+
+
+NO_REPLY = (NoReply, OSError)
 
 
 class LoginRejected(Refusal):
@@ -45,18 +67,16 @@ def classified(refusal: Refusal, error: BaseException) -> Refusal:
 
 
 def status_can_pass(status: int) -> bool:
-    return status in (httpx.codes.REQUEST_TIMEOUT, httpx.codes.TOO_MANY_REQUESTS) or httpx.codes.is_server_error(status)
+    return status in (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS) or 500 <= status < 600
 
 
 def error_can_pass(error: BaseException) -> bool:
     if is_tls_rejection(error):
         return False
     match error:
-        case httpx.ProxyError():  # Its message starts with the status that the proxy gave to CONNECT.
-            return str(error)[:3].isdecimal() and status_can_pass(int(str(error)[:3]))
-        case httpx.RemoteProtocolError():
-            return str(error).startswith(_HUNG_UP)
-        case httpx.NetworkError() | httpx.TimeoutException() | ConnectionError() | TimeoutError() | ssl.SSLError():
+        case ProxyError():
+            return status_can_pass(error.status)
+        case ConnectError() | Disconnected() | ConnectionError() | TimeoutError() | ssl.SSLError():
             return True
         case OSError():
             return error.errno in _OF_THE_MOMENT

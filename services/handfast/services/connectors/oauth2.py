@@ -1,6 +1,5 @@
 """OAuth2's client credentials grant (RFC 6749), with a secret or a signed assertion (RFC 7523)."""
 
-import base64
 import json
 import math
 import re
@@ -11,14 +10,14 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import parse_qsl, quote_plus
 
-import httpx
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePrivateKey
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
 from handfast.contracts.refusal import Refusal
-from handfast.services.connectors.failures import classified, passing
-from handfast.services.connectors.replies import NO_REPLY, Exchange, Reply, as_answered, retry_after
+from handfast.services.connectors.failures import NO_REPLY, classified, passing
+from handfast.services.connectors.messages import Exchange, Reply, Request, as_answered, basic, retry_after
+from handfast.services.connectors.urls import parse_url
 from handfast.services.site.access import OAuth2, PrivateKeyJwt
 from handfast.services.site.files import read_bytes
 
@@ -61,10 +60,10 @@ async def new_token(oauth2: OAuth2, exchange: Exchange) -> Token:
     grant = _members(reply)
     why = f" ({grant['error']})" if grant.get("error") in _ERRORS else ""
     if grant.get("error") == "temporarily_unavailable":
-        raise passing(no_token("is unavailable for now"), retry_after(reply.response))
-    if not reply.response.is_success:
-        refusal = no_token(f"answered HTTP {reply.response.status_code}{why}")
-        raise refusal if why else as_answered(refusal, reply.response)  # A rejection is final under any status.
+        raise passing(no_token("is unavailable for now"), retry_after(reply))
+    if not reply.is_success:
+        refusal = no_token(f"answered HTTP {reply.status}{why}")
+        raise refusal if why else as_answered(refusal, reply)  # A rejection is final under any status.
     token, kind = grant.get("access_token"), str(grant.get("token_type")).lower()
     if not (isinstance(token, str) and re.fullmatch("[ -~]*[!-~]", token)) or kind in _NOT_BEARER:
         raise no_token(f"gave no bearer token{why}")
@@ -72,17 +71,13 @@ async def new_token(oauth2: OAuth2, exchange: Exchange) -> Token:
     return Token(f"Bearer {token}", asked_at + max(life - _RENEW_EARLY_S, life / 2))
 
 
-def basic(user: str, password: str) -> str:
-    return "Basic " + base64.b64encode(f"{user}:{password}".encode()).decode()
-
-
 def no_token(problem: str) -> Refusal:
     return Refusal("auth.no_token", f"The token endpoint {problem}.", "Check `oauth2` in deploy.yaml.")
 
 
-def _token_request(oauth2: OAuth2, now: int) -> httpx.Request:
+def _token_request(oauth2: OAuth2, now: int) -> Request:
     form = {**oauth2.params, "grant_type": "client_credentials"}
-    headers = {"Accept": "application/json", "Accept-Encoding": "gzip", "User-Agent": "handfast"}
+    headers = {"Accept": "application/json"}
     if scope := " ".join(oauth2.scope):
         form["scope"] = scope
     if signing := oauth2.private_key_jwt:
@@ -92,7 +87,7 @@ def _token_request(oauth2: OAuth2, now: int) -> httpx.Request:
         form |= {"client_id": oauth2.client_id, "client_secret": oauth2.client_secret or ""}
     else:  # RFC 6749, section 2.3.1: both are form-encoded first.
         headers["Authorization"] = basic(quote_plus(oauth2.client_id), quote_plus(oauth2.client_secret or ""))
-    return httpx.Request("POST", oauth2.token_url, headers=headers, data=form)
+    return Request("POST", parse_url(oauth2.token_url), headers, data=form)
 
 
 def _assertion(signing: PrivateKeyJwt, client_id: str, audience: str, now: int) -> str:

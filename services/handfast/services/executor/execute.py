@@ -4,18 +4,17 @@ import asyncio
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from functools import partial
+from http import HTTPStatus
 from typing import Any
-
-import httpx
 
 from handfast.contracts.documents import MAX_DOCUMENT_BYTES, M
 from handfast.contracts.flow.capability import ExecuteAction
 from handfast.contracts.flow.execute import Accepted, ExecuteReceipt, Status, request_for
 from handfast.contracts.refusal import Refusal
 from handfast.contracts.templates.text import Bindings
-from handfast.services.connectors.failures import classified
-from handfast.services.connectors.http import NO_REPLY, Endpoint, Reply
-from handfast.services.connectors.replies import Departure, as_answered
+from handfast.services.connectors.failures import NO_REPLY, classified
+from handfast.services.connectors.http import Endpoint
+from handfast.services.connectors.messages import Reply, as_answered
 from handfast.services.executor.sender import Report, Send, Sender
 from handfast.services.runtime.retry import backoff
 from handfast.services.site.access import Access
@@ -46,21 +45,22 @@ class ExecuteSender(Sender[ExecuteAction]):
         """Found now, a server that is down or refuses our token halts the step. Later it would need reconciling."""
         try:
             async with asyncio.timeout(self.access.timeout):
-                reply = await self._exchange("GET", f"{_EXECUTIONS}/execution_missing")
+                reply = await self._ask(f"{_EXECUTIONS}/execution_missing")
         except NO_REPLY as error:
             raise classified(_not_ready(f"could not be reached ({type(error).__name__})"), error) from None
-        if (code := reply.response.status_code) != httpx.codes.NOT_FOUND:
+        if (code := reply.status) != HTTPStatus.NOT_FOUND:
             problem = f"answered HTTP {code} when asked for an execution that does not exist"
-            raise as_answered(_not_ready(problem), reply.response)
+            raise as_answered(_not_ready(problem), reply)
 
     async def _send(self, request: Mapping[str, Any], seconds: float) -> Report:
-        report, departure = _UNFINISHED, Departure()
+        report, post = _UNFINISHED, None
         with suppress(*_NO_ANSWER):  # Which includes running out of time.
             async with asyncio.timeout(seconds):
+                post = await self._endpoint.request("POST", self._endpoint.url(_EXECUTIONS), {}, json=request)
                 # Once only, although it has a key: at most once must not rest on another's memory.
-                reply = await self._exchange("POST", _EXECUTIONS, request, departure)
-                code, body = reply.response.status_code, reply.body
-                if httpx.codes.is_client_error(code):
+                reply = await self._endpoint.send(post, MAX_DOCUMENT_BYTES)
+                code, body = reply.status, reply.body
+                if 400 <= code < 500:
                     return Report("failed", f"The Execute server answered HTTP {code}.", body.decode(errors="replace"))
                 path = f"{_EXECUTIONS}/{Accepted.model_validate_json(body).execution_id}"
                 pauses = backoff(longest_s=2)
@@ -74,20 +74,18 @@ class ExecuteSender(Sender[ExecuteAction]):
                 summary = f"The Execute server says {receipt.outcome}."
                 verified = receipt.outcome == "verified"
                 return Report("replied" if verified else "failed", summary, path, receipt.model_calls)
-        return report if departure.has_left else _UNREACHABLE
+        return report if post and post.has_left else _UNREACHABLE
 
     async def _get(self, model: type[M], path: str) -> M | None:
         with suppress(*_NO_ANSWER):
             async with asyncio.timeout(self.access.timeout):
-                reply = await self._exchange("GET", path)
-            if reply.response.status_code == httpx.codes.OK:
+                reply = await self._ask(path)
+            if reply.status == HTTPStatus.OK:
                 return model.model_validate_json(reply.body)
         return None
 
-    async def _exchange(self, method: str, path: str, body: object = None, departure: Departure | None = None) -> Reply:
-        request = await self._endpoint.request(method, self._endpoint.url(path), {}, json=body)
-        if departure:
-            departure.watch(request)
+    async def _ask(self, path: str) -> Reply:
+        request = await self._endpoint.request("GET", self._endpoint.url(path), {})
         return await self._endpoint.send(request, MAX_DOCUMENT_BYTES)
 
     async def aclose(self) -> None:

@@ -11,8 +11,7 @@ from handfast.contracts.templates.text import Bindings, unsafe
 from handfast.contracts.values.records import Cell, field, records_at, unreadable
 from handfast.contracts.values.typed import Value, number
 from handfast.services.connectors.failures import passing
-from handfast.services.connectors.http import Reply
-from handfast.services.connectors.replies import retry_after
+from handfast.services.connectors.messages import Reply, retry_after
 from handfast.services.verifier.beside import Beside
 from handfast.services.verifier.listing import listing_at
 from handfast.services.verifier.pages import Ask, Page, PagedReader, cut_short, given, parsed
@@ -72,7 +71,7 @@ class FhirReader(PagedReader[FhirRead]):
         totals = given([bundle.get("total")])
         if target := field(links, "next") or field(bundle, "link[relation=next]"):
             return Page(matches, self.link(asked, target), totals)
-        if not (totals or links) and number(asked.url.params.get("_count")) == len(matches):
+        if not (totals or links) and number(asked.url.query.get("_count")) == len(matches):
             raise cut_short("its page is full, and it has neither links nor a total")
         return Page(matches, totals=totals)
 
@@ -89,7 +88,7 @@ def _check_outcome(outcome: Cell, reply: Reply) -> None:
         code = str(field(issue, "code"))
         if field(issue, "severity") not in ("warning", "information") or code in _PARTIAL:
             refusal = cut_short("the server says that its search failed or is incomplete", "Look at the server's log.")
-            raise passing(refusal, retry_after(reply.response)) if code in _PASSING else refusal
+            raise passing(refusal, retry_after(reply)) if code in _PASSING else refusal
         if code in _IGNORED:
             raise _not_applied("says that it ignored part of the search")
 
@@ -99,7 +98,7 @@ def _check_applied(asked: Ask, self_link: Cell) -> None:
     if not isinstance(self_link, str):
         return
     used = parse_qsl(urlsplit(self_link).query)
-    if any(_STORED_SEARCH.fullmatch(name) for name, _ in used) and not asked.url.params.keys() & dict(used).keys():
+    if any(_STORED_SEARCH.fullmatch(name) for name, _ in used) and not asked.url.query.keys() & dict(used).keys():
         return  # It names a stored result, and says nothing of the search.
     for name, asked_for in asked.fields:
         texts = [text for other, text in used if _unmodified(other) == _unmodified(name)]

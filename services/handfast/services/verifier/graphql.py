@@ -10,8 +10,7 @@ from handfast.contracts.templates.text import Bindings
 from handfast.contracts.values.records import Cell, Record, field, leaves, unreadable
 from handfast.contracts.values.typed import number
 from handfast.services.connectors.failures import passing
-from handfast.services.connectors.http import Reply
-from handfast.services.connectors.replies import retry_after
+from handfast.services.connectors.messages import Reply, retry_after
 from handfast.services.verifier.beside import Beside
 from handfast.services.verifier.listing import Listing, listing_at
 from handfast.services.verifier.pages import Ask, Page, PagedReader, check_listed, cut_short, parsed
@@ -40,7 +39,7 @@ class GraphqlReader(PagedReader[GraphqlRead]):
             refusal = unreadable("read.failed", "the reply has `errors`, so its `data` may be partial")
             errors = document.get("errors") if isinstance(document, dict) else None
             can_pass = isinstance(errors, list) and all(map(_can_pass, errors))
-            raise passing(refusal, retry_after(reply.response)) if can_pass else refusal
+            raise passing(refusal, retry_after(reply)) if can_pass else refusal
         if not isinstance(data := document.get("data"), dict):
             raise unreadable("read.malformed", "the reply has no `data`")
         listing = listing_at({name: cell for name, cell in document.items() if name != "data"} | data, spec.records)

@@ -1,4 +1,4 @@
-"""The Link header, by RFC 8288. httpx's own parser cuts a URL at a semicolon, and takes `rel` for one word."""
+"""The Link header, by RFC 8288. A URL may hold a semicolon, and `rel` several words."""
 
 import re
 from collections.abc import Iterable

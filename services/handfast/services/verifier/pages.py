@@ -5,9 +5,10 @@ import json
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from http import HTTPStatus
 from typing import TypeVar
 
-import httpx
+from yarl import URL
 
 from handfast.contracts.capability.http_reads import HttpRead
 from handfast.contracts.capability.http_request import Body
@@ -23,9 +24,10 @@ from handfast.contracts.values.records import (
 )
 from handfast.contracts.values.typed import number
 from handfast.contracts.values.xml_replies import is_soap_fault
-from handfast.services.connectors.failures import classified, login_rejected
-from handfast.services.connectors.http import NO_REPLY, Endpoint, Reply
-from handfast.services.connectors.replies import as_answered
+from handfast.services.connectors.failures import NO_REPLY, classified, login_rejected
+from handfast.services.connectors.http import Endpoint
+from handfast.services.connectors.messages import Reply, as_answered, merged
+from handfast.services.connectors.urls import joined
 from handfast.services.site.access import Access
 from handfast.services.verifier.reader import Reader
 
@@ -40,7 +42,7 @@ S = TypeVar("S", bound=HttpRead)
 
 @dataclass(frozen=True, repr=False)
 class Ask:
-    url: httpx.URL
+    url: URL
     method: str = "GET"
     headers: Mapping[str, str] = field(default_factory=dict)
     body: Body | None = None
@@ -52,7 +54,7 @@ class Ask:
 
     @property
     def fields(self) -> list[tuple[str, str]]:
-        return [*self.url.params.multi_items(), *(self.body.fields if self.body else ())]
+        return [*self.url.query.items(), *(self.body.fields if self.body else ())]
 
 
 @dataclass(frozen=True, repr=False)
@@ -77,7 +79,7 @@ class PagedReader(Reader[S]):
 
     async def read(self, spec: S, bindings: Bindings, table: Table) -> None:
         def take(asked: Ask, reply: Reply, earlier: Page) -> Page:
-            if reply.response.status_code != httpx.codes.OK:
+            if reply.status != HTTPStatus.OK:
                 return replace(earlier, records=[], following=None, items=0)
             page = self.page(spec, bindings, asked, reply)
             if asked.past_the_end and page.records == earlier.records:  # Some servers give their last page again.
@@ -88,7 +90,7 @@ class PagedReader(Reader[S]):
 
         ask, page, bytes_left, items = self.first(spec, bindings), Page([]), MAX_READ_BYTES, 0
         totals: list[Cell] = []
-        seen: set[tuple[httpx.URL, Body | None]] = set()
+        seen: set[tuple[URL, Body | None]] = set()
         values = list(bindings.all_texts())
         while len(seen) < MAX_PAGES and (ask.url, ask.body) not in seen:
             ask = replace(ask, pages_before=len(seen), items_before=items, values=values)
@@ -107,37 +109,35 @@ class PagedReader(Reader[S]):
             ask = page.following
         raise cut_short(f"its pages go round in a circle, or there are more than {MAX_PAGES:,}")
 
-    def link(self, asked: Ask, target: Cell, base: httpx.URL | None = None) -> Ask:
+    def link(self, asked: Ask, target: Cell, base: URL | None = None) -> Ask:
         if not isinstance(target, str) or not target:
             raise cut_short("it names a next page, but not by a link")
-        url = (base or asked.url).join(target)
+        url = joined(base or asked.url, target)
         # A search is posted again only to its own path. Any other might save.
         return replace(asked, url=url) if url.path == asked.url.path else Ask(url, headers=asked.headers)
 
     async def _fetch(self, ask: Ask, limit: int, without_records: Sequence[int]) -> Reply:
-        headers = httpx.Headers({"Content-Type": ask.body.media_type} if ask.body else {})
-        headers.update(ask.headers)
-        headers.update(FRESH)
+        headers = merged({"Content-Type": ask.body.media_type} if ask.body else {}, ask.headers, FRESH)
         arguments = ask.body.arguments if ask.body else {}
         try:
             reply = await self.endpoint.fetch(ask.method, ask.url, headers, limit, **arguments)
         except NO_REPLY as error:
             problem = f"the system gave no whole reply ({type(error).__name__})"
             raise classified(unreadable("read.failed", problem), error) from None
-        status = reply.response.status_code
+        status = reply.status
         if reply.body.lstrip()[:1] not in b"[{" and is_soap_fault(reply.body):
             fault = unreadable("read.failed", f"the system answered HTTP {status}, with a SOAP fault")
             # SOAP sends any fault with 500, even one that blames the request.
-            raise fault if status == httpx.codes.INTERNAL_SERVER_ERROR else as_answered(fault, reply.response)
-        if status not in (httpx.codes.OK, *without_records):
-            aside = ", and a redirect is never followed" if reply.response.is_redirect else ""
+            raise fault if status == HTTPStatus.INTERNAL_SERVER_ERROR else as_answered(fault, reply)
+        if status not in (HTTPStatus.OK, *without_records):
+            aside = ", and a redirect is never followed" if reply.is_redirect else ""
             refusal = unreadable("read.failed", f"the system answered HTTP {status}{aside}")
-            if status == httpx.codes.UNAUTHORIZED and self.access.basic:
+            if status == HTTPStatus.UNAUTHORIZED and self.access.basic:
                 raise login_rejected(refusal)
-            raise as_answered(refusal, reply.response)
+            raise as_answered(refusal, reply)
         if not reply.whole:
             raise read_too_large()
-        if reply.response.headers.get("Age", "0") != "0":  # An old baseline makes an old record look new.
+        if reply.headers.get("Age", "0") != "0":  # An old baseline makes an old record look new.
             raise unreadable("read.stale", "a cache answered, although it was asked not to")
         return reply
 

@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-import httpx
+from yarl import URL
 
 from handfast.contracts.capability.envelope import is_empty
 from handfast.contracts.capability.http_reads import RestRead
@@ -12,7 +12,8 @@ from handfast.contracts.templates.text import Bindings
 from handfast.contracts.values.records import Cell, Number, field, unreadable
 from handfast.contracts.values.typed import number
 from handfast.contracts.values.xml_replies import load_xml
-from handfast.services.connectors.http import Reply
+from handfast.services.connectors.messages import Headers, Reply
+from handfast.services.connectors.urls import joined
 from handfast.services.verifier.beside import Beside
 from handfast.services.verifier.listing import Listing, listing_at, one_record, target_of
 from handfast.services.verifier.pages import Ask, Page, PagedReader, check_listed, cut_short, parsed
@@ -46,7 +47,7 @@ class RestReader(PagedReader[RestRead]):
             return Page(listing.records)
 
         beside.check_inner_lists()
-        paging = Paging([*signs_in(reply.response.headers), *beside.signs], asked, held, spec.strict_envelope)
+        paging = Paging([*signs_in(reply.headers), *beside.signs], asked, held, spec.strict_envelope)
         totals, counts_up = _totals(spec, document, listing, paging), bool(spec.page or spec.offset)
         if counts_up:
             following = self._counted_up(spec, bindings, asked, listing, paging, totals)
@@ -64,7 +65,7 @@ class RestReader(PagedReader[RestRead]):
         if (in_query or spec.body is None) and not all(isinstance(cell, str) for cell in position.values()):
             raise cut_short("what names its next page is not one value")
         target = spec.filled_target(bindings, {name: str(cell) for name, cell in in_query.items()})
-        headers = httpx.Headers({"Accept": _ACCEPT_XML if spec.replies_in_xml else "application/json"})
+        headers = Headers({"Accept": _ACCEPT_XML if spec.replies_in_xml else "application/json"})
         headers.update(spec.filled_headers(bindings))
         body = spec.filled_body(bindings, {} if in_query else position)
         return Ask(self.endpoint.url(target), spec.method, headers, body)
@@ -107,8 +108,8 @@ class RestReader(PagedReader[RestRead]):
 
 def _document(spec: RestRead, reply: Reply) -> Cell:
     if spec.replies_in_xml:
-        return load_xml(reply.body, reply.response.charset_encoding)
-    if reply.body.startswith(b"<") and _XML_TYPE.search(reply.response.headers.get("Content-Type", "")):
+        return load_xml(reply.body, reply.charset)
+    if reply.body.startswith(b"<") and _XML_TYPE.search(reply.headers.get("Content-Type", "")):
         raise unreadable("read.malformed", "it is XML, and the read does not say `format: xml`")
     return parsed(reply.body)
 
@@ -127,7 +128,7 @@ def _totals(spec: RestRead, document: Cell, listing: Listing, paging: Paging) ->
     return [] if total is None and listing.items is None else [total]
 
 
-def _odata_base(asked: Ask, document: Cell) -> httpx.URL | None:
+def _odata_base(asked: Ask, document: Cell) -> URL | None:
     """In OData, a relative link starts from the context URL, and not from the request's."""
     contexts = [document.get(name) for name in _ODATA_CONTEXT] if isinstance(document, dict) else []
-    return next((asked.url.join(url) for url in contexts if isinstance(url, str) and "$metadata" in url), None)
+    return next((joined(asked.url, url) for url in contexts if isinstance(url, str) and "$metadata" in url), None)

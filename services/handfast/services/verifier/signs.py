@@ -10,12 +10,11 @@ from enum import Enum, auto
 from functools import lru_cache
 from typing import NamedTuple
 
-import httpx
-
 from handfast.contracts.capability.envelope import is_empty
 from handfast.contracts.values.records import Cell, Number, Record, leaves, load_exact
 from handfast.contracts.values.typed import number
 from handfast.contracts.values.xml_replies import TEXT
+from handfast.services.connectors.messages import Headers
 from handfast.services.verifier import links
 from handfast.services.verifier.listing import Place
 
@@ -174,7 +173,7 @@ def signs_among(members: Record, place: Place, *, near: bool = True) -> Iterator
                 yield from signs_among(inner, here, near=speaks_of_list)
 
 
-def signs_in(headers: httpx.Headers) -> Iterator[Sign]:
+def signs_in(headers: Headers) -> Iterator[Sign]:
     members: Record = {}
     for name, text in headers.items():
         if name == "x-pagination":

@@ -15,7 +15,8 @@ from handfast.contracts.values.params import Bound, Param
 from handfast.contracts.values.typed import Value
 from handfast.operations.deployment.doctor.checks import Check, failed, ok, refused, unknown
 from handfast.services.connectors.database import Database
-from handfast.services.connectors.http import NO_REPLY, Endpoint
+from handfast.services.connectors.failures import NO_REPLY
+from handfast.services.connectors.http import Endpoint
 from handfast.services.sandbox.steps import ARCHIVE_FILE
 from handfast.services.site.access import Access
 from handfast.services.site.bundles import CAPABILITY_FILE, Bundle
@@ -87,7 +88,7 @@ async def _try_connecting(name: str, access: Access) -> Check:
                 await _open_database(access.database)
             if access.url:
                 async with aclosing(Endpoint(access)) as endpoint:
-                    status = (await endpoint.fetch("GET", endpoint.url("/"), {}, 1 << 10)).response.status_code
+                    status = (await endpoint.fetch("GET", endpoint.url("/"), {}, 1 << 10)).status
                 if status == 401 or status >= 500:
                     return failed(name, f"The system answered HTTP {status}.", _correct(access))
     except (*NO_REPLY, DBAPIError) as error:
