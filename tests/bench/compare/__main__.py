@@ -7,10 +7,17 @@ import platform
 import time
 from pathlib import Path
 
-from tests.bench.compare import programs, report
+from tests.bench.compare import parts, programs, report
+from tests.bench.compare.commands import commands
 from tests.bench.compare.contenders import HANDFASTS, RIVALS
+from tests.bench.compare.distance import distance
 from tests.bench.compare.hard_day.contenders import CONTENDERS
-from tests.bench.compare.parts import PARTS
+from tests.bench.compare.hard_day.parts import hard_day, outage
+from tests.bench.compare.year import year
+
+_PARTS = [parts.speed, parts.kill, hard_day, outage, commands, distance, parts.replicas, parts.stored]
+_PARTS += [parts.in_flight, parts.replay, parts.memory, year]
+PARTS = {part.__name__.replace("_", "-"): part for part in _PARTS}
 
 
 def positive(kind):
@@ -27,10 +34,13 @@ def parse() -> argparse.Namespace:
     add, count, systems = parser.add_argument, positive(int), list(HANDFASTS | RIVALS | CONTENDERS)
     add("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)}, or all (default: speed kill hard-day outage)")
     add("--only", nargs="+", choices=systems, default=systems, help="the systems to compare")
-    add("--rounds", type=count, default=3, help="of speed, stored and replay (%(default)s)")
+    add("--rounds", type=count, default=3, help="of each part that is timed (%(default)s)")
     add("--seconds", type=positive(float), default=5, help="under load, in each round (%(default)s)")
     add("--at-once", type=count, default=16, help="runs kept open under load (%(default)s)")
     add("--no-keys", action="store_true", help="submit Handfast's runs without an idempotency key")
+    add("--open-runs", type=count, default=2_000, help="waiting for approval, for commands (%(default)s)")
+    add("--round-trips", type=int, nargs="+", default=[0, 80, 160], help="in ms, for distance (%(default)s)")
+    add("--year-runs", type=count, default=200_000, help="for year (%(default)s)")
     add("--stored-runs", type=count, default=100_000, help="in the log, for stored (%(default)s)")
     add("--offered", type=count, nargs="+", default=[150, 600], help="runs kept open, for in-flight (%(default)s)")
     add("--replay-runs", type=count, default=5_000, help="in the export, for replay (%(default)s)")

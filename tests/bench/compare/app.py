@@ -5,6 +5,8 @@ It stores every save, repeats too. How a run's key starts sets how its saves beh
     slow-   each takes a second
     shown-  the first is stored and never answered
     late-   the first is stored and never answered, and reads do not show it
+
+`/slow-reads?seconds=S` makes every later read take that long.
 """
 
 import asyncio
@@ -13,6 +15,7 @@ from collections import Counter, defaultdict
 
 import orjson
 
+TABLES = ("referrals", "charges")
 SLOW_SAVE_S = 1
 
 _LENGTH = re.compile(rb"content-length: *(\d+)", re.IGNORECASE)
@@ -25,16 +28,25 @@ class Books:
         self.saves = defaultdict(Counter)  # By run and table.
         self.requests = 0
         self.slow_saves = 0
+        self.read_s = 0.0
 
-    def read(self, path, argument):
+    def get(self, path, argument, answer):
+        if path[1:] not in TABLES:
+            answer(self._for_the_benchmark(path, argument))
+            return
+        self.requests += 1
+        found = {"items": list(self.records.get((path, argument), []))}
+        if self.read_s:
+            asyncio.get_running_loop().call_later(self.read_s, answer, found)
+        else:
+            answer(found)
+
+    def _for_the_benchmark(self, path, argument):
         if path == "/saves":
             return {run: tables for run, tables in self.saves.items() if run.startswith(argument)}
-        if path == "/slow-saves":
-            return self.slow_saves
-        if path == "/requests":
-            return self.requests
-        self.requests += 1
-        return {"items": self.records.get((path, argument), [])}
+        if path == "/slow-reads":
+            self.read_s = float(argument)
+        return {"/slow-saves": self.slow_saves, "/slow-reads": self.read_s, "/requests": self.requests}[path]
 
     def save(self, path, record, answer):
         self.requests += 1
@@ -73,7 +85,7 @@ class Connection(asyncio.Protocol):
         if body:
             self._books.save(path, orjson.loads(body), self._answer)
         else:
-            self._answer(self._books.read(path, query.partition("=")[2]))
+            self._books.get(path, query.partition("=")[2], self._answer)
 
     def _answer(self, document):
         body = orjson.dumps(document)

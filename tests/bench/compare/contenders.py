@@ -21,6 +21,7 @@ import httpx
 from handfast.services.site import locks
 from handfast.services.site.config import SERVICES
 from tests.bench.compare import job, meter, programs
+from tests.release.released import Released
 from tests.support.deployment import HANDFAST, eventually
 from tests.support.outside import call, free_port
 
@@ -106,22 +107,22 @@ class Contender(ABC):
     def members(self):
         return meter.members({name: process.pid for name, process in self.processes.items()})
 
-    def load(self, at_once, kind="run", may_stop=False, **size):
+    def load(self, at_once, kind="run", may_stop=False, may_read_more=False, **size):
         """Run a batch, and hold it to the app's own records. `size` is `seconds` or `runs`."""
         prefix = f"{kind}-{secrets.token_hex(4)}-"
         requests, cpu = self.ask_app("/requests"), meter.cpu_seconds(self.members())
         batch = self.ask(prefix=prefix, at_once=at_once, **size)
         cpu = meter.cpu_seconds(self.members()) - cpu
-        runs = len(batch["latencies_ms"])
+        runs, requests = len(batch["latencies_ms"]), self.ask_app("/requests") - requests
         good, saves = batch["outcomes"].get(self.good_outcome, 0), self.ask_app("/saves", prefix).values()
         assert all(max(tables.values()) == 1 for tables in saves), "some run saved twice"
         assert sum(len(tables) == len(job.TABLES) for tables in saves) >= good, "some run ended well, and did not save"
         if not may_stop:
             assert good == len(saves) == runs, batch["outcomes"]
-            assert self.ask_app("/requests") - requests == runs * job.REQUESTS_PER_RUN, "some run did other work"
+            assert may_read_more or requests == runs * job.REQUESTS_PER_RUN, "some run did other work"
         cpu_ms = {name: seconds * 1000 / runs for name, seconds in cpu.items()}
-        app_cpu_ms = cpu_ms.pop("app", 0)
-        return batch | {"runs": runs, "rate": good / batch["seconds"], "cpu_ms": cpu_ms, "app_cpu_ms": app_cpu_ms}
+        costs = {"app_cpu_ms": cpu_ms.pop("app", 0), "cpu_ms": cpu_ms, "requests": requests}
+        return batch | costs | {"runs": runs, "rate": good / batch["seconds"]}
 
     def until(self, name, ready):
         eventually(lambda: self._alive(name) and ready())
@@ -149,12 +150,12 @@ class Handfast(Contender):
 
     good_outcome = "VERIFIED"
 
-    def __init__(self, serving, folder=None, keyed=True, saves_at_once=None):
+    def __init__(self, serving, folder=None, keyed=True, **settings):
         super().__init__(folder)
-        self._serving, self._keyed, self._saves_at_once = serving, keyed, saves_at_once
+        self._serving, self._keyed, self._settings = serving, keyed, settings
 
     def start_server(self):
-        job.lay_out(self.folder, self.app, self._saves_at_once)
+        self.deployment = job.lay_out(self.folder, self.app, **self._settings)
 
     def start_worker(self):
         began = time.perf_counter()
@@ -178,6 +179,17 @@ class Handfast(Contender):
     def _stop(self):
         super()._stop()
         eventually(lambda: not locks.is_held(self.folder / ".handfast/nats/server.lock"))
+
+
+class ReleasedHandfast(Handfast):
+    """The same folder, served and used by the released code."""
+
+    def start_server(self):
+        super().start_server()
+        release = Released.unpack(self._stack.enter_context(scratch()))
+        self.deployment = release.on(self.deployment)
+        self.env["PYTHONPATH"] = os.pathsep.join([release.env["PYTHONPATH"], str(programs.ROOT)])
+        call(sys.executable, "-m", "compileall", "-q", release.folder)  # As an installed copy is.
 
 
 class Temporal(Contender):
@@ -232,6 +244,7 @@ def scratch():
 HANDFASTS = {
     "handfast-library": partial(Handfast, {}),
     "handfast-serve": partial(Handfast, {"serve": SERVICES}),
+    "handfast-released": partial(ReleasedHandfast, {"serve": SERVICES}),
     "handfast-four": partial(Handfast, {name: [name] for name in SERVICES}),
 }
 RIVALS = {

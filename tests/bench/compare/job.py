@@ -1,9 +1,9 @@
 """The job as Handfast states it: save a referral, then a charge under the referral's id."""
 
+from tests.bench.compare.app import TABLES
 from tests.bench.compare.clients.load import STEP_TIMEOUT_S
 from tests.support.deployment import Deployment
 
-TABLES = ("referrals", "charges")
 REQUESTS_PER_RUN = 3 * len(TABLES)
 
 _CAPABILITY = """\
@@ -27,13 +27,18 @@ effects:
 """
 
 
-def lay_out(folder, app, saves_at_once=None):
+def lay_out(folder, app, saves_at_once=None, reads_at_once=None, gated=False) -> Deployment:
     """A deployment on its default settings, with the parent `job`. Keys and a log that are there stay."""
     deployment = Deployment(folder)
-    act = {"url": app} | ({"concurrency": saves_at_once} if saves_at_once else {})
-    deployment.configure(systems={table: {"act": dict(act), "read": {"url": app}} for table in TABLES})
+
+    def access(at_once):
+        return {"url": app} | ({"concurrency": at_once} if at_once else {})
+
+    systems = {table: {"act": access(saves_at_once), "read": access(reads_at_once)} for table in TABLES}
+    deployment.configure(systems=systems, approval="each_item" if gated else "not_gated")
     for table in TABLES:
         capability = _CAPABILITY.replace("TABLE", table).replace("TIMEOUT", str(STEP_TIMEOUT_S))
         deployment.write(f"{table}/capability.yaml", capability)
         deployment.admit(table)
     deployment.join("job", TABLES, handoffs=["referrals.record_id=charges.owner"])
+    return deployment

@@ -15,14 +15,16 @@ from handfast.contracts.encoding import unb64
 from handfast.contracts.keys import dsse_message
 from handfast.events.audit import export
 from handfast.events.log.signing import PAYLOAD_TYPE
+from handfast.services.site.config import SERVICES
 from tests.bench.compare import long_log, meter, programs
-from tests.bench.compare.contenders import HANDFASTS, RIVALS, scratch
-from tests.bench.compare.hard_day.parts import hard_day, outage
+from tests.bench.compare.contenders import HANDFASTS, RIVALS, Handfast, scratch
 from tests.support import history
 from tests.support.deployment import Deployment, eventually
 
 _MEMORY_SAMPLES = 10
 _BARE_SIGNATURES = 20_000
+_SLOW_READ_S = 0.2
+_SLOW_READS_AT_ONCE = 4
 
 
 def speed(options):
@@ -84,6 +86,19 @@ def in_flight(options):
         steady = [count for at, count in samples if seconds / 4 <= at - began <= seconds]
         peak = max(count for _, count in samples)
         results.append(batch | {"offered": offered, "sustained": statistics.mean(steady), "peak": peak})
+    return results
+
+
+def replicas(options):
+    """Reads are slow, and a verifier makes few at once, so they are the limit and the CPU is not."""
+    results = {1: [], 2: []}
+    for _, count in itertools.product(range(options.rounds), results):
+        serving = {"serve": [name for name in SERVICES if name != "verifier"]}
+        serving |= {f"verifier-{number}": ["verifier"] for number in range(count)}
+        with Handfast(serving, reads_at_once=_SLOW_READS_AT_ONCE) as contender:
+            contender.ask_app("/slow-reads", _SLOW_READ_S)
+            contender.load(options.at_once, may_read_more=True, seconds=options.seconds / 3)
+            results[count].append(contender.load(4 * options.at_once, may_read_more=True, seconds=4 * options.seconds))
     return results
 
 
@@ -152,8 +167,3 @@ def _without_app(figures):
 
 def _progress(line):
     print(line, file=sys.stderr, flush=True)
-
-
-PARTS = {
-    part.__name__.replace("_", "-"): part for part in (speed, kill, hard_day, outage, stored, in_flight, replay, memory)
-}

@@ -9,8 +9,7 @@ from pathlib import Path
 from tests.support.outside import call, from_conda_forge, python_with
 
 ROOT = Path(__file__).parents[3]
-# Without sniffio, httpcore searches the disk for it several times in each request.
-LIBRARIES = ["temporalio==1.38.0", "dbos==3.9.0", "sniffio==1.3.1", f"httpx=={version('httpx')}"]
+LIBRARIES = ["temporalio==1.38.0", "dbos==3.9.0", *(f"{name}=={version(name)}" for name in ("aiohttp", "httpx"))]
 TEMPORAL_CLI = "temporalio-cli=1.7.0"
 
 

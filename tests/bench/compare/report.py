@@ -3,9 +3,12 @@
 import math
 from statistics import mean, median
 
+from tests.bench.compare.figures import command_cost, cpu_ms, pooled_latencies, reads_a_run, targets
+
 TITLES = {
     "handfast-library": "Handfast, in the caller's process",
     "handfast-serve": "Handfast, one `serve`",
+    "handfast-released": "Handfast 0.1.0, one `serve`",
     "handfast-four": "Handfast, four `serve`",
     "temporal": "Temporal, ordinary activities",
     "temporal-eager": "Temporal, local activities and eager start",
@@ -13,26 +16,17 @@ TITLES = {
     "dbos-sqlite": "DBOS on SQLite",
     "dbos-patient": "DBOS, first retry after 10 s",
 }
-_FLAT = 0.05  # Memory is flat if it grows by less than this share over the second half of the runs.
 
 
 def markdown(results) -> str:
     tables = [_TABLES[part](results[part]) for part in _TABLES if part in results]
-    if targets := list(_targets(results)):
-        tables.append(_table(["Figure", "Measured", "Must reach", "Aim", "Reaches"], targets))
+    if rows := list(targets(results)):
+        tables.append(_table(["Figure", "Measured", "Must reach", "Aim", "Reaches"], rows))
     return "\n\n".join(tables)
 
 
 def _table(heads, rows):
     return "\n".join("| " + " | ".join(map(str, row)) + " |" for row in [heads, ["---"] * len(heads), *rows])
-
-
-def _rate(rounds):
-    return median(one["loaded"]["rate"] for one in rounds)
-
-
-def _latencies(rounds):
-    return sorted(ms for one in rounds for ms in one["alone"]["latencies_ms"])
 
 
 def _rates(rounds):
@@ -42,12 +36,12 @@ def _rates(rounds):
 
 def _speed(results):
     def row(name, rounds):
-        latencies, loaded = _latencies(rounds), [one["loaded"] for one in rounds]
+        latencies, loaded = pooled_latencies(rounds), [one["loaded"] for one in rounds]
         shares = {part: median(batch["cpu_ms"].get(part, 0) for batch in loaded) for part in loaded[0]["cpu_ms"]}
         return [
             TITLES[name],
             _rates(rounds),
-            f"{median(sum(batch['cpu_ms'].values()) for batch in loaded):.1f}",
+            f"{cpu_ms(rounds):.1f}",
             ", ".join(f"{part} {ms:.1f}" for part, ms in sorted(shares.items())),
             f"{median(batch['app_cpu_ms'] for batch in loaded):.1f}",
             f"{median(latencies):.1f}",
@@ -116,11 +110,52 @@ def _outage(results):
     return _by_system(results, figures)
 
 
+def _commands(results):
+    def cell(samples):
+        return f"{command_cost(samples, 'cpu_s'):.2f}, {command_cost(samples, 'seconds'):.2f}"
+
+    rows = [[case, *map(cell, commands.values())] for case, commands in results.items()]
+    return _table(["Seconds of CPU, seconds", *(f"`{command}`" for command in results["released"])], rows)
+
+
+def _distance(results):
+    def at(round_trip):
+        return lambda latencies: f"{median(latencies[round_trip]):.0f}"
+
+    trips = results["handfast-serve"]
+    return _by_system(results, {f"Median ms, at a round trip of {trip} ms": at(trip) for trip in trips})
+
+
+def _replicas(results):
+    rows = [
+        [count, f"{reads_a_run(loads):.2f}", f"{median(load['rate'] for load in loads):.1f}"]
+        for count, loads in results.items()
+    ]
+    return _table(["Verifiers", "Reads a run", "Runs a second"], rows)
+
+
+def _year(results):
+    def sizes(footprint):
+        return "{memory_mb:.0f}, {disk_mb:.1f}".format_map(footprint)
+
+    def row(number, month):
+        pace = [f"{month[name]:.1f}" for name in ("rate", "cpu_ms", "archive_s")]
+        return [number, *pace, sizes(month["before"]), sizes(month["after"])]
+
+    heads = ["Month", "Runs a second", "CPU ms a run", "Seconds to archive", "NATS's memory, disk: MB before", "After"]
+    return (
+        _table(heads, [row(*month) for month in enumerate(results["months"], 1)])
+        + f"\n\n{results['runs']:,} runs. NATS's MB of memory and disk at the end: {sizes(results['archived'])};"
+        + f" never archived: {sizes(results['never_archived'])}."
+        + f" The archives take {results['archive_mb']:.0f} MB, and {results['entries']:,} entries replay as one log."
+    )
+
+
 def _stored(results):
     def row(log, rounds):
         ready_s = median(one["ready_s"] for one in rounds)
         server_mb = max(one["peak_mb"]["nats-server"] for one in rounds)
-        return [log, _rates(rounds), f"{median(_latencies(rounds)):.1f}", f"{ready_s:.1f}", f"{server_mb:.0f}"]
+        return [log, _rates(rounds), f"{median(pooled_latencies(rounds)):.1f}", f"{ready_s:.1f}", f"{server_mb:.0f}"]
 
     heads = ["Log", "Runs a second", "Median ms", "Seconds until `serve` is ready", "Server's MB"]
     return _table(heads, [row(*item) for item in results.items()])
@@ -146,67 +181,17 @@ def _memory(samples):
     return _table(["Resident MB after this many runs", *names], rows)
 
 
-def _reaches(must, aim=False):
-    return "the aim" if aim else "the must" if must else "**neither**"
-
-
-def _at_least(figure, value, must, aim):
-    return [figure, f"{value:.2f}", must, aim, _reaches(value >= must, value >= aim)]
-
-
-def _against_rivals(speed):
-    temporals = [rounds for name, rounds in speed.items() if name.startswith("temporal")]
-    dbos = speed.get("dbos-postgresql")
-    for name in (name for name in speed if name.startswith("handfast")):
-        ours, title, latency = _rate(speed[name]), TITLES[name], median(_latencies(speed[name]))
-        if "temporal-eager" in speed:
-            yield _at_least(f"{title}: throughput against Temporal's fastest", ours / max(map(_rate, temporals)), 2, 4)
-        if dbos:
-            yield _at_least(f"{title}: throughput against DBOS on PostgreSQL", ours / _rate(dbos), 0.6, 1)
-        if dbos and "temporal-eager" in speed:
-            must, aim = min(median(_latencies(rounds)) for rounds in temporals), median(_latencies(dbos))
-            limits = [f"below {must:.1f} (Temporal)", f"{aim:.1f} (DBOS)"]
-            reached = _reaches(latency < must, latency < must and latency <= aim)
-            yield [f"{title}: median ms, one run at a time", f"{latency:.1f}", *limits, reached]
-
-
-def _targets(results):
-    yield from _against_rivals(results.get("speed", {}))
-    if logs := results.get("stored"):
-        figure = f"Throughput with {results['options']['stored_runs']:,} runs stored, against an empty log"
-        yield _at_least(figure, _rate(logs["stored"]) / _rate(logs["empty"]), 0.85, 1)
-    if loads := results.get("in-flight"):
-        most = max((one["sustained"] for one in loads if one["outcomes"].keys() == {"VERIFIED"}), default=0)
-        yield [
-            "Runs in flight when each save takes a second",
-            f"{most:.0f}",
-            100,
-            500,
-            _reaches(most >= 100, most >= 500),
-        ]
-    if rounds := results.get("replay"):
-        share = median(one["rate"] / one["bare_rate"] for one in rounds)
-        cores = median(one["cores"] for one in rounds)
-        measured, reached = (
-            f"{share:.2f}, on {cores:.1f} cores",
-            _reaches(share >= 1 / 3, share >= 1 / 3 and cores >= 1.5),
-        )
-        yield ["Replay, against bare Ed25519 on one core", measured, "a third", "both cores used", reached]
-    if samples := results.get("memory"):
-        half, last = samples[len(samples) // 2 - 1]["rss_mb"], samples[-1]["rss_mb"]
-        most, growth = max(one["rss_mb"]["serve"] for one in samples), last["serve"] / half["serve"] - 1
-        measured = f"at most {most:.0f} MB, {growth:+.1%} over the second half"
-        figure = f"Memory of the four services together over {samples[-1]['runs']:,} runs"
-        yield [figure, measured, "flat, under 200 MB", "", _reaches(most < 200 and growth < _FLAT)]
-
-
 _TABLES = {
     "speed": _speed,
     "kill": _kill,
     "hard-day": _hard_day,
     "outage": _outage,
+    "commands": _commands,
+    "distance": _distance,
+    "replicas": _replicas,
     "stored": _stored,
     "in-flight": _in_flight,
     "replay": _replay,
     "memory": _memory,
+    "year": _year,
 }
