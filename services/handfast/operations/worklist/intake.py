@@ -1,7 +1,8 @@
 """Taking a file in: what is to be done about each row, given the log, and the batch that says so."""
 
+import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -11,6 +12,7 @@ from handfast.contracts.policy import Terms
 from handfast.contracts.process.plan import Plan
 from handfast.contracts.refusal import Refusal
 from handfast.contracts.trust import Role
+from handfast.contracts.values.params import as_texts
 from handfast.events.log.bodies import Batched
 from handfast.events.log.manifest import Manifest, Piece
 from handfast.events.log.signing import Event
@@ -21,8 +23,10 @@ from handfast.operations.session import Client, StrPath
 from handfast.operations.worklist import records
 from handfast.operations.worklist.edits import earlier_batches, find_edits
 from handfast.operations.worklist.history import History, RowState
+from handfast.operations.worklist.reading import Reading
 from handfast.operations.worklist.rekeying import run_under_other_keys
 from handfast.operations.worklist.results import RowResult, for_each_member, result_of, skipped, with_values
+from handfast.operations.worklist.rows import read_table
 from handfast.operations.worklist.table import MAX_PROBLEMS_SHOWN, Row, Table, refuse_rows
 from handfast.services.nats.batches import batch_events, latest
 
@@ -41,10 +45,18 @@ class Upload(NamedTuple):
     data: bytes
 
 
-def source_of(worklist: StrPath | Upload) -> tuple[Path, bytes | None]:
-    if isinstance(worklist, Upload):
-        return Path(worklist.name[:255] or "worklist"), worklist.data
-    return Path(worklist), None
+def path_of(worklist: StrPath | Upload) -> Path:
+    return Path(worklist.name[:255] or "worklist") if isinstance(worklist, Upload) else Path(worklist)
+
+
+async def read_worklist(
+    worklist: StrPath | Upload, plan: Plan, params: Mapping[str, object] | None, reading: Reading | None, *, skip: bool
+) -> Table:
+    shared = as_texts(params or {}, plan.graph.for_each.values())
+    data = worklist.data if isinstance(worklist, Upload) else None
+    return await asyncio.to_thread(
+        read_table, path_of(worklist), plan, shared, reading or Reading(), skip_bad_rows=skip, data=data
+    )
 
 
 @dataclass

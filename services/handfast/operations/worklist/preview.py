@@ -1,23 +1,19 @@
 """What a worklist would do, before anything starts."""
 
-import asyncio
 from collections.abc import Mapping
-from functools import partial
 from typing import Literal, TypeAlias
 
 from pydantic import Field
 
 from handfast.contracts.encoding import Model
 from handfast.contracts.policy import ApprovalMode
-from handfast.contracts.values.params import as_texts
 from handfast.operations.runs import running
 from handfast.operations.runs.requests import Person
 from handfast.operations.session import Client, Session, StrPath
 from handfast.operations.worklist.history import Move
-from handfast.operations.worklist.intake import Intake, Upload, history_for, source_of
+from handfast.operations.worklist.intake import Intake, Upload, history_for, path_of, read_worklist
 from handfast.operations.worklist.reading import Ambiguity, Question, Reading
 from handfast.operations.worklist.results import RowResult
-from handfast.operations.worklist.rows import read_table
 
 Action: TypeAlias = Literal["start", "retry", "correct", "leave"]
 
@@ -61,11 +57,9 @@ async def preview_worklist(
     It refuses what no answer can mend, such as a file that is too large or an admission that has expired.
     """
     client = Client.of(session)
-    (path, data), plan = source_of(worklist), await running.plan_to_run(client, parent, admission)
-    shared = as_texts(params or {}, plan.graph.for_each.values())
-    read = partial(read_table, path, plan, shared, reading or Reading(), skip_bad_rows=True, data=data)
+    path, plan = path_of(worklist), await running.plan_to_run(client, parent, admission)
     try:
-        table = await asyncio.to_thread(read)
+        table = await read_worklist(worklist, plan, params, reading, skip=True)
     except Ambiguity as ambiguity:
         return Preview(questions=(ambiguity.question,))
     questions: dict[str, Question] = {}

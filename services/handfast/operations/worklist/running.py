@@ -1,6 +1,5 @@
 """Running a worklist, each row at most once: from its file, or from the log alone."""
 
-import asyncio
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
@@ -8,7 +7,6 @@ from pathlib import Path
 from handfast.contracts.policy import ApprovalMode
 from handfast.contracts.refusal import Refusal
 from handfast.contracts.trust import Role
-from handfast.contracts.values.params import as_texts
 from handfast.events.log.bodies import Batched
 from handfast.events.log.signing import Event
 from handfast.events.log.versions import not_upgraded
@@ -21,12 +19,11 @@ from handfast.operations.session import Client, Session, StrPath
 from handfast.operations.worklist import records
 from handfast.operations.worklist.batches import why_it_must_wait
 from handfast.operations.worklist.history import History
-from handfast.operations.worklist.intake import Intake, Upload, edits_in, history_for, source_of
+from handfast.operations.worklist.intake import Intake, Upload, edits_in, history_for, path_of, read_worklist
 from handfast.operations.worklist.pacing import OnQuestion, OnRow, Pace, Pacer
 from handfast.operations.worklist.reading import Reading
 from handfast.operations.worklist.results import Worklist
 from handfast.operations.worklist.results_file import results_file
-from handfast.operations.worklist.rows import read_table
 from handfast.services.nats.batches import batch_events, find_batch
 from handfast.services.runtime.node import Node
 from handfast.services.site.files import check_writable, replacing
@@ -65,8 +62,7 @@ async def run_worklist(
         raise Refusal("usage", "The results would replace the worklist.", "Give `--results` another name.")
     if run_dir is not None:
         check_writable(Path(run_dir))
-    shared = as_texts(params or {}, plan.graph.for_each.values())
-    table = read_table(path, plan, shared, reading or Reading(), skip_bad_rows=skip_bad_rows)
+    table = await read_worklist(path, plan, params, reading, skip=skip_bad_rows)
     terms = running.terms_for(client, plan, approval_mode)
     if dry_run and table.rows:
         await running.dry_run(client, parent, table.rows[0].params, admission=admission, approval_mode=approval_mode)
@@ -104,10 +100,9 @@ async def submit_batch(
     It refuses what `run_worklist` would. The `person` signs it, and counts as the submitter of its rows.
     """
     client = Client.of(session)
-    (path, data), plan = source_of(worklist), await running.plan_to_run(client, parent, admission)
-    shared = as_texts(params or {}, plan.graph.for_each.values())
-    read = partial(read_table, path, plan, shared, reading or Reading(), skip_bad_rows=skip_bad_rows, data=data)
-    table, terms = await asyncio.to_thread(read), running.terms_for(client, plan, approval_mode)
+    path, plan = path_of(worklist), await running.plan_to_run(client, parent, admission)
+    table = await read_worklist(worklist, plan, params, reading, skip=skip_bad_rows)
+    terms = running.terms_for(client, plan, approval_mode)
     async with client.open_log() as host:
         intake = Intake(history_for(client, host, (parent, admission), plan, table, terms, person), table)
         if (batch := intake.history.batch) is None:
