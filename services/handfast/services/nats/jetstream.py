@@ -43,7 +43,7 @@ _REQUEST_TIMEOUT_S = 3.0
 _REPEATS_DROPPED_FOR_NS = 600 * 10**9
 _NEW_LEADER_LAG_S = 1.0
 _PLACING_PATIENCE_S = (0.5, 0.5, 1, 1, 1, 2, 3, 3)
-_ANY_ROLE = "Use the deploy.yaml of a role that may."
+_ANY_ROLE = "Use the deploy.yaml of a role that may. After an upgrade, NATS needs the rights from `handfast topology`."
 _RESTORE = "Put a backup back with `handfast restore`."
 _CREATE = f"On a new server, run `handfast streams` with an operator's login. Otherwise: {_RESTORE}"
 

@@ -10,6 +10,7 @@ from handfast.events.log.signing import verify
 from handfast.events.log.slots import Slot, of_slot
 from handfast.operations.deployment.doctor import credentials
 from handfast.operations.deployment.doctor.checks import Check, ok, refused, unknown
+from handfast.operations.deployment.doctor.rights import rights_check
 from handfast.operations.deployment.doctor.server import NAMES, server_checks
 from handfast.operations.deployment.doctor.systems import read_check
 from handfast.operations.plans.loading import load_plan
@@ -38,6 +39,8 @@ async def every_check(client: Client, parents: Iterable[StrPath]) -> list[Check]
                 withdrawn, plans = host.node.ledger.withdrawn, plans or await _latest_plans(host)
         except Refusal as refusal:
             checks.append(refused("log", refusal))
+        if settings.service_credentials:
+            checks.append(await rights_check(settings))
     checks += credentials.key_checks(settings, client.keys, withdrawn)
     notice = timedelta(days=settings.expiry_warning_days)
     admissions = list(credentials.admission_checks(plans, trust, withdrawn or (), now, notice))

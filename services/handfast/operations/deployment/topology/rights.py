@@ -66,7 +66,7 @@ class User:
     @property
     def publishes(self) -> list[str]:
         extras = (subject for role in self.roles for subject in _PUBLISHING.get(role, ()))
-        return distinct([*_READING, *self._slots(), *self._presence(), *extras, *(_ERASING if self.erases else ())])
+        return distinct([*_READING, *self.slots(), *self._presence(), *extras, *(_ERASING if self.erases else ())])
 
     @property
     def subscribes(self) -> list[str]:
@@ -79,7 +79,7 @@ class User:
             elif role in (Role.ADMISSION, Role.RECEIPT):
                 yield presence_subject(role, NONE)
 
-    def _slots(self) -> Iterator[str]:
+    def slots(self) -> Iterator[str]:
         for slot, body in BODIES.items():
             if set(self.roles) & set(body.writers()):
                 for system in self.systems if slot in STEP_SLOTS else (NONE,):
