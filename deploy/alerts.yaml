@@ -54,3 +54,53 @@ groups:
         expr: increase(handfast_jobs_total{result="failed"}[10m]) > 0
         labels: {severity: ticket}
         annotations: {summary: "The {{ $labels.service }} service met an unexpected error. Its output says where."}
+
+  # One rule for each kind of trouble. `handfast doctor` and the notices give the details of the case.
+  - name: handfast-troubles
+    rules:
+      - alert: HandfastLogFilling
+        expr: max by (about) (handfast_trouble{code="log.filling"}) > 0
+        for: 5m
+        labels: {severity: ticket}
+        annotations:
+          summary: "The log's disk is filling up."
+          remedy: "Run `handfast archive`, or give the NATS server more disk."
+      - alert: HandfastLogFull
+        expr: max by (about) (handfast_trouble{code="log.full"}) > 0
+        labels: {severity: page}
+        annotations:
+          summary: "The log's disk is full, so new runs are refused."
+          remedy: "Run `handfast archive`, or give the NATS server more disk. Work then goes on by itself."
+      - alert: HandfastLogUnwritable
+        expr: max by (about) (handfast_trouble{code="log.unwritable"}) > 0
+        for: 1m
+        labels: {severity: page}
+        annotations:
+          summary: "The NATS server answers, but stores nothing."
+          remedy: "See its log. If its disk has been full, make room and restart it."
+      - alert: HandfastCertificateExpiring
+        expr: max by (about) (handfast_trouble{code="certificate.expiring"}) > 0
+        labels: {severity: ticket}
+        annotations:
+          summary: "The certificate of {{ $labels.about }} expires within 30 days."
+          remedy: "Renew it, put it on its host, and restart the NATS server and services there."
+      - alert: HandfastCertificateExpired
+        expr: max by (about) (handfast_trouble{code="certificate.expired"}) > 0
+        labels: {severity: page}
+        annotations:
+          summary: "The certificate of {{ $labels.about }} has expired, so no new link can use it."
+          remedy: "Renew it, put it on its host, and restart the NATS server and services there."
+      - alert: HandfastSystemDown
+        expr: max by (about) (handfast_trouble{code="system.down"}) > 0
+        for: 1m
+        labels: {severity: page}
+        annotations:
+          summary: "{{ $labels.about }} is down or busy."
+          remedy: "Bring it back. Steps that wait go on by themselves. Resume the runs that have stopped."
+      - alert: HandfastServiceAbsent
+        expr: max by (about) (handfast_trouble{code="service.absent"}) > 0
+        for: 30s
+        labels: {severity: page}
+        annotations:
+          summary: "No {{ $labels.about }} is running."
+          remedy: "Start it with `handfast serve`. If it is running, see its output and its link to the hub."

@@ -10,6 +10,7 @@ from playwright.async_api import expect
 
 from handfast import api
 from handfast.operations.people import decisions
+from handfast.services.lookout import lookout
 from handfast.services.nats import presence
 from handfast.services.runtime.worker import background
 from tests.support.people import logged, refused
@@ -21,6 +22,7 @@ from tests.support.web import Reply
 def quick_beats(monkeypatch):
     monkeypatch.setattr(presence, "BEAT_S", 0.3)
     monkeypatch.setattr(presence, "GONE_AFTER_S", 2)
+    monkeypatch.setattr(lookout, "LOOK_EVERY_S", 0.2)
 
 
 async def until_gone(visitor, text):

@@ -50,3 +50,7 @@ class Transient(Refusal):
 
     def at(self, place: object) -> "Transient":
         return Transient(self.code, f"{place}: {self.cause}", self.remedy, self.retry_after)
+
+
+class NoRoom(Refusal):
+    """The log takes no more of this for now. Nothing was stored, so the same request may be made again later."""

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from handfast.contracts.trust import PublicHalf
     from handfast.events.audit.replay import Acknowledgement, Audit, Finding
     from handfast.events.views.notices import Notice
+    from handfast.events.views.troubles import Trouble
     from handfast.gateway.serving import gateway
     from handfast.operations.audit.exports import disclose, export
     from handfast.operations.audit.receipts import verify, verify_evidence
@@ -53,7 +54,7 @@ if TYPE_CHECKING:
     from handfast.operations.people.evidence import Evidence, Input
     from handfast.operations.runs.continuing import resume
     from handfast.operations.runs.monitoring import watch
-    from handfast.operations.runs.outages import Outage, outages
+    from handfast.operations.runs.outages import Health, LiveService, Outage, health, outages
     from handfast.operations.runs.restores import restored, vouch
     from handfast.operations.runs.resuming import resume_all
     from handfast.operations.runs.running import DryRun, dry_run, run, submit, wait
@@ -83,10 +84,12 @@ __all__ = [
     "DryRun",
     "Evidence",
     "Finding",
+    "Health",
     "Input",
     "Layout",
     "Learned",
     "LeftBehind",
+    "LiveService",
     "Notice",
     "Outage",
     "Outcome",
@@ -109,6 +112,7 @@ __all__ = [
     "StepStatus",
     "TrialResult",
     "Tried",
+    "Trouble",
     "Upload",
     "Work",
     "Worklist",
@@ -141,6 +145,7 @@ __all__ = [
     "files",
     "finish_rotation",
     "gateway",
+    "health",
     "import_signers",
     "inbox",
     "init",

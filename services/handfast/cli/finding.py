@@ -52,7 +52,7 @@ async def search(
 
 @command(commands)
 async def outages(as_json: JsonOption = False, config: ConfigOption = DEPLOY) -> Exit:
-    """Say which services are not running, and which systems are being waited for. Exits 1 if there are any."""
+    """Say which services are not running, and which systems are down. Exits 1 if there are any."""
     async with api.connect(config) as session:
         found = await api.outages(session)
     lines = [

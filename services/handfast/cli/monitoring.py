@@ -21,7 +21,9 @@ async def watch(
     ] = None,
     kind: Annotated[
         list[str] | None,
-        typer.Option(help="halt, reconciliation, resolution, approval, overdue, expiry, rejected, alert, heartbeat"),
+        typer.Option(
+            help="halt, reconciliation, resolution, approval, overdue, expiry, rejected, alert, recovery, heartbeat"
+        ),
     ] = None,
     system: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only this system's notices.")] = None,
     process: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only this process's notices.")] = None,

@@ -140,17 +140,26 @@ async def status(
     run_dir: Annotated[Path | None, typer.Option(metavar="DIR", help="Write the run's receipt here.")] = None,
     files: Annotated[Path | None, typer.Option(metavar="DIR", help="Write each step's files here.")] = None,
     last: Annotated[int | None, typer.Option(metavar="N", min=1, max=2**53, help="Only the latest runs.")] = None,
+    services: Annotated[bool, typer.Option("--services", help="Only the live services, and any trouble.")] = False,
     person: PersonOption = None,
     as_json: JsonOption = False,
     config: ConfigOption = DEPLOY,
 ) -> None:
-    """Show one run, or all."""
+    """Show one run, or all and then the live services."""
+    if services and (run_id or last):
+        raise Refusal("usage", "--services shows no run.", "Leave out the one or the other.")
     if (show_values or run_dir or files) and run_id is None:
         raise Refusal("usage", "These options are for one run.", "Name the run.")
     async with api.connect(config) as session:
+        if services:
+            health = await api.health(session)
+            show(as_json, health, list(_health_lines(health)) or ["No service is running."])
+            return
         if run_id is None:
             runs = await api.statuses(session, last=last)
             show(as_json, runs, map(views.list_line, runs) if runs else ["There are no runs yet."])
+            if not as_json and ((health := await api.health(session)).services or health.troubles):
+                say("", *_health_lines(health))
             return
         found = await api.status(session, run_id, run_dir=run_dir, outputs=show_values, person=person)
         for step in found.steps if files else ():
@@ -163,6 +172,17 @@ async def status(
         for step in found.steps if show_values and not as_json else ():
             if lines := list(views.evidence_lines(await api.evidence(session, found.run_id, step.name, person=person))):
                 say(f"  Values of {step.name}:", *lines)
+
+
+def _health_lines(health: "api.Health") -> Iterator[str]:
+    if health.services is None:
+        yield "NATS does not let this login hear which services are running."
+    for one in health.services or ():
+        name = f"{one.service} of {', '.join(one.systems)}" if one.systems else one.service
+        host = f"{one.host} as {one.login}" if one.login else one.host
+        state = f"Cannot work ({one.problem})" if one.problem else "Running"
+        yield f"{state}: {name}, on {host}, version {one.version}"
+    yield from (f"Trouble: {trouble.reason}" for trouble in health.troubles)
 
 
 def _dry_run_lines(plan: "api.DryRun") -> Iterator[str]:

@@ -11,9 +11,8 @@ from handfast.events.log.store import Unavailable
 from handfast.operations.runs.index import RunIndex
 from handfast.operations.runs.indexer import Indexer
 from handfast.operations.runs.opening import OpenedRuns
-from handfast.operations.runs.outages import Outage, outages_now
 from handfast.operations.session import Client
-from handfast.services.nats.presence import Presence
+from handfast.services.lookout.lookout import Lookout
 from handfast.services.runtime.node import Node
 
 _PAUSE_S = 0.5
@@ -25,10 +24,9 @@ class ConsoleContext:
     node: Node
     index: RunIndex
     indexer: Indexer
-    presence: Presence
+    lookout: Lookout
     sign_ins: SignIns = field(init=False)
     batches: BatchRunner = field(init=False)
-    outages: list[Outage] = field(init=False, default_factory=list)
     _opened: dict[str, OpenedRuns] = field(init=False, default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -54,10 +52,3 @@ class ConsoleContext:
                 for visit in visits.values():
                     busy |= await self.opened_for(visit).advance()
             await asyncio.sleep(0 if busy else _PAUSE_S)
-
-    async def keep_watch(self) -> None:
-        while True:
-            if self.log_is_down:
-                self.presence.start_again()
-            self.outages = outages_now(self.client.settings, self.node, self.presence)
-            await asyncio.sleep(2 * _PAUSE_S)

@@ -10,7 +10,7 @@ from handfast.operations.runs.indexer import Indexer
 from handfast.operations.runs.requests import Person, acting_as
 from handfast.operations.runs.statuses import open_index
 from handfast.operations.session import Client, Session, StrPath
-from handfast.services.nats.presence import Presence
+from handfast.services.lookout.lookout import Lookout
 from handfast.services.runtime.worker import background
 
 
@@ -41,14 +41,13 @@ async def console(
         if rebuild:
             index.clear()
         indexer = Indexer(index, node.follower, hosted.store)
-        context = ConsoleContext(client, node, index, indexer, Presence(hosted.bus))
+        context = ConsoleContext(client, node, index, indexer, Lookout(client.settings, hosted.bus, node))
         ticket = _ticket(client, context, person)
         link = ticket and f"{listener.url}/sign-in?ticket={ticket}"
         async with (
             background(indexer.follow()),
             background(context.keep_opening()),
-            context.presence.listening(),
-            background(context.keep_watch()),
+            context.lookout.watching(hearing=True),
             background(context.batches.keep_going()),
         ):
             ready = None if on_ready is None else lambda: on_ready(listener.url, link)

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from datetime import datetime
 from typing import Annotated, Any
 from urllib.parse import urlsplit
+from zlib import crc32
 
 from fastapi import Depends, Form, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
@@ -116,7 +117,11 @@ def render(request: Request, template: str, status: int = 200, version: str = ""
     if visit and REFRESH not in request.headers:
         notices, visit.notices = visit.notices, []
     shown |= {"visit": visit, "notices": notices, "version": version, "now": context.node.now()}
-    shown |= {"behind": context.indexer.behind, "outages": context.outages, "log_is_down": context.log_is_down}
+    shown |= {
+        "behind": context.indexer.behind,
+        "troubles": context.lookout.troubles,
+        "log_is_down": context.log_is_down,
+    }
     return HTMLResponse(_templates.get_template(template).render(shown), status)
 
 
@@ -124,9 +129,8 @@ def version_of(context: ConsoleContext, visit: Visit) -> str:
     """It changes whenever a page might."""
     tick = int(context.node.now().timestamp()) // _REDRAW_EVERY_S
     opened, places = context.opened_for(visit), (context.node.ledger.position, context.index.place.position)
-    return "-".join(
-        map(str, (*places, opened.count, opened.complete, len(context.outages), len(context.batches.held), tick))
-    )
+    troubles = crc32(repr([trouble.name for trouble in context.lookout.troubles]).encode())
+    return "-".join(map(str, (*places, opened.count, opened.complete, troubles, len(context.batches.held), tick)))
 
 
 def cookie_name(request: Request) -> str:

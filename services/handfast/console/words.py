@@ -17,7 +17,7 @@ from handfast.events.run import waits
 from handfast.events.run.state import Run
 from handfast.events.run.steps import Step
 from handfast.events.views import attention
-from handfast.operations.runs.outages import Outage
+from handfast.events.views.troubles import Trouble
 
 STATES = {
     "approval": "Waiting for approval",
@@ -211,7 +211,7 @@ def system_said(reply: str) -> dict[str, str]:
     return _fields(None, reply)
 
 
-def absent(outages: list[Outage]) -> str:
+def absent(troubles: list[Trouble]) -> str:
     """Says what each missing service would do, since a coordinator does not know them by name."""
     jobs = {
         "executor": "save to {}",
@@ -219,8 +219,16 @@ def absent(outages: list[Outage]) -> str:
         "admission": "start steps",
         "receipt": "sign receipts",
     }
-    systems = {job: [one.system or "" for one in outages if one.missing == name] for name, job in jobs.items()}
+    systems = {job: [one.system or "" for one in troubles if one.service == name] for name, job in jobs.items()}
     return f"Nothing is running to {', or to '.join(job.format(' or '.join(of)) for job, of in systems.items() if of)}."
+
+
+def plainly(troubles: list[Trouble]) -> dict[str, list[Trouble]]:
+    """What to tell people, with the troubles behind each sentence."""
+    told: dict[str, list[Trouble]] = {}
+    for trouble in troubles:
+        told.setdefault(trouble.kind.plainly.format(about=trouble.about), []).append(trouble)
+    return told
 
 
 def cause(reason: Reason | Refusal) -> str:

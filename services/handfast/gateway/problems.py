@@ -8,7 +8,7 @@ from typing import Literal
 from starlette.responses import Response
 
 from handfast.contracts.encoding import Model
-from handfast.contracts.refusal import Refusal
+from handfast.contracts.refusal import NoRoom, Refusal
 
 MEDIA_TYPE = "application/problem+json"
 REPEAT = "Send the same request again later, with the same Idempotency-Key. That never starts a second run."
@@ -58,6 +58,8 @@ def problem_of(refusal: Refusal) -> Problem:
     if status := _STATUSES.get(code) or _STATUSES.get(code.partition(".")[0]):
         return Problem(status, code, refusal.cause, _REMEDIES.get(code, refusal.remedy))
     logger.error("%s", refusal)  # It can name this host's files, which are no business of a caller's.
+    if isinstance(refusal, NoRoom):
+        return _unavailable(code, "The log has no room for another run now, so none was started.")
     return _unavailable(code, "The gateway cannot do this now. Its output tells its operator why.")
 
 

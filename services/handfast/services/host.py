@@ -11,13 +11,16 @@ from handfast.contracts.refusal import Refusal
 from handfast.contracts.trust import Role
 from handfast.events.log.slots import NONE
 from handfast.events.log.store import Unavailable
+from handfast.events.views.troubles import NOTHING_IS_STORED, Trouble
 from handfast.services.admission.service import AdmissionService
 from handfast.services.executor.service import Executor
+from handfast.services.lookout.herald import keep_telling
+from handfast.services.lookout.lookout import Lookout
 from handfast.services.nats.bus import Bus
 from handfast.services.nats.feed import LogFeed
 from handfast.services.nats.jetstream import JetStreamStore
 from handfast.services.nats.notice_stream import NoticeStream
-from handfast.services.nats.presence import keep_beating, presence_subject
+from handfast.services.nats.presence import MOST_TROUBLES, Beat, keep_beating, our_beat, presence_subject
 from handfast.services.receipt.closing import answer_closing_requests
 from handfast.services.receipt.notifier import Notifier
 from handfast.services.receipt.retention import keep_erasing
@@ -45,6 +48,7 @@ _SIDES: dict[ServiceName, Side] = {"executor": "act", "verifier": "read"}
 class Condition(NamedTuple):
     lag: int | None  # Entries stored and not yet read. None if the log does not answer.
     problems: dict[ServiceName, str | None]  # For each service, the code of what keeps it from working.
+    troubles: list[Trouble]
 
 
 class Host:
@@ -57,6 +61,7 @@ class Host:
         self.node = node
         self.workers: dict[ServiceName, list[Worker]] = {}
         self.notifier: Notifier | None = None
+        self.lookout = Lookout(config.settings, bus, node)
         self._beside_workers = AsyncExitStack()
 
     @classmethod
@@ -95,7 +100,9 @@ class Host:
                     raise Refusal.of(REWOUND)
             for service in built:
                 if isinstance(service, ReceiptService):
-                    await self._start_reporting(service)
+                    await self._start_reporting(service, serves=own_runs is None)
+            if services and own_runs is None:
+                await self._beside_workers.enter_async_context(self.lookout.watching(hearing="receipt" in services))
         except BaseException:
             for service in built:
                 await service.aclose()
@@ -112,20 +119,23 @@ class Host:
             self.workers[name] = [Worker(part, own_runs, around, unreachable) for part in parts]
             for worker in self.workers[name]:
                 worker.start()
-            await self._start_beating(name)
+            await self._start_beating(name, serves=own_runs is None)
 
     async def condition(self) -> Condition:
-        lag, problems = None, dict[ServiceName, str | None]()
+        lag, problems, troubles = None, dict[ServiceName, str | None](), self.lookout.troubles
+        stopping = next((trouble.code for trouble in troubles if trouble.code in NOTHING_IS_STORED), None)
         try:
             async with asyncio.timeout(_PROBE_S):
                 lag = max(await self.store.end() - self.node.ledger.position, 0)
                 for name, workers in list(self.workers.items()):
-                    problems[name] = "log.behind" if lag > _READY_WITHIN_ENTRIES else await _problem(workers)
+                    behind = lag > _READY_WITHIN_ENTRIES
+                    problems[name] = "log.behind" if behind else await _problem(workers) or stopping
         except (Unavailable, TimeoutError):
-            problems = dict.fromkeys(self.workers, "nats.unavailable")
+            expired = (trouble.code for trouble in self.lookout.seen if trouble.code == "certificate.expired")
+            problems = dict.fromkeys(self.workers, stopping or next(expired, "nats.unavailable"))
         except Refusal as refusal:
             problems = dict.fromkeys(self.workers, refusal.code)
-        return Condition(lag, problems)
+        return Condition(lag, problems, troubles)
 
     async def drain(self) -> None:
         # The executor first, so that the others can still check and close what it finishes.
@@ -133,18 +143,35 @@ class Host:
             for name in sorted(self.workers, key=lambda name: name != "executor"):
                 await asyncio.gather(*(worker.drain() for worker in self.workers.pop(name)))
 
-    async def _start_beating(self, name: ServiceName) -> None:
-        side, follower = _SIDES.get(name), self.node.follower
+    async def _start_beating(self, name: ServiceName, *, serves: bool) -> None:
+        side = _SIDES.get(name)
         systems = [system for system, sides in self.config.settings.systems.items() if side and getattr(sides, side)]
         subjects = [presence_subject(name, system) for system in (systems if side else [NONE])]
-        beating = keep_beating(self.bus, subjects, lambda: follower.in_touch and follower.bar is None)
+        beating = keep_beating(self.bus, subjects, partial(self._beat, name, serves=serves))
         await self._beside_workers.enter_async_context(background(beating))
 
-    async def _start_reporting(self, service: ReceiptService) -> None:
+    def _beat(self, name: ServiceName, *, serves: bool) -> Beat | None:
+        settings, follower = self.config.settings, self.node.follower
+        if not follower.in_touch:
+            return None
+        login = settings.service_credentials.get(name, settings.credentials)
+        return our_beat(
+            login=login.user if login else None,
+            serves=serves,
+            problem=follower.bar.code if follower.bar else None,
+            troubles=self.lookout.seen[:MOST_TROUBLES],
+            hears=sorted({heard[:2] for heard in self.lookout.presence.live()}) if name == "receipt" else (),
+        )
+
+    async def _start_reporting(self, service: ReceiptService, *, serves: bool) -> None:
         """The receipt service's work that needs more of NATS than the log."""
         settings, stack = self.config.settings, self._beside_workers
         await answer_closing_requests(self.bus, service)
-        self.notifier = Notifier(self.node, self.store, NoticeStream(await self.bus.application()), settings)
+        stream = NoticeStream(await self.bus.application())
+        self.notifier = Notifier(self.node, self.store, stream, settings)
+        if serves:
+            self.lookout.writes.append(stream.writes)
+            await stack.enter_async_context(background(keep_telling(self.lookout, self.node, stream)))
         stack.push_async_callback(self.notifier.flush)
         await stack.enter_async_context(background(self.notifier.keep_posting()))
         if settings.erase_after_days is not None:
@@ -166,9 +193,12 @@ class Host:
         if name == "verifier":
             checkers = Checkers(node, settings, Journal(settings.data_dir / "checks.db"))
             reads = Reads(systems, patient=set(filter(settings.patience_for, systems)))
+            self.lookout.calls.append(reads.calls)
             return [Verifier(node, site, reads), checkers]
         journal = partial(Journal, settings.data_dir / "claims.db")
-        return [Executor(node, site, systems, journal()), Transforms(node, settings, journal())]
+        executor = Executor(node, site, systems, journal())
+        self.lookout.calls.append(executor.calls)
+        return [executor, Transforms(node, settings, journal())]
 
 
 async def _problem(workers: list[Worker]) -> str | None:

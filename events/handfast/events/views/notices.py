@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias, get_args
 
 from pydantic import AwareDatetime, ConfigDict, Field
 
-from handfast.contracts.encoding import Model, sha256
+from handfast.contracts.encoding import Model, added, sha256
 from handfast.contracts.outcomes import Outcome, StepOutcome
 from handfast.contracts.refusal import Reason
 from handfast.events.log.bodies import Alert, Attested, PlanLogged
@@ -14,9 +14,19 @@ from handfast.events.log.signing import Event
 from handfast.events.log.slots import FROM_CLAIM, NONE
 from handfast.events.run.state import Run
 from handfast.events.run.steps import SENT_BEFORE_RESTORE, UNCONFIRMED, UNSENT, Step
+from handfast.events.views.troubles import Trouble
 
 Kind: TypeAlias = Literal[
-    "halt", "reconciliation", "resolution", "approval", "overdue", "expiry", "rejected", "alert", "heartbeat"
+    "halt",
+    "reconciliation",
+    "resolution",
+    "approval",
+    "overdue",
+    "expiry",
+    "rejected",
+    "alert",
+    "recovery",
+    "heartbeat",
 ]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 
@@ -46,6 +56,7 @@ class NoticeData(Model):
         None, description="Of the question or the admission. In a heartbeat, expiries up to here are reported."
     )
     entry_digest: str | None = Field(None, description="In a heartbeat, the SHA-256 of entry `seq`.")
+    about: str | None = added(None, description="With `code`, it names a trouble, in its alert and in its recovery.")
 
 
 class Notice(Model):
@@ -171,6 +182,14 @@ def heartbeat(now: datetime, seq: int, entry_digest: str | None, warned_until: d
 def trouble(now: datetime, seq: int, reason: Reason) -> Notice:
     """The log itself is unsafe, so this cannot be said in it."""
     return _notice("alert", f"{reason.code}\0{seq}", now, reason, seq=seq)
+
+
+def of_trouble(seen: Trouble, now: datetime, seq: int, *, is_over: bool = False) -> Notice:
+    """Unlike the others, it is of what one host saw, and cannot be derived again."""
+    over = Reason(code=seen.code, cause=f"This is no longer seen: {seen.cause}", remedy="Nothing needs doing.")
+    kind: Kind = "recovery" if is_over else "alert"
+    name = f"{seen.code}\0{seen.about}\0{now.isoformat()}"
+    return _notice(kind, name, now, over if is_over else seen.reason, seq=seq, system=seen.system, about=seen.about)
 
 
 def overdue_mark(latest: int, step: str) -> str:

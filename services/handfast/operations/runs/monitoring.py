@@ -35,7 +35,7 @@ async def watch(
     one, it hears what happens from now on. A notice that names no system or process passes those filters.
     """
     from handfast.services.nats.bus import Bus
-    from handfast.services.nats.subscription import Subscription
+    from handfast.services.nats.subscription import Subscription, unstored_alerts
 
     if unknown := set(kinds).difference(KINDS):
         raise Refusal("watch.unknown_kind", f"There is no kind {min(unknown)[:64]!r}.", f"Use {', '.join(KINDS)}.")
@@ -65,6 +65,7 @@ async def watch(
             await stack.enter_async_context(bus.running())
         subscription = Subscription(await bus.application(), name)
         await retry_until_timeout(subscription.open)
+        unstored = await stack.enter_async_context(unstored_alerts(bus.connection))
         if on_ready is not None:
             on_ready()
         lost = False
@@ -73,6 +74,8 @@ async def watch(
             if settings.embedded:
                 await client.start_services(host, ["receipt"])
             bus.check_connected()
+            while unstored:
+                await take(unstored.popleft())
             try:
                 await subscription.deliver_next(take)
                 lost = False

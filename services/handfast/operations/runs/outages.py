@@ -1,76 +1,82 @@
-"""What keeps work from moving, where no single run would say so."""
+"""The state of the deployment itself: which services are running, and what keeps work from moving."""
 
-import asyncio
-from collections.abc import Iterator
 from datetime import datetime
 from typing import Literal
 
 from handfast.contracts.encoding import Model
 from handfast.contracts.refusal import Refusal
 from handfast.events.log.slots import NONE
-from handfast.events.run import waits
+from handfast.events.views.troubles import Trouble
 from handfast.operations.session import Client, Session
+from handfast.services.lookout.lookout import Lookout
 from handfast.services.nats.presence import Presence
-from handfast.services.runtime.node import Node
-from handfast.services.site.config import Settings
+from handfast.services.site import locks
+from handfast.services.site.config import SERVICES
+
+
+class LiveService(Model):
+    """One replica of a service, as it describes itself."""
+
+    service: str
+    systems: tuple[str, ...]
+    host: str
+    login: str | None  # For NATS. One from `topology` starts with the name of its site or hub node.
+    version: str
+    log_version: int  # The latest that it can read.
+    problem: str | None  # The code of what keeps it from working.
+
+
+class Health(Model):
+    services: tuple[LiveService, ...] | None  # None if NATS does not let this login hear them.
+    troubles: tuple[Trouble, ...]
 
 
 class Outage(Model):
-    missing: Literal["admission", "receipt", "executor", "verifier", "system"]  # `system`: steps are waiting for it.
+    missing: Literal["admission", "receipt", "executor", "verifier", "system"]
     system: str | None
     cause: str
     waiting_steps: int = 0
     first_gives_up_at: datetime | None = None
 
 
-async def outages(session: Session) -> list[Outage]:
-    """The services that are not running, and the systems that steps are waiting for. It listens for a few seconds."""
+async def health(session: Session) -> Health:
+    """The live services, and every trouble that is known. It listens for a few seconds if a service is missing."""
     client = Client.of(session)
-    async with client.open_log() as host:
-        presence = Presence(host.bus)
-        async with presence.listening():
-            while not all(
-                presence.is_heard(*one) or presence.is_absent(*one) for one in _needed(client.settings, host.node)
-            ):
-                if presence.is_denied:
-                    cause = "NATS does not let this login hear which services are running."
-                    raise Refusal("nats.denied", cause, "Use a person's or an operator's, from a current `topology`.")
-                await asyncio.sleep(0.1)
-        return outages_now(client.settings, host.node, presence)
+    lookout = await survey(client, hearing=not is_unserved(client))
+    services = None if lookout.presence.is_denied else live_services(lookout.presence)
+    return Health(services=services, troubles=tuple(lookout.troubles))
 
 
-def outages_now(settings: Settings, node: Node, presence: Presence) -> list[Outage]:
-    absent = [
-        Outage(missing=service, system=None, cause=f"No {service} service is running.")
-        if system == NONE
-        else Outage(missing=service, system=system, cause=f"No {service} is running for {system}.")
-        for service, system in _needed(settings, node)
-        if presence.is_absent(service, system)
+async def outages(session: Session) -> list[Outage]:
+    """The services that are not running, and the systems that are down. It listens for a few seconds."""
+    lookout = await survey(Client.of(session), hearing=True)
+    if lookout.presence.is_denied:
+        cause = "NATS does not let this login hear which services are running."
+        raise Refusal("nats.denied", cause, "Use a person's or an operator's, from a current `topology`.")
+    return [
+        Outage(missing=one.service or "system", **one.model_dump(include=set(Outage.model_fields)))
+        for one in lookout.troubles
+        if one.service in SERVICES or one.code == "system.down"
     ]
-    return [*absent, *_awaited(node)]
 
 
-def _needed(settings: Settings, node: Node) -> list[tuple[str, str]]:
-    """For the systems in deploy.yaml, and those on which open runs have steps left."""
-    if node.store.version == 1:  # Services of the first release may be running, and they say nothing.
-        return []
-    needed = {("executor", name) for name, system in settings.systems.items() if system.act is not None}
-    needed |= {("verifier", name) for name, system in settings.systems.items() if system.read is not None}
-    for run in node.ledger.live_runs:
-        for step in run.watched.values():
-            if step.planned.is_capability and (step.ending is None or step.unresolved):
-                services = ("executor", "verifier") if step.interface.saves and not step.ending else ("verifier",)
-                needed.update((service, step.interface.system) for service in services)
-    return [("admission", NONE), ("receipt", NONE), *sorted(needed)]
+def is_unserved(client: Client) -> bool:
+    """Whether commands start their own services here, so that none is missed between commands."""
+    return client.settings.embedded and not any(locks.is_held(client.serving_lock(name)) for name in SERVICES)
 
 
-def _awaited(node: Node) -> Iterator[Outage]:
-    by_system: dict[str, list[tuple[datetime, str]]] = {}
-    for run in node.ledger.live_runs:
-        for step in run.watched.values():
-            pause = waits.current(step)
-            if pause and not pause.is_for_scope and (until := waits.expected_until(step, node.now())):
-                by_system.setdefault(step.interface.system, []).append((until, pause.reason.cause))
-    for system, waiting in sorted(by_system.items()):
-        until, cause = min(waiting)
-        yield Outage(missing="system", system=system, cause=cause, waiting_steps=len(waiting), first_gives_up_at=until)
+async def survey(client: Client, *, hearing: bool) -> Lookout:
+    async with client.open_log() as host:
+        lookout = Lookout(client.settings, host.bus, host.node)
+        await lookout.survey(hearing=hearing)
+        return lookout
+
+
+def live_services(presence: Presence) -> tuple[LiveService, ...]:
+    replicas: dict[tuple[str, str], LiveService] = {}
+    for service, system, beat, _ in presence.live():
+        known = replicas.get((service, beat.instance))
+        systems = (*(known.systems if known else ()), *([] if system == NONE else [system]))
+        told = beat.model_dump(include=set(LiveService.model_fields))
+        replicas[service, beat.instance] = LiveService(service=service, systems=systems, **told)
+    return tuple(sorted(replicas.values(), key=lambda one: (SERVICES.index(one.service), one.systems, one.host)))

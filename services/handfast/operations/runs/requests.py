@@ -23,6 +23,7 @@ from handfast.operations.runs.persons import as_person
 from handfast.operations.session import StrPath
 from handfast.services.runtime.node import Node
 from handfast.services.runtime.retry import retry_forever
+from handfast.services.runtime.writes import refused_if_full
 from handfast.services.site.keyring import read_key
 
 # Whose key signs and opens: a key, the path of one, or None for the deployment's own person key.
@@ -117,7 +118,7 @@ async def _append(
         terms=terms,
         inputs=values,
         inputs_tag=inputs.tag,
-        keys_at=await retry_forever(lambda: node.store.put_keys(run_id, keys)),
+        keys_at=await retry_forever(partial(_put_keys, node, run_id, keys)),
         keys_digest=sha256(keys),
         pieces=inputs.pieces,
         continues=earlier.id if earlier else None,
@@ -132,6 +133,11 @@ async def _append(
     )
     node.keep_keys(body.keys_digest, sealed)
     await node.append(role, Address(Slot.REQUEST, run_id), body)
+
+
+async def _put_keys(node: Node, run_id: str, keys: bytes) -> int:
+    with refused_if_full():
+        return await node.store.put_keys(run_id, keys)
 
 
 async def log_plan(node: Node, role: Role, plan: Plan) -> tuple[int, str]:

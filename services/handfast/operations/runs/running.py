@@ -180,6 +180,7 @@ async def submit_plan(
         if key is not None and (earlier := await retry_until_timeout(lambda: host.store.last(slot))):
             await follower.reach(earlier.seq)
         else:
+            await host.lookout.gauge.check_for_a_run()
             terms = with_recipients(terms, client.settings, host.node.ledger, plan)
             warn_of_later_stops(host.node, plan, terms, done=skipped_by(plan, texts))
             await requests.request(host.node, run_id, plan, terms, texts, tag, content.files, caller=caller)

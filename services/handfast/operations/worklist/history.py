@@ -25,7 +25,7 @@ from handfast.operations.runs.run_keys import inputs_tag, keyed_id
 from handfast.operations.session import Client, StrPath
 from handfast.operations.worklist.table import Row
 from handfast.services.runtime.node import Node
-from handfast.services.runtime.retry import retry_until_timeout
+from handfast.services.runtime.retry import retry_until_there_is_room, retry_until_timeout
 
 Move = Literal[
     "leave",
@@ -181,9 +181,15 @@ class History:
             self._foreseen.add(skipped)
             warn_of_later_stops(self.node, self.plan, self.terms, done=skipped)
         self.client.own_runs.add(run_id)
-        await requests.request(
-            self.node, run_id, self.plan, self.terms, row.texts, tag, files, self.batch, self.given_by
-        )
+        host = await self.client.host_for(self.client.settings.credentials)
+
+        async def request() -> None:
+            await host.lookout.gauge.check_for_a_run()
+            await requests.request(
+                self.node, run_id, self.plan, self.terms, row.texts, tag, files, self.batch, self.given_by
+            )
+
+        await retry_until_there_is_room(request)
         run = await self._run(run_id)
         if run is None or run.request.body.inputs_tag != tag:
             cause = f"Something else has just taken this row's key, as run {run_id}."

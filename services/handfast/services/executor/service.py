@@ -25,6 +25,7 @@ from handfast.services.executor.attesting import Attester
 from handfast.services.executor.injection import injected
 from handfast.services.executor.sender import MAX_DETAIL_CHARACTERS, Report, Sender, sender_for
 from handfast.services.runtime.acting import Act, ActingService, reported
+from handfast.services.runtime.calls import Calls
 from handfast.services.runtime.gate import Gate
 from handfast.services.runtime.journal import Journal
 from handfast.services.runtime.node import Node
@@ -51,6 +52,7 @@ class Executor(ActingService):
         sender_for: Callable[[str], type[Sender[Any]]] = sender_for,
     ) -> None:
         super().__init__(node, journal)
+        self.calls = Calls()
         self._attester = Attester(node, journal)
         self._site = site
         self._patience = Patience(node, self.role, site)
@@ -84,6 +86,7 @@ class Executor(ActingService):
                 send = await held.enter_async_context(prepare(bindings))
         except Transient as failure:
             gate.failed(failure)
+            self.calls.note(capability.system, failure.cause)
             raise
 
         async def act(seconds: float) -> Acted:
@@ -91,6 +94,7 @@ class Executor(ActingService):
             if isinstance(run.plan.parent, Trial):
                 report = replace(report, detail=report.detail or report.reply)
             acted = _acted(step, report, secret)
+            self.calls.note(capability.system, report.summary if acted.status == "unreachable" else None)
             if acted.status == "unreachable" and report.lasting:
                 # Only where it matters: a host of an earlier release does not know the field.
                 return acted.model_copy(update={"lasting": waiting is not None})

@@ -3,18 +3,22 @@
 import asyncio
 import re
 import ssl
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 import nats.errors
 import orjson
 from nats.aio.client import Client
+from nats.aio.msg import Msg
 
 from handfast.contracts.refusal import Refusal
+from handfast.events.views.troubles import Trouble
 from handfast.services.nats.jetstream import OLDEST_SERVER, JetStreamStore
 from handfast.services.site.access import Tls
+from handfast.services.site.certificates import Certificate, certificates_in, certificates_of, is_expiry, note_peers
 from handfast.services.site.config import Login
 
 if TYPE_CHECKING:
@@ -31,11 +35,17 @@ class Bus:
     def __init__(self, urls: tuple[str, ...], login: Login | None, tls: Tls | None) -> None:
         self.on_interruption: Callable[[], None] = lambda: None
         self.closed = False
+        self.certificate_trouble: Trouble | None = None  # If the server's has expired, until we are connected again.
         self._urls = list(urls)
+        self._places = ", ".join(urlsplit(url).netloc.rpartition("@")[2] for url in urls)
+        self._tls = tls
+        self._servers_certificate = b""
         self._errors: list[Exception] = []
         self._presence_denials: set[str] = set()
         self._connecting: asyncio.Timeout | None = None
         self._security = _security(login, tls)
+        if self._security["tls"]:
+            note_peers(self._security["tls"], self._on_handshake)
         self._inbox = inbox_of(login.user if login else None)
         self._broker: NatsBroker | None = None
         self._stack = AsyncExitStack()
@@ -74,6 +84,11 @@ class Bus:
         await replies.unsubscribe()
         return reports
 
+    def server_certificates(self) -> list[Certificate]:
+        """The one that the server last showed."""
+        shown = self._servers_certificate
+        return certificates_in(shown, f"the NATS server at {self._places}", der=True) if shown else []
+
     def check_connected(self) -> None:
         """Lost links are retried without limit. This is for a server that has turned us away."""
         if self.closed:
@@ -104,17 +119,28 @@ class Bus:
                     **self._security,
                 )
         except (TimeoutError, OSError, nats.errors.Error) as error:
-            problem = str(self._errors[-1] if self._errors else error) or "it does not answer"
-            places = ", ".join(urlsplit(url).netloc.rpartition("@")[2] for url in self._urls)
-            raise Refusal(
-                "nats.unreachable",
-                f"Cannot connect to NATS at {places}: {problem.removeprefix('nats: ')}.",
-                "Start the server, or correct `nats`, `credentials` and `tls` in deploy.yaml.",
-            ) from None
+            raise self._unreachable(self._errors[-1] if self._errors else error) from None
         finally:
             self._connecting = None
 
+    def _unreachable(self, error: Exception) -> Refusal:
+        # A server that rejects our certificate only hangs up, so ours are looked at.
+        troubles = (certificate.trouble(datetime.now(UTC)) for certificate in certificates_of(self._tls))
+        ours = (trouble for trouble in troubles if trouble and trouble.kind.fails)
+        if expired := next(ours, self.certificate_trouble):
+            cause, remedy = f". {expired.cause}", expired.kind.remedy
+        else:
+            cause = f": {str(error).removeprefix('nats: ') or 'it does not answer'}."
+            remedy = "Start the server, or correct `nats`, `credentials` and `tls` in deploy.yaml."
+        return Refusal("nats.unreachable", f"Cannot connect to NATS at {self._places}{cause}", remedy)
+
+    def _on_handshake(self, certificate: bytes) -> None:
+        self._servers_certificate, self.certificate_trouble = certificate, None
+
     async def _on_error(self, error: Exception) -> None:
+        if is_expiry(error):
+            cause = f"The certificate of the NATS server at {self._places} has expired."
+            self.certificate_trouble = Trouble(code="certificate.expired", about="the NATS server", cause=cause)
         if denial := _PRESENCE_DENIED.search(str(error)):
             self._presence_denials.add(denial[1].lower())
         if self._connecting is not None and not self._connecting.expired():
@@ -127,6 +153,16 @@ class Bus:
 
     async def _on_closed(self) -> None:
         self.closed = True
+
+
+@asynccontextmanager
+async def subscribed(connection: Client, subject: str, take: Callable[[Msg], Awaitable[None]]) -> AsyncIterator[None]:
+    subscription = await connection.subscribe(subject, cb=take)
+    try:
+        yield
+    finally:
+        with suppress(nats.errors.Error, OSError, TimeoutError):
+            await subscription.unsubscribe()
 
 
 def inbox_of(user: str | None) -> str:

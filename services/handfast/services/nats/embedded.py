@@ -24,6 +24,8 @@ from handfast.services.site.files import explained, read_json, write_bytes
 
 _START_WITHIN_S = 60
 _STOP_WITHIN_S = 5
+# The server's own limit is a share of what was free as it started, and would outlast any clearing of the disk.
+_NO_LIMIT = 1 << 60
 
 # The shell becomes the server, and leaves behind a watcher of our end of a pipe. However we die,
 # the pipe closes and the watcher stops the server. The watcher may outlive the server, so it lets go of the
@@ -191,7 +193,7 @@ class EmbeddedServer:
                     "imports": monitor_rights.monitor_imports("HANDFAST"),
                 },
             },
-            "jetstream": {"store_dir": ".", "sync_interval": "always"},
+            "jetstream": {"store_dir": ".", "sync_interval": "always", "max_file_store": _NO_LIMIT},
         }
         write_bytes(self._folder / "server.conf", json.dumps(config, indent=2).encode(), private=True)
         if endpoint != last:

@@ -12,6 +12,7 @@ from handfast.events.log.signing import PAYLOAD_TYPE
 from handfast.events.views.notices import Notice, notice_subject
 from handfast.services.nats.jetstream import KEY_HEADER, SIGNATURE_HEADER, outages
 from handfast.services.nats.monitor_rights import NOTICE_SUBJECTS, NOTICES_STREAM
+from handfast.services.runtime.writes import Writes
 
 if TYPE_CHECKING:  # FastStream is slow to import, and only the receipt service needs it here.
     from faststream.nats import NatsBroker
@@ -19,6 +20,7 @@ if TYPE_CHECKING:  # FastStream is slow to import, and only the receipt service 
 
 class NoticeStream:
     def __init__(self, broker: "NatsBroker") -> None:
+        self.writes = Writes()  # Heartbeats try the disk even while no run does.
         self._js = broker.connection.jetstream(timeout=3)
         self._publisher = broker.publisher(NOTICE_SUBJECTS, stream=NOTICES_STREAM, schema=Notice, timeout=3)
 
@@ -32,7 +34,7 @@ class NoticeStream:
         }
         if notice.data.kind == "heartbeat":
             headers["Nats-Rollup"] = "sub"  # Each replaces the last.
-        with outages():
+        with self.writes.trying(), outages():
             await self._publisher.publish(data, notice.subject, headers=headers, correlation_id=notice.id)
 
     async def last_heartbeat(self, trust: Trust) -> Notice | None:

@@ -3,19 +3,24 @@
 import asyncio
 import logging
 import secrets
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
 
 import nats.errors
 from faststream import AckPolicy
 from faststream.nats import JStream, NatsBroker
 from faststream.nats.message import NatsMessage
+from nats.aio.client import Client
+from nats.aio.msg import Msg
 from nats.js import api
 from nats.js.errors import NotFoundError
 from pydantic import ValidationError
 
 from handfast.events.log.store import Unavailable
-from handfast.events.views.notices import Notice
+from handfast.events.views.notices import Notice, notice_subject
+from handfast.events.views.troubles import NOTHING_IS_STORED
+from handfast.services.nats.bus import subscribed
 from handfast.services.nats.jetstream import outages
 from handfast.services.nats.monitor_rights import NOTICES_STREAM
 from handfast.services.runtime.worker import background
@@ -23,6 +28,7 @@ from handfast.services.runtime.worker import background
 _ACK_WAIT_S = 6
 _PULL_S = 2
 _UNNAMED_KEPT_S = 300
+_MOST_UNSTORED = 100
 
 logger = logging.getLogger("handfast")
 
@@ -89,3 +95,17 @@ async def _hold(message: NatsMessage) -> None:
         await asyncio.sleep(_ACK_WAIT_S / 3)
         with suppress(nats.errors.Error):
             await message.in_progress()
+
+
+@asynccontextmanager
+async def unstored_alerts(connection: Client) -> AsyncIterator[deque[Notice]]:
+    """Alerts that the server can store nothing, heard as they are sent, since the stream may not take them either."""
+    heard = deque[Notice](maxlen=_MOST_UNSTORED)
+
+    async def note(message: Msg) -> None:
+        with suppress(ValidationError):
+            if (notice := Notice.model_validate_json(message.data)).data.code in NOTHING_IS_STORED:
+                heard.append(notice)
+
+    async with subscribed(connection, notice_subject("alert"), note):
+        yield heard

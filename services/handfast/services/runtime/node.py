@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 from collections import OrderedDict
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from datetime import datetime
 
 from handfast.contracts.encoding import sha256
@@ -35,10 +35,12 @@ from handfast.events.run.steps import Step
 from handfast.services.runtime.follower import REWOUND, Follower
 from handfast.services.runtime.holders import hidden_run
 from handfast.services.runtime.retry import retry_forever
+from handfast.services.runtime.writes import Writes, refused_if_full
 from handfast.services.site.keyring import Keys
 
 _SECRETS_KEPT = 1024
 _ANNOUNCED_WITHIN_S = 4
+_TOLD_IF_FULL = (Role.SUBMITTER, Role.PERSON, Role.OPERATOR)  # Services wait for room instead.
 
 
 def new_mark() -> str:
@@ -52,6 +54,7 @@ class Node:
         self.store = follower.store
         self.keys = keys
         self.now = follower.now
+        self.writes = Writes()
         self._site_keys = site_keys or keys
         self._announcing = asyncio.Lock()
         self._nothing_to_announce: tuple[Ledger, Trust, int] | None = None  # The view in which that was seen.
@@ -122,22 +125,29 @@ class Node:
             await self.announce(role)
             if self.ledger is not ledger:
                 raise Unavailable("the log was replaced")
-        return await self._offer(key, address, body, at)
+        return await self._offer(key, address, body, at, may_refuse=role in _TOLD_IF_FULL)
 
     async def publish(self, role: Role, body: Body) -> int:
         """Append an event of the log as a whole."""
         return await self.append(role, Address(body.slot, mark=new_mark()), body)
 
-    async def _offer(self, key: PrivateKey, address: Address, body: Body, at: datetime | None = None) -> int:
+    async def _offer(
+        self, key: PrivateKey, address: Address, body: Body, at: datetime | None = None, *, may_refuse: bool = False
+    ) -> int:
         entry, ledger = sign(body, address, key, at or self.now()), self.ledger
 
         async def offer() -> int | None:
+            nonlocal may_refuse
             if self.follower.trouble:
                 raise Unavailable(self.follower.trouble.cause)
             if not self.follower.in_touch:
                 raise Unavailable("the link was interrupted")
             self._check_may_write(body, key)
-            return await self.store.append(entry) if self.ledger is ledger else None
+            if self.ledger is not ledger:
+                return None
+            refuses, may_refuse = may_refuse, False  # An earlier try may have been stored, unanswered.
+            with refused_if_full() if refuses else nullcontext(), self.writes.trying():
+                return await self.store.append(entry)
 
         if (seq := await retry_forever(offer)) is None:  # It was decided on a history that is gone.
             raise Unavailable("the log was replaced")

@@ -6,8 +6,9 @@ import random
 from collections.abc import Awaitable, Callable, Iterator
 from typing import TypeVar
 
-from handfast.contracts.refusal import Refusal
+from handfast.contracts.refusal import NoRoom, Refusal
 from handfast.events.log.store import Unavailable
+from handfast.services.runtime.writes import fullness
 
 _TIMEOUT_S = 15
 _WHILE_DOWN = "Check the NATS server, the link to it, and its disk. Work goes on once it is back."
@@ -29,8 +30,22 @@ async def retry_forever(attempt: Callable[[], Awaitable[T]]) -> T:
         try:
             return await attempt()
         except Unavailable as outage:
-            if count % 30 == 4:
+            if count % 30 == 4 and (full := fullness(outage)):
+                logger.warning("%s", full.reason)
+            elif count % 30 == 4:
                 logger.warning("The log is not answering (%s). %s", outage, _WHILE_DOWN)
+            await asyncio.sleep(pause)
+    raise AssertionError("backoff never ends")
+
+
+async def retry_until_there_is_room(attempt: Callable[[], Awaitable[T]]) -> T:
+    """For work that nobody is waiting to be told of, such as the next row of a worklist."""
+    for count, pause in enumerate(backoff(0.5, 5)):
+        try:
+            return await attempt()
+        except NoRoom as refusal:
+            if count % 100 == 0:
+                logger.warning("Waiting for room. %s", refusal)
             await asyncio.sleep(pause)
     raise AssertionError("backoff never ends")
 

@@ -52,11 +52,14 @@ class Endpoints:
 
     async def _readiness(self) -> Response:
         problems: dict[ServiceName, str | None] = dict.fromkeys(self._services, "starting")
+        causes: dict[str, None] = {}
         for _, condition in await self._conditions():
             problems |= condition.problems
+            causes |= {str(one.reason): None for one in condition.troubles if one.code in condition.problems.values()}
         ready = not any(problems.values())
         services = {name: problem or "ready" for name, problem in problems.items()}
-        return JSONResponse({"ready": ready, "services": services}, 200 if ready else 503)
+        answer = {"ready": ready, "services": services} | ({"causes": list(causes)} if causes else {})
+        return JSONResponse(answer, 200 if ready else 503)
 
     async def _scrape(self) -> Response:
         return Response(self._metrics.render(await self._conditions()), media_type=CONTENT_TYPE_PLAIN_0_0_4)

@@ -13,6 +13,7 @@ from handfast.events.run.ledger import Applied
 from handfast.events.run.state import Rejection, Run
 from handfast.events.run.steps import Step
 from handfast.services.host import Condition, Host
+from handfast.services.lookout.gauges import gauges_of
 
 _STEP_SECONDS = (0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 900)
 _WAITED_FOR = ("system", "scope", "record")
@@ -73,6 +74,7 @@ class Metrics:
                     "handfast_heartbeat_timestamp_seconds", meaning, beat.timestamp() if beat else 0
                 )
         yield from (ready, lag, busy, jobs)
+        yield from gauges_of([host.lookout for host, _ in self._hosts])
         if self._counted is not None:
             yield from _open_work(self._counted.node.ledger.live_runs)
             yield _waiting_steps(self._counted.node.ledger.live_runs, self._counted.config.settings.systems)

@@ -6,10 +6,11 @@ from typing import Any
 
 from handfast.contracts.capability.definition import Capability
 from handfast.contracts.capability.http_reads import HttpRead
-from handfast.contracts.refusal import Refusal
+from handfast.contracts.refusal import Refusal, Transient
 from handfast.contracts.templates.text import Bindings
 from handfast.contracts.values.records import Snapshot, Table, unavailable, unreadable
 from handfast.services.connectors.failures import LoginRejected, classified
+from handfast.services.runtime.calls import Calls
 from handfast.services.runtime.worker import without_values
 from handfast.services.site.access import Access
 from handfast.services.verifier.reader import Reader, reader_for
@@ -24,6 +25,7 @@ class Reads:
         patient: Container[str] = (),
     ) -> None:
         self.systems = systems
+        self.calls = Calls()
         self._patient = patient  # The systems that have `patience`. Others keep the codes that they always had.
         self._reader_for = reader_for
         self._readers: dict[tuple[str, str], tuple[Reader[Any], asyncio.Semaphore]] = {}
@@ -78,8 +80,11 @@ class Reads:
         except Exception as error:
             failure = classified(unreadable("read.failed", without_values(error)), error)
         else:
+            self.calls.note(capability.system, None)
             return table
-        raise failure.at(f"The read `{name}` failed")
+        failure = failure.at(f"The read `{name}` failed")
+        self.calls.note(capability.system, failure.cause if isinstance(failure, Transient) else None)
+        raise failure
 
     def _reader(self, system: str, kind: str) -> tuple[Reader[Any], asyncio.Semaphore]:
         if (system, kind) not in self._readers:

@@ -21,6 +21,8 @@ from handfast.operations.deployment.topology import servers
 from handfast.operations.deployment.topology.certificates import Identity
 from handfast.operations.deployment.topology.model import AUTHORITY, OPERATOR, STAGING, Topology
 from handfast.operations.deployment.topology.rights import User
+from handfast.services.site import roster
+from handfast.services.site.certificates import certificates_in
 from handfast.services.site.files import check_writable, explained, read_bytes, read_json, write_bytes
 from handfast.services.site.keyring import RUN_KEYS_SECRET, check_fit_for_production
 
@@ -70,6 +72,7 @@ class Draft:
         self._add_hub()
         self._add_sites()
         self._add_clients()
+        self._add_rosters()
         if topology.production:
             check_fit_for_production(self._trust)
 
@@ -120,6 +123,25 @@ class Draft:
             self._add_host(user.name, {None: user}, self._hub_urls, serves_at, own)
         for name in self._topology.monitors:
             self._add_config(name, self._hub_urls, [], {"credentials": self._login(name)})
+
+    def _add_rosters(self) -> None:
+        """The hub watches over everyone. A site knows the hub's certificates, to say why its link is down."""
+        topology, cert = self._topology, servers.TLS_FILES["cert"]
+        issued = {
+            name: certificates_in(self._files[f"{name}/{cert}"], f"{cert} in its folder")[0]
+            for name in self._identities
+        }
+        services = [
+            (service, system)
+            for site in topology.sites.values()
+            for system, sides in site.systems.items()
+            for service, side in (("executor", "act"), ("verifier", "read"))
+            if sides.get(side) is not None
+        ]
+        at_hub = roster.Roster(services=sorted(set(services)), certificates=issued.values())
+        at_site = roster.Roster(certificates=[issued[name] for name in topology.hub])
+        for name, known in (dict.fromkeys(topology.hub, at_hub) | dict.fromkeys(topology.sites, at_site)).items():
+            self._files[f"{name}/{roster.FILE}"] = _json(known.model_dump(mode="json"))
 
     def _put(self, path: Path, data: bytes) -> bool:
         if path.exists() and read_bytes(path, 64 << 20) == data:

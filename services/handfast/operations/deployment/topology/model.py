@@ -60,6 +60,8 @@ class HubNode(Model):
     port: Port = 4222
     leaf_port: Port = 7422
     cluster_port: Port = 6222
+    store_gb: float | None = Field(None, ge=0.001, le=1e6)
+    """The most that its server may store. By default, three quarters of what is free each time it starts."""
 
     @model_validator(mode="before")
     @classmethod

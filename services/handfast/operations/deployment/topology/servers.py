@@ -13,6 +13,7 @@ from handfast.operations.deployment.topology.model import OPERATOR, Topology
 from handfast.operations.deployment.topology.rights import API, User, distinct
 from handfast.services.nats.bus import SERVERS_SUBJECT
 from handfast.services.nats.monitor_rights import exports_to_monitors, monitor_imports, monitor_permissions
+from handfast.services.nats.presence import ROLL_CALL_SUBJECT
 
 Conf: TypeAlias = dict[str, Any]
 Passwords: TypeAlias = Callable[[str], str]
@@ -60,11 +61,12 @@ def client_users(topology: Topology) -> list[User]:
 
 def hub_conf(topology: Topology, name: str, password: Passwords) -> Conf:
     node = topology.hub[name]
+    limit = {"max_file_store": round(node.store_gb * 1e9)} if node.store_gb else {}
     conf = {
         "server_name": name,
         "listen": node.listening_at(node.port),
         **_COMMON,
-        "jetstream": {"store_dir": "store", "sync_interval": "always"},
+        "jetstream": {"store_dir": "store", "sync_interval": "always"} | limit,
         "leafnodes": {
             "listen": node.listening_at(node.leaf_port),
             "advertise": node.at(node.leaf_port),
@@ -110,12 +112,12 @@ def _hub_accounts(topology: Topology, password: Passwords) -> Conf:
     for name in topology.sites:
         at_site = site_users(topology, name).values()
         services = distinct(subject for user in at_site for subject in user.publishes)
-        inboxes = [user.inbox for user in at_site]
+        heard = [*(user.inbox for user in at_site), ROLL_CALL_SUBJECT]
         accounts[f"SITE_{name}"] = {
             "users": [{"user": name, "password": password(name), "allowed_connection_types": ["LEAFNODE"]}],
-            "imports": [*map(_service, services), *({"stream": {"account": _MAIN, "subject": s}} for s in inboxes)],
+            "imports": [*map(_service, services), *({"stream": {"account": _MAIN, "subject": s}} for s in heard)],
         }
-        shared = [("service", s) for s in services if s != SERVERS_SUBJECT] + [("stream", s) for s in inboxes]
+        shared = [("service", s) for s in services if s != SERVERS_SUBJECT] + [("stream", s) for s in heard]
         for export in shared:
             importers.setdefault(export, []).append(f"SITE_{name}")
     exports = [

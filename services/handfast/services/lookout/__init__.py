@@ -1,0 +1,1 @@
+"""Sees the troubles of `events/views/troubles.py` coming, and tells of them."""
