@@ -102,7 +102,7 @@ def test_a_second_run_changes_only_what_the_topology_changed(write, hosts):
 
     layout = write("[front-desk]", "[night-desk]")
     changed = {path.name for path in layout.written if path.parent.name in ("hub", "clinic")}
-    assert changed == {"trust.json", "nats.conf"}
+    assert changed == {"trust.json", "nats.conf", "roster.json"}
     assert (hosts / "clinic/nats.conf").read_bytes() == before[hosts / "clinic/nats.conf"]
     assert "front-desk" not in (hosts / "hub/nats.conf").read_text()
     assert sorted(layout.unused_keys.values()) == ["person key of front-desk", "submitter key of front-desk"]
