@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo test test-all lint simulate bench
+.PHONY: demo test test-all lint docs simulate bench
 
 demo: .venv/installed  ## Watch the main job run, and three things go wrong.
 	$(BIN)/handfast demo
@@ -18,6 +18,9 @@ simulate: .venv/tools  ## The simulator, at length.
 
 bench: .venv/tools  ## Against Temporal and DBOS. For other parts: make bench PARTS=all
 	$(BIN)/python -m tests.bench.compare $(PARTS)
+
+docs: .venv/tools  ## The manual, into build/manual/. Any warning fails it.
+	NO_MKDOCS_2_WARNING=1 $(BIN)/python -m mkdocs build
 
 lint: .venv/tools
 	$(BIN)/ruff check .

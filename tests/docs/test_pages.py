@@ -5,8 +5,7 @@ import pytest
 import yaml
 
 from handfast import api
-from tests.docs import lifecycles
-from tests.support.pages import DOCS, follow
+from tests.support.pages import DOCS, blocks, follow
 
 
 def test_the_tutorial_does_what_it_says(tmp_path, nats_server):
@@ -37,15 +36,51 @@ def test_the_page_on_steps_does_what_it_says(tmp_path, nats_server):
     assert number in printed and "gold" in printed
 
 
+def follow_and_see_what_it_shows(page, folder):
+    printed = follow(page, folder)
+    assert [text for language, text in blocks(page) if language == "text" and text.strip() not in printed] == []
+    return printed
+
+
+def saved_in_the_clinic(folder):
+    with sqlite3.connect(folder / "clinic/emr.db") as emr, sqlite3.connect(folder / "clinic/billing.db") as billing:
+        referrals = [
+            number for (number,) in emr.execute("select number from referrals where number like 'R-%' order by 1")
+        ]
+        charges = billing.execute("select reference, amount from charges where reference like 'R-%' order by 1")
+        return referrals, charges.fetchall()
+
+
+@pytest.mark.slow
+def test_the_coordinators_example_saves_everything_once(tmp_path, nats_server):
+    printed = follow_and_see_what_it_shows("coordinator/README.md", tmp_path)
+    assert re.findall(r"^exit (\d)$", printed, re.MULTILINE) == ["1", "3", "3"]
+    referrals, charges = saved_in_the_clinic(tmp_path)
+    assert referrals == ["R-1001", "R-1002", "R-1003", "R-1004", "R-2001", "R-2002", "R-2003", "R-2004"]
+    assert [number for number, _ in charges] == [number for number in referrals if number != "R-1004"]
+    assert float(dict(charges)["R-2002"]) == 1200.50
+
+
+@pytest.mark.slow
+def test_the_operators_example_repeats_no_save_after_its_restore(tmp_path, nats_server):
+    printed = follow_and_see_what_it_shows("operator/README.md", tmp_path)
+    assert "RECONCILIATION_REQUIRED" in printed.rpartition("Run ")[2] and printed.endswith("exit 1\n")
+    referrals, charges = saved_in_the_clinic(tmp_path)
+    assert referrals == [number for number, _ in charges] == ["R-1001", "R-1003", "R-1004", "R-2001"]
+
+
+@pytest.mark.slow
+def test_the_auditors_example_passes_the_log_and_finds_the_edit(tmp_path, nats_server):
+    printed = follow_and_see_what_it_shows("auditor/README.md", tmp_path).partition("The log verifies")[2]
+    assert "P-7001" in printed and "[rule.signature]" in printed and "exit 1" in printed
+    assert "referral" in (tmp_path / "report.html").read_text()
+
+
 def test_every_link_between_pages_leads_somewhere():
     pages = [*DOCS.rglob("*.md"), *DOCS.parent.glob("*.md")]
-    links = [(page, link) for page in pages for link in re.findall(r"\]\((?!http)([^)#\s]+)", page.read_text())]
+    links = [(page, link) for page in pages for link in re.findall(r"\]\((?!https?:)([^)#\s]+)", page.read_text())]
     assert links
     assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
-
-
-def test_the_lifecycles_are_drawn_as_the_code_has_them():
-    assert lifecycles.PAGE.read_text() == lifecycles.page(), "Run `python -m tests.docs.lifecycles`."
 
 
 def test_every_source_path_in_the_contributors_pages_exists():

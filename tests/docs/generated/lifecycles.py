@@ -1,17 +1,8 @@
-"""Draws docs/reference/lifecycles.md from the tables: `python -m tests.docs.lifecycles`."""
+"""A diagram for each kind of step, from the tables that the rules read."""
 
 from handfast.events.log.lifecycles import LIFECYCLES
-from tests.support.pages import DOCS
 
-PAGE = DOCS / "reference/lifecycles.md"
 ASKED = {"never": "never", "if_gated": "where saves need approval", "always": "always"}
-HEAD = """# The lifecycle of each kind of step
-
-Drawn from `events/log/lifecycles.py` by `python -m tests.docs.lifecycles`. Each box is a slot, with the role that
-writes it. An arrow leads from an event to one that must name it as its cause; `start` stands for the request and the
-endings of the step's predecessors. A step that goes well ends at the double box. [The log's format](log-format.md) says
-what each event holds.
-"""
 
 
 def section(kind, lifecycle):
@@ -28,12 +19,8 @@ def section(kind, lifecycle):
         lifecycle.holds_scope and "It takes its turn in its scope.",
         lifecycle.needs_checker and "It is COMPLETED_UNVERIFIED until a checker confirms it.",
     ]
-    return "\n".join([*lines, "```", "", " ".join(filter(None, facts)), ""])
+    return "\n".join([*lines, "```", "", " ".join(filter(None, facts))])
 
 
-def page():
-    return "\n".join([HEAD, *(section(kind, lifecycle) for kind, lifecycle in LIFECYCLES.items())])
-
-
-if __name__ == "__main__":
-    PAGE.write_text(page())
+def diagrams():
+    return "\n\n".join(section(kind, lifecycle) for kind, lifecycle in LIFECYCLES.items())
