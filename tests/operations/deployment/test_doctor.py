@@ -30,7 +30,7 @@ def test_a_sound_site_sees_the_hub_through_its_leaf_node(running):
     assert report["healthy"]
     assert checks.pop("clock")["status"] in ("ok", "unknown")  # A loaded machine can answer too slowly to tell.
     assert {name: check["status"] for name, check in checks.items()} == {
-        **dict.fromkeys(["server", "fsync", "streams", "certificate", "trust"], "ok"),
+        **dict.fromkeys(["server", "fsync", "streams", "certificate", "trust", "disk", "services", "rights"], "ok"),
         **dict.fromkeys(["key executor", "key verifier", "read emr"], "ok"),
         **dict.fromkeys(["admission referral.intake", "admission referral.posting"], "warning"),  # They last a day.
     }

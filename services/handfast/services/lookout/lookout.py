@@ -68,7 +68,7 @@ class Lookout:
         self.hearing = hearing
         if hearing:
             async with self.presence.listening():
-                await self.presence.call_roll(self._needed())
+                await self.presence.call_roll(self._needed(), and_others=not self.roster.at_a_site)
         await self.gauge.measure()
         self._look()
         return self.troubles
@@ -97,7 +97,7 @@ class Lookout:
         if self._node.store.version == 1:  # Services of the first release may be running, and they say nothing.
             return {}
         awaited, systems = open_work.services_awaited(self._node), self._settings.systems
-        needed = {*awaited, *self.roster.services, *self.presence.served_lately()}
+        needed = {*(() if self.roster.at_a_site else awaited), *self.roster.services, *self.presence.served_lately()}
         needed |= {("executor", name) for name, system in systems.items() if system.act is not None}
         needed |= {("verifier", name) for name, system in systems.items() if system.read is not None}
         return {one: awaited[one] for one in [("admission", NONE), ("receipt", NONE), *sorted(needed)]}

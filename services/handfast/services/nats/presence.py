@@ -109,14 +109,18 @@ class Presence:
         async with subscribed(self._bus.connection, PRESENCE_SUBJECTS, self._note):
             yield
 
-    async def call_roll(self, needed: Iterable[tuple[str, str]]) -> None:
-        """Return once it is known of each that it runs or that it does not, or that we may not hear."""
+    async def call_roll(self, needed: Iterable[tuple[str, str]], *, and_others: bool) -> None:
+        """Return once it is known of each that it runs or that it does not, or that we may not hear.
+
+        `and_others` also waits for all whom the receipt service hears.
+        """
         with suppress(nats.errors.Error, OSError):
             await self._bus.connection.publish(ROLL_CALL_SUBJECT)
         awaited, answered_by = set(needed), time.monotonic() + _ANSWERED_WITHIN_S
         while not self.is_denied and (time.monotonic() < answered_by or not all(map(self._is_known, awaited))):
             await asyncio.sleep(0.05)
-            awaited.update(one for heard in self.live() if heard.service == "receipt" for one in heard.beat.hears)
+            for heard in _fresh(self._heard.get(("receipt", NONE), {})) if and_others else ():
+                awaited.update(heard.beat.hears)
 
     def start_again(self) -> None:
         """Silence counts only while we could have heard."""

@@ -12,6 +12,7 @@ FILE = "roster.json"
 
 class Roster(Model):
     schema_version: Literal["handfast.roster/v1"] = "handfast.roster/v1"
+    at_a_site: bool = False  # Other sites cannot be heard from there, so their silence means nothing.
     services: tuple[tuple[ServiceName, Name], ...] = ()  # Each with a system that it should be serving.
     certificates: tuple[Certificate, ...] = ()
 

@@ -11,12 +11,11 @@ from handfast.contracts.refusal import Refusal
 from handfast.contracts.trust import Trust
 from handfast.operations.deployment.doctor.checks import Check, failed, ok, refused, unknown, warning
 from handfast.operations.deployment.keys import KEY_NAMES, successor_of, trusted_as
+from handfast.services.site.certificates import WARNED_WITHIN
 from handfast.services.site.config import KeyName, Settings
 from handfast.services.site.files import read_bytes
 from handfast.services.site.keyring import Keyring, read_key
 from handfast.services.site.variables import Unset
-
-CERTIFICATE_NOTICE = timedelta(days=30)
 
 
 def key_checks(settings: Settings, keyring: Keyring, withdrawn: Container[str] | None) -> Iterator[Check]:
@@ -59,9 +58,7 @@ def certificate_check(path: Path, now: datetime) -> Check:
     if expires_at <= now:
         return failed("certificate", f"{path} expired on {expires_at:%Y-%m-%d}.", remedy)
     detail = f"{path} expires on {expires_at:%Y-%m-%d}."
-    return (
-        warning("certificate", detail, remedy) if expires_at - now < CERTIFICATE_NOTICE else ok("certificate", detail)
-    )
+    return warning("certificate", detail, remedy) if expires_at - now < WARNED_WITHIN else ok("certificate", detail)
 
 
 def admission_checks(

@@ -13,6 +13,7 @@ from handfast.operations.deployment.doctor.checks import Check, ok, refused, unk
 from handfast.operations.deployment.doctor.rights import rights_check
 from handfast.operations.deployment.doctor.server import NAMES, server_checks
 from handfast.operations.deployment.doctor.systems import read_check
+from handfast.operations.deployment.doctor.troubles import checks_without_the_log, trouble_checks
 from handfast.operations.plans.loading import load_plan
 from handfast.operations.session import Client, StrPath
 from handfast.services.host import Host
@@ -37,10 +38,13 @@ async def every_check(client: Client, parents: Iterable[StrPath]) -> list[Check]
         try:
             async with client.open_log() as host:
                 withdrawn, plans = host.node.ledger.withdrawn, plans or await _latest_plans(host)
+            checks += await trouble_checks(client)
         except Refusal as refusal:
             checks.append(refused("log", refusal))
         if settings.service_credentials:
             checks.append(await rights_check(settings))
+    if withdrawn is None:
+        checks += checks_without_the_log(settings)
     checks += credentials.key_checks(settings, client.keys, withdrawn)
     notice = timedelta(days=settings.expiry_warning_days)
     admissions = list(credentials.admission_checks(plans, trust, withdrawn or (), now, notice))

@@ -139,7 +139,7 @@ class Draft:
             if sides.get(side) is not None
         ]
         at_hub = roster.Roster(services=sorted(set(services)), certificates=issued.values())
-        at_site = roster.Roster(certificates=[issued[name] for name in topology.hub])
+        at_site = roster.Roster(at_a_site=True, certificates=[issued[name] for name in topology.hub])
         for name, known in (dict.fromkeys(topology.hub, at_hub) | dict.fromkeys(topology.sites, at_site)).items():
             self._files[f"{name}/{roster.FILE}"] = _json(known.model_dump(mode="json"))
 

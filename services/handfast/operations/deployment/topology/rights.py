@@ -9,7 +9,7 @@ from handfast.events.log.slots import NONE, STEP_SLOTS
 from handfast.services.nats.bus import CHECKPOINT_SUBJECT, SERVERS_SUBJECT, inbox_of
 from handfast.services.nats.jetstream import BLOBS_BUCKET, BLOBS_STREAM, KEYS_STREAM, LOG_STREAM
 from handfast.services.nats.monitor_rights import NOTICE_SUBJECTS, NOTICES_STREAM, monitor_permissions
-from handfast.services.nats.presence import PRESENCE_SUBJECTS, presence_subject
+from handfast.services.nats.presence import PRESENCE_SUBJECTS, ROLL_CALL_SUBJECT, presence_subject
 
 API = "$JS.API"
 
@@ -44,15 +44,18 @@ _PUBLISHING = {
     Role.OPERATOR: (f"{API}.>", "$JS.SNAPSHOT.>", _PUT_BLOBS, CHECKPOINT_SUBJECT),
 }
 _SUBSCRIBING = {
-    Role.RECEIPT: (CHECKPOINT_SUBJECT,),
-    Role.PERSON: (NOTICE_SUBJECTS, PRESENCE_SUBJECTS),
-    Role.OPERATOR: (NOTICE_SUBJECTS, PRESENCE_SUBJECTS),
+    Role.ADMISSION: (ROLL_CALL_SUBJECT,),
+    Role.EXECUTOR: (ROLL_CALL_SUBJECT,),
+    Role.VERIFIER: (ROLL_CALL_SUBJECT,),
+    Role.RECEIPT: (CHECKPOINT_SUBJECT, ROLL_CALL_SUBJECT, PRESENCE_SUBJECTS),
+    Role.PERSON: (NOTICE_SUBJECTS,),
+    Role.OPERATOR: (NOTICE_SUBJECTS,),
 }
 
 
 @dataclass(frozen=True)
 class User:
-    """A login. With no roles it can only follow the log."""
+    """A login. With no roles it can only follow the log, and ask which services are running."""
 
     name: str
     roles: tuple[Role, ...] = ()
@@ -70,9 +73,16 @@ class User:
 
     @property
     def subscribes(self) -> list[str]:
-        return [self.inbox, *(subject for role in self.roles for subject in _SUBSCRIBING.get(role, ()))]
+        extras = (subject for role in self.roles for subject in _SUBSCRIBING.get(role, ()))
+        return [self.inbox, *extras, *([PRESENCE_SUBJECTS] if self._calls_roll else [])]
+
+    @property
+    def _calls_roll(self) -> bool:
+        return not self.roles or Role.PERSON in self.roles or Role.OPERATOR in self.roles
 
     def _presence(self) -> Iterator[str]:
+        if self._calls_roll:
+            yield ROLL_CALL_SUBJECT
         for role in self.roles:
             if role in (Role.EXECUTOR, Role.VERIFIER):
                 yield from (presence_subject(role, system) for system in self.systems)

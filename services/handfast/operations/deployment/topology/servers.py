@@ -9,11 +9,12 @@ from dataclasses import replace
 from typing import Any, TypeAlias
 
 from handfast.contracts.trust import Role
+from handfast.events.log.slots import NONE
 from handfast.operations.deployment.topology.model import OPERATOR, Topology
 from handfast.operations.deployment.topology.rights import API, User, distinct
 from handfast.services.nats.bus import SERVERS_SUBJECT
 from handfast.services.nats.monitor_rights import exports_to_monitors, monitor_imports, monitor_permissions
-from handfast.services.nats.presence import ROLL_CALL_SUBJECT
+from handfast.services.nats.presence import ROLL_CALL_SUBJECT, presence_subject
 
 Conf: TypeAlias = dict[str, Any]
 Passwords: TypeAlias = Callable[[str], str]
@@ -25,6 +26,8 @@ _SYSTEM = "SYS"
 _MONITORS = "MONITORS"
 _HUB_API = "hub.API"  # No leaf link carries `$JS.API`, so it crosses under this name.
 _SERVER_REPORTS = "$SYS.REQ.SERVER.PING.JSZ"
+# A site hears the hub's services and its own, and no other site's.
+_FROM_THE_HUB = (ROLL_CALL_SUBJECT, *(presence_subject(role, NONE) for role in (Role.ADMISSION, Role.RECEIPT)))
 _TLS = {f"{name}_file": path for name, path in TLS_FILES.items()} | {"timeout": 5}
 _MUTUAL_TLS = _TLS | {"verify": True}
 _COMMON = {
@@ -111,8 +114,8 @@ def _hub_accounts(topology: Topology, password: Passwords) -> Conf:
     importers: dict[tuple[str, str], list[str]] = {}
     for name in topology.sites:
         at_site = site_users(topology, name).values()
-        services = distinct(subject for user in at_site for subject in user.publishes)
-        heard = [*(user.inbox for user in at_site), ROLL_CALL_SUBJECT]
+        services = distinct(subject for user in at_site for subject in user.publishes if subject not in _FROM_THE_HUB)
+        heard = [*(user.inbox for user in at_site), *_FROM_THE_HUB]
         accounts[f"SITE_{name}"] = {
             "users": [{"user": name, "password": password(name), "allowed_connection_types": ["LEAFNODE"]}],
             "imports": [*map(_service, services), *({"stream": {"account": _MAIN, "subject": s}} for s in heard)],
