@@ -1,6 +1,6 @@
 """The spellings of bytes, digests and names that documents share."""
 
-import base64
+import binascii
 import hashlib
 import json
 import re
@@ -70,12 +70,12 @@ def as_text(text: object, keep: str = "") -> str:
 
 
 def b64(data: bytes) -> str:
-    return base64.b64encode(data).decode()
+    return binascii.b2a_base64(data, newline=False).decode()
 
 
 def unb64(text: str) -> bytes:
     """Decode only the one spelling that `b64` writes, so that equal bytes have equal text."""
-    data = base64.b64decode(text, validate=True)
+    data = binascii.a2b_base64(text, strict_mode=True)
     if b64(data) != text:
         raise ValueError("it is not canonical base64")
     return data

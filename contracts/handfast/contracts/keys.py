@@ -16,6 +16,7 @@ def derive(secret: bytes, *labels: str) -> bytes:
     return hmac.digest(secret, "\0".join(labels).encode(), "sha256")
 
 
+@lru_cache(maxsize=256)
 def key_id(public_key: str, prefix: str = "hf") -> str:
     return f"{prefix}-ed25519-{sha256(unb64(public_key))[:16]}"
 

@@ -285,8 +285,9 @@ class Capability(Model):
                 raise Misplaced(place, f"{{{name}}} holds several values, and a field is compared with one")
 
     def _declared(self, name: str) -> Param | None:
-        param: Param | None = Param(type="object", fields=self.params)
-        for part in name.split("."):
+        first, *rest = name.split(".")
+        param: Param | None = self.params.get(first)
+        for part in rest:
             if param and param.is_scalar and part == TEXT:
                 param = Param(type="text")
             else:

@@ -37,8 +37,8 @@ def matching(read: str, table: Table, patterns: list[Pattern]) -> list[list[str]
 
 def fillable(templates: object, capability: Capability, bindings: Bindings) -> bool:
     """False while the templates name the record of an effect that is not confirmed."""
-    needed = {root(name) for name in references(templates) if not capability.is_input(name)}
-    return all(name in bindings.found for name in needed & capability.effects.keys())
+    of_effects = (name for name in references(templates) if root(name) in capability.effects)
+    return all(capability.is_input(name) or root(name) in bindings.found for name in of_effects)
 
 
 def updates(effect: Effect, bindings: Bindings) -> Fields:

@@ -5,7 +5,7 @@ The rules, the decisions, the receipt, the NATS rights and the diagrams in the m
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from typing import Literal, NamedTuple
 
 from handfast.contracts.process.plan import StepKind
@@ -37,12 +37,12 @@ class Lifecycle:
     needs_checker: bool = False  # It ends COMPLETED_UNVERIFIED, until a checker confirms it.
     is_checker: bool = False  # It may start after such a step.
 
-    @property
+    @cached_property
     def actor(self) -> Role | None:
         """The service that claims the step and acts. A look-up and a person's task have none."""
         return self.slots[Slot.ACTION].written_by if Slot.ACTION in self.slots else None
 
-    @property
+    @cached_property
     def reads_back(self) -> bool:
         """Whether the verifier reads the system of record for it."""
         return self.ends_at == Slot.CHECK or self.finds
@@ -51,7 +51,7 @@ class Lifecycle:
     def is_reconciled_by_a_read(self) -> bool:
         return Slot.RECHECK in self.slots
 
-    @property
+    @cached_property
     def runs_code(self) -> bool:
         return self.ends_at == Slot.ACTION
 

@@ -217,7 +217,7 @@ def lost(step: Step) -> Acted:
 def claimable(run: Run, step: Step) -> bool:
     if step.claim is not None or step.ending is not None or run.stopping is not None or step.lifecycle.actor is None:
         return False
-    return all(step.event(slot, step.attempt.mark) for slot in step.lifecycle.slots[Slot.CLAIM].after)
+    return all(getattr(step.attempt, slot) for slot in step.lifecycle.slots[Slot.CLAIM].after)
 
 
 def before_claim(run: Run, step: Step, *, signers: Signers, withdrawn: Container[str], now: datetime) -> Reason | None:

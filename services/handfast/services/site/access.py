@@ -281,5 +281,7 @@ class Access(Model):
                 raise Refusal("site.not_configured", cause, "Add it there.")
 
     def _unset_for(self, settings: Iterable[str]) -> Refusal | None:
+        if not (unset := self._unset):
+            return None
         needed = [None, *(name for setting in settings for name in (setting, *_WAYS_IN.get(setting, ())))]
-        return next((self._unset[name] for name in needed if name in self._unset), None)
+        return next((unset[name] for name in needed if name in unset), None)

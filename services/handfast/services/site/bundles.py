@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
@@ -35,25 +35,24 @@ class Bundle:
     @classmethod
     def read(cls, folder: Path) -> "Bundle":
         with explained(folder):
-            if not folder.is_dir():
-                cause = f"{folder} is a file, not a folder." if folder.exists() else f"There is no folder {folder}."
-                raise Refusal("bundle.not_found", cause, "Name the folder that holds the bundle or the parent.")
-            if any((folder / name).is_file() for name in (PROCESS_FILE, COMPOSITION_FILE)):
+            entries = _entries_of_bundle(folder)
+            names = {entry.name for entry in entries if entry.is_file()}
+            if names & {PROCESS_FILE, COMPOSITION_FILE}:
                 cause = f"{folder} is a parent, not a bundle."
                 raise Refusal("bundle.not_found", cause, "Name one of its children.")
-            if (folder / CAPABILITY_FILE).is_file():
-                files = _read_all(folder, _walk(folder))
-                return cls(folder, digest_of({name: sha256(data) for name, data in files.items()}), files)
-            if (folder / WORKFLOW_FILE).is_file():
-                return _read_flow(folder)
+            if CAPABILITY_FILE in names:
+                files = _read_all(folder, _files_among(entries))
+                return cls(folder, _digest(tuple((name, sha256(data)) for name, data in files.items())), files)
+            if WORKFLOW_FILE in names:
+                return _read_flow(folder, entries)
             if (folder / f"{WORKFLOW_FILE}.enc").exists():
                 raise _unverifiable(folder, "it is encrypted")
         cause = f"{folder} is not a bundle: it has neither {CAPABILITY_FILE} nor Flow's {WORKFLOW_FILE}."
         raise Refusal("bundle.not_found", cause, "Name the folder that holds that file.")
 
-    @property
+    @cached_property
     def capability(self) -> Capability:
-        return self.flow or _parse(self.files[CAPABILITY_FILE], str(self.folder / CAPABILITY_FILE))
+        return self.flow or _parse(self.files[CAPABILITY_FILE], self.folder)
 
     @property
     def definition(self) -> str:
@@ -71,7 +70,19 @@ class Bundle:
         return replace(self, flow=FlowCapability.of(self.flow.workflow, system, action or FlowAction(), read, KINDS))
 
 
-def _read_flow(folder: Path) -> Bundle:
+def _entries_of_bundle(folder: Path) -> list[os.DirEntry[str]]:
+    if not folder.is_dir():
+        cause = f"{folder} is a file, not a folder." if folder.exists() else f"There is no folder {folder}."
+        raise Refusal("bundle.not_found", cause, "Name the folder that holds the bundle or the parent.")
+    return list(os.scandir(folder))
+
+
+@lru_cache(maxsize=256)
+def _digest(hashes: tuple[tuple[str, str], ...]) -> str:
+    return digest_of(dict(hashes))
+
+
+def _read_flow(folder: Path, entries: Iterable[os.DirEntry[str]]) -> Bundle:
     source = str(folder / WORKFLOW_FILE)
     data = read_bytes(folder / WORKFLOW_FILE, MAX_WORKFLOW_BYTES)
     document = load_json(data, source)
@@ -80,7 +91,7 @@ def _read_flow(folder: Path) -> Bundle:
     manifest = validate(Manifest, document["manifest"], f"The manifest in {source}")
     if content_digest(document, manifest.file_hashes) != manifest.content_digest:
         raise _unverifiable(folder, f"its {WORKFLOW_FILE} was edited, or saved in a form that we do not know")
-    listed = ((name, path) for name, path in _walk(folder) if name in manifest.file_hashes)
+    listed = ((name, path) for name, path in _files_among(entries) if name in manifest.file_hashes)
     files = _read_all(folder, listed)
     for name, digest in manifest.file_hashes.items():
         if name not in files or sha256(files[name]) != digest:
@@ -107,16 +118,16 @@ def _read_all(folder: Path, paths: Iterable[tuple[str, Path]]) -> dict[str, byte
 
 
 @lru_cache(maxsize=256)
-def _parse(data: bytes, source: str) -> Capability:
-    return parse_yaml(Capability, data, source, KINDS)
+def _parse(data: bytes, folder: Path) -> Capability:
+    return parse_yaml(Capability, data, str(folder / CAPABILITY_FILE), KINDS)
 
 
-def _walk(folder: Path, prefix: str = "") -> Iterator[tuple[str, Path]]:
-    for entry in sorted(os.scandir(folder), key=attrgetter("name")):
-        path = folder / entry.name
+def _files_among(entries: Iterable[os.DirEntry[str]], prefix: str = "") -> Iterator[tuple[str, Path]]:
+    for entry in sorted(entries, key=attrgetter("name")):
+        path = Path(entry.path)
         regular = not entry.is_symlink() and entry.name.isprintable() and prefix.count("/") < MAX_DEPTH
         if regular and entry.is_dir():
-            yield from _walk(path, f"{prefix}{entry.name}/")
+            yield from _files_among(os.scandir(path), f"{prefix}{entry.name}/")
         elif regular and entry.is_file():
             yield prefix + entry.name, path
         else:

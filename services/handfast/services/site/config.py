@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeAlias
 from urllib.parse import urlsplit
@@ -189,12 +190,15 @@ class Settings(Model):
         mode = mode or self.approval or "each_item"
         # Until someone is named to get the problems, `problems_only` would send them to nobody.
         gated = mode == "each_item" or (mode == "problems_only" and not self.problems_to)
-        return Terms(policy=self.policy, approval_mode=mode, gated=gated, separate_approver=self.separate_approver)
+        return _terms(policy=self.policy, approval_mode=mode, gated=gated, separate_approver=self.separate_approver)
 
     @property
     def least_terms(self) -> Terms:
         """A written `approval` is a floor. The default is one only in production."""
         return self.terms(self.approval or ("each_item" if self.production else "not_gated"))
+
+
+_terms = cache(Terms)  # Each step is held to them several times.
 
 
 @dataclass(frozen=True)
