@@ -68,7 +68,6 @@ nav:
       - operator/operations.md
       - operator/monitoring.md
       - operator/backup.md
-      - operator/restores.md
       - operator/upgrade.md
   - Auditors:
       - auditor/README.md
@@ -82,10 +81,11 @@ nav:
       - reference/checks.md
       - reference/http-reads.md
       - reference/databases.md
-      - author/code.md
+      - reference/code.md
       - reference/limits.md
       - reference/log-format.md
       - reference/lifecycles.md
+      - reference/evidence.md
   - Design:
       - architecture.md
       - proofs.md

@@ -28,7 +28,9 @@ def test_whole_capabilities_are_valid():
     assert [parse_yaml(Capability, text.encode(), "page").name for text in whole] == ["intake", "invoice"]
 
 
-@pytest.mark.parametrize("page", ["reference/capabilities.md", "reference/checks.md", "reference/http-reads.md"])
+@pytest.mark.parametrize(
+    "page", ["reference/capabilities.md", "author/browser.md", "reference/checks.md", "reference/http-reads.md"]
+)
 def test_every_read_and_action_shown_is_valid(page):
     shown = [node for text in examples(page) for node in mappings(load_yaml(text.encode(), page)[0]) if "kind" in node]
     assert shown

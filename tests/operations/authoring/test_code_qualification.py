@@ -1,6 +1,5 @@
 import json
 import re
-import shlex
 import subprocess
 import sys
 from base64 import b64decode
@@ -41,10 +40,11 @@ def public_key(example):
     return read_key(example.data_dir / "keys/qualifier.pem").public_key
 
 
-def test_the_manuals_commands_admit_its_examples(example, manual):
-    for line in re.findall(r"^handfast (.*)$", manual, re.MULTILINE):
-        example.cli(*shlex.split(line))
+def test_the_commands_admit_a_transform_and_a_checker(example):
     for name, role, trials in (("build", "transform", 3), ("check", "checker", 6)):
+        sealed = f"sealed/{name}"
+        example.cli("seal", name, "--out", sealed)
+        example.cli("qualify", sealed, "--cases", f"cases/{name}.yaml", "--out", f"{sealed}/admission.json")
         evidence = json.loads((example.folder / f"sealed/{name}/admission.evidence.json").read_text())
         assert (evidence["role"], len(evidence["trials"])) == (role, trials)
 

@@ -10,6 +10,7 @@ from handfast.contracts.code.manifest import Manifest, dig
 from handfast.contracts.code.recipe import Recipe, build_archive
 from handfast.contracts.refusal import Refusal
 from handfast.operations.authoring.code import seal
+from tests.support.pages import DOCS
 from tests.support.sealed import run
 
 pytestmark = pytest.mark.usefixtures("temporary")
@@ -40,7 +41,8 @@ def test_sealing_does_not_change_between_releases_or_machines():
     assert dig(manifest) == "sha256:daca593f24bbed0767472bd862f1a7a735620020f7790215dfbd04de2536b601"
 
 
-def test_the_defaults_are_safe_and_every_digest_is_what_the_manual_says(example, manual):
+def test_the_defaults_are_safe_and_every_digest_is_what_the_manual_says(example):
+    manual = (DOCS / "reference/evidence.md").read_text()
     sealed = seal(example.folder / "build", example.folder / "out")
     manifest = json.loads(sealed.manifest.read_text())
     effects = {"isolation_profile": "os_sandbox", "network_mode": "none", "writable_mounts": []}
