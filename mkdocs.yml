@@ -64,6 +64,7 @@ nav:
       - operator/README.md
       - operator/systems.md
       - operator/sites.md
+      - operator/console.md
       - operator/gateway.md
       - operator/operations.md
       - operator/monitoring.md
@@ -82,6 +83,7 @@ nav:
       - reference/http-reads.md
       - reference/databases.md
       - reference/code.md
+      - reference/spreadsheets.md
       - reference/limits.md
       - reference/log-format.md
       - reference/lifecycles.md
