@@ -23,7 +23,7 @@ from handfast.events.log.bodies import (
     SinceVersion2,
     Systems,
 )
-from handfast.events.log.signing import Event, sign
+from handfast.events.log.signing import Event, sign, signature_id
 from handfast.events.log.slots import NONE, Address
 from handfast.events.log.store import Unavailable
 from handfast.events.run.attempts import Attempt
@@ -56,6 +56,7 @@ class Node:
         self.now = follower.now
         self.writes = Writes()
         self._site_keys = site_keys or keys
+        self._offered: set[bytes] = set()  # Our own signatures, on their way to the log.
         self._announcing = asyncio.Lock()
         self._nothing_to_announce: tuple[Ledger, Trust, int] | None = None  # The view in which that was seen.
         self._secrets: OrderedDict[str, tuple[RunKeys, dict[tuple[Role, str | None], Secret]]] = OrderedDict()
@@ -149,9 +150,14 @@ class Node:
             with refused_if_full() if refuses else nullcontext(), self.writes.trying():
                 return await self.store.append(entry)
 
-        if (seq := await retry_forever(offer)) is None:  # It was decided on a history that is gone.
-            raise Unavailable("the log was replaced")
-        await self.follower.reach(seq)
+        ledger.verified = self._offered  # If these very bytes come back, their signature needs no check.
+        self._offered.add(ours := signature_id(entry, key.public_key))
+        try:
+            if (seq := await retry_forever(offer)) is None:  # It was decided on a history that is gone.
+                raise Unavailable("the log was replaced")
+            await self.follower.reach(seq)
+        finally:
+            self._offered.discard(ours)
         self.follower.remember()
         return seq
 
