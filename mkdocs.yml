@@ -15,6 +15,8 @@ theme:
     - {media: "(prefers-color-scheme: light)", scheme: default}
     - {media: "(prefers-color-scheme: dark)", scheme: slate}
 
+extra_css: [manual.css]
+
 markdown_extensions:
   - toc: {permalink: true}
   - pymdownx.superfences:
@@ -30,7 +32,7 @@ plugins:
           options:
             heading_level: 3
             filters: ["!^_", "!^model_config$"]
-            members_order: source
+            members_order: alphabetical
             separate_signature: true
             show_bases: false
             show_if_no_docstring: true

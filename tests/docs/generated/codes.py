@@ -24,12 +24,16 @@ MAKERS = {
 def tables():
     sections = []
     for family, codes in itertools.groupby(sorted(catalogue().items()), lambda item: item[0].partition(".")[0]):
-        rows = [
-            (f"`{code}`", _lines(cause for cause, _ in sayings), _lines(remedy for _, remedy in sayings))
-            for code, sayings in codes
-        ]
+        rows = [row for code, sayings in codes for row in _rows(code, sayings)]
         sections += [f"### {family}", table(["Code", "Says", "Remedy"], rows)]
     return "\n\n".join(sections)
+
+
+def _rows(code, sayings):
+    """One for each remedy, with the causes that it answers."""
+    for index, remedy in enumerate(dict.fromkeys(remedy for _, remedy in sayings)):
+        causes = [cause for cause, its_remedy in sayings if its_remedy == remedy]
+        yield "" if index else f"`{code}`", _lines(causes), _lines([remedy])
 
 
 def _lines(texts):
