@@ -4,6 +4,7 @@ import asyncio
 import copy
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from datetime import timedelta
 from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from handfast.services.host import Host
 
 _IDLE_LOOKS_A_SECOND = 50  # Over all runs, or a thousand that wait would keep a core busy.
+_LONG_IN_LINE = timedelta(seconds=3)  # Every step is in line for a moment, which nobody needs explained.
 
 StrPath: TypeAlias = str | PathLike[str]
 
@@ -83,14 +85,18 @@ class Client(Session):
         return Keyring(self.settings)
 
     @asynccontextmanager
-    async def open_log(self, *needed: ServiceName, fresh: bool = True) -> AsyncIterator["Host"]:
-        """Use the log for one operation, with the `needed` services running. If `fresh`, read to its end first."""
+    async def open_log(self, *needed: ServiceName, fresh: bool = True, whole: bool = True) -> AsyncIterator["Host"]:
+        """Use the log for one operation, with the `needed` services running. If `fresh`, read to its end first.
+
+        An operation that looks only at runs which it names need not have the `whole` ledger.
+        """
         self.keys.trust()  # Refuse a missing trust file before starting any server.
         async with AsyncExitStack() as stack:
             if self.settings.embedded:
                 self._server = self._server or EmbeddedServer(self.settings)
                 await stack.enter_async_context(self._server.in_use())
-            host = await self.host_for(self.settings.credentials)
+            will_serve = not self.hosts and bool(self.services_to_start(needed))
+            host = await self.host_for(self.settings.credentials, whole=whole or will_serve)
             if fresh:
                 host.node.follower.refresh_trust()
                 await retry_until_timeout(host.node.follower.catch_up)
@@ -101,9 +107,9 @@ class Client(Session):
                 remedy = "Try again when the server is back. Repeating a command with its --key is safe."
                 raise Refusal("nats.unavailable", f"The log does not answer: {outage}.", remedy) from None
 
-    async def host_for(self, login: Login | None) -> "Host":
+    async def host_for(self, login: Login | None, *, whole: bool = True) -> "Host":
         """The connection that uses this NATS login, opened on first use."""
-        from handfast.services.host import Host  # FastStream is slow to import, and auditors never need it.
+        from handfast.services.host import Host  # Auditors never need it.
 
         async with self._opening:
             if login not in self.hosts:
@@ -113,11 +119,14 @@ class Client(Session):
                     urls, used = (endpoint.url,), endpoint.login
                     await self._stack.enter_async_context(background(self._server.keep_alive()))
                 upgrade = self._is_alone() if self.upgrade_log is None else self.upgrade_log
-                opening = Host.open(self.config, self.keys, urls, used, upgrade=upgrade)
+                opening = Host.open(self.config, self.keys, urls, used, upgrade=upgrade, whole=whole)
                 host = await self._stack.enter_async_context(opening)
                 host.node.follower.listeners.append(self._on_applied)
                 self.hosts[login] = host
-            return self.hosts[login]
+            host = self.hosts[login]
+        if whole:
+            await retry_until_timeout(host.node.follower.widen)
+        return host
 
     def _is_alone(self) -> bool:
         """An older `serve` would stop at an upgrade, and a command would then wait for it forever."""
@@ -134,11 +143,13 @@ class Client(Session):
         names = list(needed)
         if not names or not self.settings.embedded or not self._starts_services:
             return []
-        served = [name for name in SERVICES if locks.is_held(self.serving_lock(name))]
-        return [] if served and "executor" in names else [name for name in names if name not in served]
+        if "executor" in names:
+            return names if self._is_alone() else []
+        return [name for name in names if not locks.is_held(self.serving_lock(name))]
 
     async def start_services(self, host: "Host", needed: Iterable[ServiceName]) -> None:
         if names := self.services_to_start(name for name in needed if name not in host.workers):
+            await retry_until_timeout(host.node.follower.widen)
             async with self._opening:
                 await host.start(names, self.own_runs)
 
@@ -146,7 +157,13 @@ class Client(Session):
         return self.settings.data_dir / f"{name}.lock"
 
     async def wait_until(
-        self, host: "Host", run_id: str, condition: Callable[[Run], bool], needed: Iterable[ServiceName] = ()
+        self,
+        host: "Host",
+        run_id: str,
+        condition: Callable[[Run], bool],
+        needed: Iterable[ServiceName] = (),
+        *,
+        names_rivals: bool = False,
     ) -> Run:
         """Wait until a run meets `condition`, which is tested at each change, and every second or so."""
         changed = asyncio.Event()
@@ -159,6 +176,10 @@ class Client(Session):
                         await changed.wait()
                 if not changed.is_set():
                     host.bus.check_connected()
+                    with suppress(Unavailable):  # A wait outlasts an outage.
+                        await host.node.follower.widen_if_stalled()
+                        if names_rivals and _is_in_line(host.node, run, _LONG_IN_LINE):
+                            await host.node.follower.widen()
                     if bar := host.node.follower.bar:
                         raise Refusal.of(bar)
                     await self.start_services(host, needed)  # The `serve` that we relied on may have gone.
@@ -192,6 +213,17 @@ async def find_run(node: Node, run_id: str) -> Run:
     if run is None:
         raise Refusal("run.unknown", f"There is no run {run_id[:64]!r}.", "`handfast status` lists the runs.")
     return run
+
+
+async def follow_rivals(node: Node, run: Run) -> None:
+    """Whom a step is in line behind is the one thing about a run that only the whole ledger knows."""
+    if _is_in_line(node, run):
+        await retry_until_timeout(node.follower.widen)
+
+
+def _is_in_line(node: Node, run: Run, at_least: timedelta = timedelta.min) -> bool:
+    permits = (step.permit for step in run.watched.values() if step.may_be_in_line)
+    return any(permit and node.now() - permit.seen >= at_least for permit in permits)
 
 
 async def _completed(node: Node, prefix: str) -> str:

@@ -5,40 +5,29 @@ from collections.abc import AsyncIterator, Container, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager, closing, nullcontext
 from datetime import timedelta
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from handfast.contracts.refusal import Refusal
-from handfast.contracts.trust import Role
 from handfast.events.log.slots import NONE
 from handfast.events.log.store import Unavailable
 from handfast.events.views.troubles import NOTHING_IS_STORED, Trouble
-from handfast.services.admission.service import AdmissionService
-from handfast.services.executor.service import Executor
-from handfast.services.lookout.herald import keep_telling
 from handfast.services.lookout.lookout import Lookout
 from handfast.services.nats.bus import Bus
 from handfast.services.nats.feed import LogFeed
 from handfast.services.nats.jetstream import JetStreamStore
-from handfast.services.nats.notice_stream import NoticeStream
 from handfast.services.nats.presence import MOST_TROUBLES, Beat, keep_beating, our_beat, presence_subject
-from handfast.services.receipt.closing import answer_closing_requests
-from handfast.services.receipt.notifier import Notifier
-from handfast.services.receipt.retention import keep_erasing
-from handfast.services.receipt.service import ReceiptService
 from handfast.services.runtime.acting import ActingService
 from handfast.services.runtime.follower import REWOUND, Follower
-from handfast.services.runtime.journal import Journal
 from handfast.services.runtime.node import Node
 from handfast.services.runtime.retry import retry_until_timeout
 from handfast.services.runtime.watermark import FILE, FileWatermark
 from handfast.services.runtime.worker import Service, Worker, background
-from handfast.services.sandbox.steps import Checkers, Transforms
-from handfast.services.site.acceptance import Site
 from handfast.services.site.config import Config, Login, ServiceName, Side
 from handfast.services.site.keyring import Keyring
-from handfast.services.telemetry.tracing import tracing_of
-from handfast.services.verifier.reads import Reads
-from handfast.services.verifier.service import Verifier
+
+if TYPE_CHECKING:
+    from handfast.services.receipt.notifier import Notifier
+    from handfast.services.receipt.service import ReceiptService
 
 _READY_WITHIN_ENTRIES = 1000
 _PROBE_S = 2
@@ -67,14 +56,21 @@ class Host:
     @classmethod
     @asynccontextmanager
     async def open(
-        cls, config: Config, keys: Keyring, urls: tuple[str, ...], login: Login | None, *, upgrade: bool = False
+        cls,
+        config: Config,
+        keys: Keyring,
+        urls: tuple[str, ...],
+        login: Login | None,
+        *,
+        upgrade: bool = False,
+        whole: bool = True,
     ) -> AsyncIterator["Host"]:
         bus = Bus(urls, login, config.settings.tls)
         async with AsyncExitStack() as stack:
             store = await stack.enter_async_context(bus.running())
             watermark = stack.enter_context(closing(FileWatermark(config.settings.data_dir / FILE)))
             feed = LogFeed(store)
-            follower = Follower(store, feed, keys.trust, watermark)
+            follower = Follower(store, feed, keys.trust, watermark, whole=whole)
             stack.callback(follower.remember)
             bus.on_interruption = feed.on_loss = follower.interrupted
             await retry_until_timeout(lambda: store.create(config.settings.replicas))
@@ -89,7 +85,13 @@ class Host:
 
     async def start(self, names: Iterable[ServiceName], own_runs: Container[str] | None = None) -> None:
         """Start the named services, unless they run here already. A command names its `own_runs`."""
-        services = {name: self._build(name) for name in names if name not in self.workers}
+        from handfast.services.building import build
+        from handfast.services.receipt.service import ReceiptService
+        from handfast.services.telemetry.tracing import tracing_of
+
+        services = {
+            name: build(name, self.config, self.node, self.lookout) for name in names if name not in self.workers
+        }
         built = [service for parts in services.values() for service in parts]
         try:
             # A command would wait for ever. A server stays up, and tells the operator.
@@ -163,8 +165,14 @@ class Host:
             hears=sorted({heard[:2] for heard in self.lookout.presence.live()}) if name == "receipt" else (),
         )
 
-    async def _start_reporting(self, service: ReceiptService, *, serves: bool) -> None:
+    async def _start_reporting(self, service: "ReceiptService", *, serves: bool) -> None:
         """The receipt service's work that needs more of NATS than the log."""
+        from handfast.services.lookout.herald import keep_telling
+        from handfast.services.nats.notice_stream import NoticeStream
+        from handfast.services.receipt.closing import answer_closing_requests
+        from handfast.services.receipt.notifier import Notifier
+        from handfast.services.receipt.retention import keep_erasing
+
         settings, stack = self.config.settings, self._beside_workers
         await answer_closing_requests(self.bus, service)
         stream = NoticeStream(await self.bus.application())
@@ -177,28 +185,6 @@ class Host:
         if settings.erase_after_days is not None:
             period = timedelta(days=settings.erase_after_days)
             await stack.enter_async_context(background(keep_erasing(self.node, self.store, period)))
-
-    def _build(self, name: ServiceName) -> list[Service]:
-        node, settings = self.node, self.config.settings
-        node.signer(Role(name))
-        if name == "admission":
-            return [AdmissionService(node, settings)]
-        if name == "receipt":
-            return [ReceiptService(node, settings)]
-        systems = self.config.access(_SIDES[name])
-        for system in systems:
-            node.signer(Role(name), system)
-        site = Site(settings)
-        node.follower.listeners.append(site.keep_bundles(systems, node.ledger.live_runs))
-        if name == "verifier":
-            checkers = Checkers(node, settings, Journal(settings.data_dir / "checks.db"))
-            reads = Reads(systems, patient=set(filter(settings.patience_for, systems)))
-            self.lookout.calls.append(reads.calls)
-            return [Verifier(node, site, reads), checkers]
-        journal = partial(Journal, settings.data_dir / "claims.db")
-        executor = Executor(node, site, systems, journal())
-        self.lookout.calls.append(executor.calls)
-        return [executor, Transforms(node, settings, journal())]
 
 
 async def _problem(workers: list[Worker]) -> str | None:

@@ -22,9 +22,11 @@ class Announcements:
         self._first: int | None = None
         self._keys: defaultdict[str, list[tuple[int, AnnouncedKey]]] = defaultdict(list)
         self._qualifiers: defaultdict[str, list[Signer]] = defaultdict(list)
+        self._compared: tuple[Trust, bool] | None = None
 
     def add(self, event: Event[Announced]) -> None:
         self.count += 1
+        self._compared = None
         self._first = self._first or event.seq
         for key_id, key in event.body.keys.items():
             self._keys[key_id].append((event.seq, key))
@@ -56,7 +58,7 @@ class Announcements:
         ours = trust.keys.get(entry.key_id)
         return any(
             seq < entry.seq
-            and (ours is None or ours.role != key.role or not includes(ours.systems, key.systems))
+            and _says_more(key, ours)
             and is_signed(key.public_key, dsse_message(PAYLOAD_TYPE, entry.data), entry.signature)
             for seq, key in self._keys.get(entry.key_id, ())
         )
@@ -64,11 +66,22 @@ class Announcements:
     def know_qualifier_better(self, key_id: str, trust: Trust) -> bool:
         return any(signer != trust.qualification.root.get(key_id) for signer in self._qualifiers.get(key_id, ()))
 
+    def know_better(self, trust: Trust) -> bool:
+        """Whether any entry could rest on a key that was announced on terms which the trust file lacks."""
+        if self._compared is None or self._compared[0] is not trust:
+            keys = (_says_more(key, trust.keys.get(name)) for name, terms in self._keys.items() for _, key in terms)
+            self._compared = trust, any(keys) or any(self.know_qualifier_better(q, trust) for q in self._qualifiers)
+        return self._compared[1]
+
     def _cover(self, key_id: str, role: Role, systems: tuple[str, ...] | None, seq: int) -> bool:
         return any(
             at < seq and announced.role == role and includes(announced.systems, systems)
             for at, announced in self._keys.get(key_id, ())
         )
+
+
+def _says_more(announced: AnnouncedKey, ours: TrustedKey | None) -> bool:
+    return ours is None or ours.role != announced.role or not includes(ours.systems, announced.systems)
 
 
 def includes(served: tuple[str, ...] | None, wanted: tuple[str, ...] | None) -> bool:

@@ -1,6 +1,6 @@
 """What Handfast needs of the place that keeps its log."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import NamedTuple, Protocol, TypeAlias
 
 from handfast.events.log.signing import Entry
@@ -26,6 +26,9 @@ class Store(Protocol):
 
     async def find(self, pattern: str) -> list[Entry]:
         """Every entry whose subject matches, in order. Meant for a few: one run, or the revocations."""
+
+    def scan(self, through: int, *, start: int = 1) -> AsyncIterator[Entry]:
+        """A stretch of the log, however long."""
 
     async def subjects(self, pattern: str) -> list[str]:
         """Those that match and hold an entry. It costs more as the log grows."""

@@ -1,4 +1,9 @@
-"""The fold over the whole log. Every service, every command and every auditor runs this one."""
+"""The fold over the log. Every service, every command and every auditor runs this one.
+
+A run's state rests on its own entries, its predecessors' and those of no run. So a *partial* ledger, which passes over
+the runs that it has not loaded, agrees with a whole one on those that it has. Its `chain`, `scopes` and lists of live
+runs say nothing of the rest.
+"""
 
 from collections import OrderedDict
 from collections.abc import Container, Iterable
@@ -8,6 +13,7 @@ from typing import Any, NamedTuple
 from handfast.contracts.process.plan import Plan
 from handfast.contracts.refusal import Reason, Refusal
 from handfast.contracts.trust import Role, Trust
+from handfast.events.log import versions
 from handfast.events.log.announcements import Announcements, includes
 from handfast.events.log.bodies import (
     Acknowledged,
@@ -33,6 +39,7 @@ from handfast.events.run import rules, transitions
 from handfast.events.run.beginning import begin
 from handfast.events.run.scopes import Scopes
 from handfast.events.run.state import Rejection, Run, continuation_id
+from handfast.events.run.unfollowed import Unfollowed
 
 _CLOSED_RUNS_KEPT = 256
 _PLANS_KEPT = 256
@@ -102,10 +109,15 @@ class Ledger:
         self.unjudged: dict[int, Reason] = {}  # Entries that hosts with newer rules or trust may have accepted.
         self.scopes = Scopes()
         self.unreported: dict[int, Rejection] = {}  # Rejected entries that no alert names yet.
+        self._unfollowed: Unfollowed | None = None
         self._live: dict[str, Run | _Unopened] = {}
         self._closed: OrderedDict[str, Run | _Unopened] = OrderedDict()
         self._past: dict[tuple[str, int], Run | _Unopened] = {}
         self._plans: OrderedDict[int, Event[PlanLogged] | None] = OrderedDict()
+
+    @property
+    def is_whole(self) -> bool:
+        return self._unfollowed is None
 
     @property
     def live_ids(self) -> list[str]:
@@ -177,6 +189,42 @@ class Ledger:
                 self._apply_to_log(entry)
         self.position, self.chain = body.through, body.chain
         return body.live
+
+    def start_partial(self, position: int, lasting: Iterable[Entry]) -> None:
+        """Skip to any place, given every entry in a `LASTING` slot and the latest checkpoint, in order."""
+        self._unfollowed = Unfollowed(position)
+        for entry in lasting:
+            if entry.seq <= position:
+                self._apply_to_log(entry)
+        self.position = position
+
+    def pass_over(self, entry: Entry, expected: Container[str] = ()) -> bool:
+        """Take the next entry unread, if it is of a run that is neither loaded nor `expected`, and cannot bar us."""
+        assert entry.seq == self.position + 1
+        if self._unfollowed is None or (address := Address.parse(entry.subject)) is None:
+            return False
+        run_id = address.run
+        if run_id == NONE or run_id in self._live or run_id in self._closed or run_id in expected:
+            return False
+        if self.announced.know_better(self.trust) or versions.named_in(entry.data) > versions.LATEST:
+            return False
+        self._unfollowed.note_entry(run_id, entry.seq)
+        self.position = entry.seq
+        return True
+
+    def may_have_passed_over(self, run_id: str) -> bool:
+        """Whether a run that is not in memory could be live all the same."""
+        return self._unfollowed is not None and self._unfollowed.may_be_live(run_id)
+
+    def widen(self, whole: "Ledger") -> None:
+        """Take the rest from a whole ledger at the same place. Callers hold our own runs, so those stay."""
+        assert whole.is_whole and whole.position == self.position
+        self.chain, self.unreported = whole.chain, whole.unreported
+        self.unjudged |= whole.unjudged
+        self._unfollowed = None
+        for run_id, run in whole._live.items():  # noqa: SLF001
+            if run_id not in self._live:
+                self._file(run_id, run)
 
     def load_run(self, run_id: str, entries: Iterable[Entry], before: int | None = None) -> None:
         """Fold one run's past, from its entries. Those beyond `position` are left for `apply`."""
@@ -254,6 +302,8 @@ class Ledger:
                 self._keep_plan(entry.seq, event)
             case Checkpoint():
                 self.checkpointed = entry.seq
+                if self._unfollowed and event.body.through < entry.seq:
+                    self._unfollowed.note_checkpoint(event.body)
             case Revoked(admission_id=name) | Retired(key_id=name):
                 self.withdrawn.setdefault(name, entry.seq)
                 touched = self.live_runs

@@ -169,7 +169,7 @@ class Step:
         """What a slot of this step holds, if a later event can name it as a cause."""
         if slot in (Slot.INQUIRY, Slot.RECHECK):
             return (self.inquiries if slot == Slot.INQUIRY else self.rechecks).get(mark)
-        return cast(Event[Body] | None, getattr(self.attempt_at(mark) if slot in OF_ATTEMPT else self, slot, None))
+        return cast("Event[Body] | None", getattr(self.attempt_at(mark) if slot in OF_ATTEMPT else self, slot, None))
 
     def was_not_taken(self, attempt: Attempt) -> bool:
         """On its author's word. After a doubt that word no longer holds: a 409 may then mean "in progress"."""
@@ -184,6 +184,11 @@ class Step:
         """Whether it waits for its scope to be settled, and blocks nobody meanwhile."""
         pause = self.attempt.pause_before
         return self.ending is None and self.permit is None and pause is not None and pause.is_for_scope
+
+    @property
+    def may_be_in_line(self) -> bool:
+        """Whether what it waits for depends on other runs' steps."""
+        return self.ending is None and self.permit is not None and self.baseline is None and self.claim is None
 
     @property
     def files(self) -> dict[str, Sealed]:

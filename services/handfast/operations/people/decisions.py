@@ -35,7 +35,7 @@ from handfast.operations.runs.revisions import (
     revision_of,
 )
 from handfast.operations.runs.statuses import RunStatus, status_of
-from handfast.operations.session import Client, Session, StrPath, find_run, find_step
+from handfast.operations.session import Client, Session, StrPath, find_run, find_step, follow_rivals
 from handfast.services.runtime.node import Node, new_mark
 from handfast.services.sandbox.artifacts import get_file
 
@@ -44,14 +44,14 @@ _RECHECK_TIME_S = 120
 
 async def evidence(session: Session, run_id: str, step: str, *, person: Person = None) -> Evidence:
     """What a step is to save or has sent, and how the latest read differed. It needs a person's key."""
-    async with Client.of(session).open_log() as host:
+    async with Client.of(session).open_log(whole=False) as host:
         run, found = await find_step(host.node, run_id, step)
         return await evidence_of(acting_as(host.node, person), run, found)
 
 
 async def files(session: Session, run_id: str, step: str, folder: StrPath, *, person: Person = None) -> list[Path]:
     """Write the files that a step is given to a folder, each named after its input. Returns their paths."""
-    async with Client.of(session).open_log() as host:
+    async with Client.of(session).open_log(whole=False) as host:
         run, found = await find_step(host.node, run_id, step)
         stored = await files_of(acting_as(host.node, person), run, found)
         return [await get_file(host.store, file, Path(folder) / file_name(name, file)) for name, file in stored.items()]
@@ -71,8 +71,9 @@ async def approve(
 
     With the `question` or the `revision` of that evidence, it is refused if the log now asks anything else.
     """
-    async with Client.of(session).open_log() as host:
+    async with Client.of(session).open_log(whole=False) as host:
         run, found = await find_step(host.node, run_id, step)
+        await follow_rivals(host.node, run)
         _check_question(found, question)
         await _answer(acting_as(host.node, person), run, found, approved=True, note=note, revision=revision)
         return status_of(host.node, run)
@@ -90,7 +91,7 @@ async def decline(
 ) -> RunStatus:
     """Refuse a waiting save, which stops the run. `question` and `revision` are as for `approve`."""
     client = Client.of(session)
-    async with client.open_log() as host:
+    async with client.open_log(whole=False) as host:
         run, found = await find_step(host.node, run_id, step)
         _check_question(found, question)
         await _answer(acting_as(host.node, person), run, found, approved=False, note=note, revision=revision)
@@ -105,7 +106,7 @@ async def cancel(
     With a `revision`, it is refused if a person has decided anything in the run since.
     """
     client = Client.of(session)
-    async with client.open_log() as host:
+    async with client.open_log(whole=False) as host:
         node, run = acting_as(host.node, person), await find_run(host.node, run_id)
         for step in run.steps.values():
             node.signer(Role.PERSON, step.interface.system)
@@ -151,10 +152,11 @@ async def reconcile(
         cause = "`--accept-other-changes` goes only with `--saved`, and `--not-duplicate` only with both."
         raise Refusal("usage", cause, "Leave out what does not apply.")
     client = Client.of(session)
-    async with client.open_log() as host:
+    async with client.open_log(whole=False) as host:
         node = acting_as(host.node, person)
         await hear_executors(client)
         run, found = await find_step(host.node, run_id, step)
+        await follow_rivals(host.node, run)
         sealed = await sealed_note(node, run, note)
         resolution = Resolved(finding=finding, executor_stopped=executor_stopped, note=sealed)
         mark, closing = new_mark(), finding == "handled_outside"
@@ -191,7 +193,7 @@ async def carry_on(
     client: Client, run_id: str, revision: str | None, key: PrivateKey, params: Mapping[str, object] | None = None
 ) -> str:
     """Resume a run without following it. Returns the id of the run that goes on."""
-    async with client.open_log() as host:
+    async with client.open_log(whole=False) as host:
         later = await host.node.follower.run(continuation_id(run_id))
         check_unmoved(await find_run(host.node, run_id), revision, whole_run=True)
         if later is None or revision is None:
@@ -292,7 +294,7 @@ async def _read_again(client: Client, node: Node, run: Run, step: Step, mark: st
     if step.judged_from.baseline is None:
         cause = "The log holds no baseline for this step, so no read can tell what it did."
         raise Refusal("reconcile.no_baseline", cause, "Look at the system, then answer `--handled-outside`.")
-    async with client.open_log("verifier") as host:
+    async with client.open_log("verifier", whole=False) as host:
         client.own_runs.add(run.id)
         await node.record(Role.PERSON, run, step, Inquired(), mark=mark)
         with suppress(TimeoutError):

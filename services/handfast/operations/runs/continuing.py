@@ -51,7 +51,7 @@ async def resume(
     client = Client.of(session)
     if run_dir is not None:
         check_writable(Path(run_dir))
-    async with client.open_log():
+    async with client.open_log(whole=False):
         run_id = await continue_run(
             client, run_id, parent=parent, admission=admission, params=params, revision=revision, person=person
         )
@@ -69,7 +69,7 @@ async def continue_run(
     person: Person = None,
 ) -> str:
     """The id of the run that goes on: this one while it can, or else its continuation. It starts no executor."""
-    async with client.open_log() as host:
+    async with client.open_log(whole=False) as host:
         await hear_executors(client)
         earlier = await find_run(host.node, run_id)
         run_id = earlier.id
@@ -101,7 +101,7 @@ async def continue_run(
 async def let_close(client: Client, run_id: str) -> Run:
     """Give a run that can start nothing more a moment to get its receipt."""
     client.own_runs.add(run_id)
-    async with client.open_log("admission", "receipt") as host:
+    async with client.open_log("admission", "receipt", whole=False) as host:
         with suppress(TimeoutError):
             async with asyncio.timeout(_CLOSING_TIME_S):
                 await client.wait_until(host, run_id, lambda run: run.ended)

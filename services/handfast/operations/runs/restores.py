@@ -60,9 +60,10 @@ def restore_event(ledger: Ledger, version: int) -> Restored:
 
 async def hear_executors(client: Client) -> None:
     """Return once every executor has attested to each restore, or has had its time. Embedded, it starts ours."""
-    async with client.open_log(fresh=False) as host:
+    async with client.open_log(fresh=False, whole=False) as host:
         if host.node.ledger.restores.have_heard():
             return
+    async with client.open_log(fresh=False) as host:
         try:
             await client.start_services(host, SERVICES)
         except Refusal:  # This host may hold an operator's key and no other. The next `serve` attests.

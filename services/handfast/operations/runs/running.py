@@ -77,7 +77,7 @@ async def run(
     plan, texts, terms = await _prepare(client, parent, admission, params, approval_mode)
     if run_dir is not None:
         check_writable(Path(run_dir))
-    async with client.open_log(*SERVICES, fresh=False):
+    async with client.open_log(*SERVICES, fresh=False, whole=False):
         run_id = await submit_plan(client, plan, texts, terms, key)
         return await wait(client, run_id, run_dir=run_dir, on_progress=on_progress)
 
@@ -104,7 +104,7 @@ async def wait(
     The status of an ended run has its `outputs`, if this host holds its submitter's key or a person's.
     """
     client = Client.of(session)
-    async with client.open_log(*SERVICES, fresh=False) as host:
+    async with client.open_log(*SERVICES, fresh=False, whole=False) as host:
         if host.node.ledger.live_run(run_id) is None:
             await host.node.follower.catch_up()
             run_id = (await find_run(host.node, run_id)).id
@@ -122,7 +122,7 @@ async def wait(
                 on_progress(status)
             return run.ended or status.waiting_for_person
 
-        rested = await client.wait_until(host, run_id, rests, SERVICES)
+        rested = await client.wait_until(host, run_id, rests, SERVICES, names_rivals=on_progress is not None)
         if run_dir is not None:
             write_run_folder(rested, Path(run_dir))
         return await with_outputs(host.node, rested, await with_continuation(host.node, rested))
@@ -141,7 +141,7 @@ async def dry_run(
     client = Client.of(session)
     plan, texts, terms = await _prepare(client, parent, admission, params, approval_mode)
     content = await _fingerprint(plan, texts)
-    async with client.open_log() as host:
+    async with client.open_log(whole=False) as host:
         if key is not None and (joined := await host.node.follower.run(keyed_id(client, plan, key))):
             await same_work(host.node, joined, plan, inputs_tag(client, joined.id, content))
         terms = with_recipients(terms, client.settings, host.node.ledger, plan)
@@ -171,7 +171,7 @@ async def submit_plan(
     run_id = secrets.token_hex(16) if key is None else keyed_id(client, plan, key)
     content = await _fingerprint(plan, texts)
     tag = inputs_tag(client, run_id, content)
-    async with client.open_log(fresh=False) as host:
+    async with client.open_log(fresh=False, whole=False) as host:
         follower = host.node.follower
         if caller is None:  # A gateway runs no service, and would only pile them up.
             client.own_runs.add(run_id)
@@ -183,7 +183,8 @@ async def submit_plan(
             await host.lookout.gauge.check_for_a_run()
             terms = with_recipients(terms, client.settings, host.node.ledger, plan)
             warn_of_later_stops(host.node, plan, terms, done=skipped_by(plan, texts))
-            await requests.request(host.node, run_id, plan, terms, texts, tag, content.files, caller=caller)
+            with follower.expecting(run_id):
+                await requests.request(host.node, run_id, plan, terms, texts, tag, content.files, caller=caller)
         joined = await follower.run(run_id)
         if joined is None:
             cause = f"The request slot of run {run_id} holds a rejected entry."
@@ -214,7 +215,7 @@ async def plan_to_run(client: Client, parent: StrPath, admission: StrPath | None
     if admission is None:
         return plan_for(client.settings, Path(parent))
     plan = plan_alone(client.settings, Path(parent), Path(admission))
-    async with client.open_log(fresh=False) as host:
+    async with client.open_log(fresh=False, whole=False) as host:
         has_outputs = host.store.version > 1
     return plan if has_outputs else plan_alone(client.settings, Path(parent), Path(admission), outputs=())
 

@@ -24,7 +24,7 @@ from handfast.operations.runs.persons import name_of
 from handfast.operations.runs.reports import write_run_folder
 from handfast.operations.runs.requests import Person, acting_as
 from handfast.operations.runs.revisions import revision_of
-from handfast.operations.session import Client, Session, StrPath, find_run
+from handfast.operations.session import Client, Session, StrPath, find_run, follow_rivals
 from handfast.services.runtime.node import Node
 
 
@@ -79,8 +79,9 @@ async def status(
 
     With `outputs`, those are opened with the submitter's key, or else a person's.
     """
-    async with Client.of(session).open_log() as host:
+    async with Client.of(session).open_log(whole=False) as host:
         run = await find_run(host.node, run_id)
+        await follow_rivals(host.node, run)
         if run_dir is not None:
             write_run_folder(run, Path(run_dir))
         found = await with_continuation(host.node, run)

@@ -4,8 +4,8 @@ import asyncio
 import heapq
 import itertools
 import logging
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from functools import partial
 from typing import TypeVar
@@ -22,6 +22,9 @@ from handfast.events.run.state import Run
 WATCH_INTERVAL_S = 1.0
 _LOADS_AT_ONCE = 32
 _UNKNOWN_SIGNERS_KEPT = 1000
+# Hosts write nothing after an entry of a newer version, so a partial view looks for one near the log's end.
+_LOOKS_BACK = 32
+_STALLED_AFTER_S = 10
 
 REWOUND = Reason(
     code="log.rewound",
@@ -41,7 +44,10 @@ class Follower:
         trust: Callable[[], Trust],
         watermark: Watermark | None = None,
         clock: Callable[[], datetime] = lambda: datetime.now(UTC),
+        *,
+        whole: bool = True,
     ) -> None:
+        """Unless `whole`, it follows only the runs that are asked for, until it is widened."""
         self.store = store
         self.now = clock
         self.ledger = Ledger(trust())
@@ -52,6 +58,9 @@ class Follower:
         self.session = 0  # Counts the times that the feed was restarted; the store may have changed.
         self._feed = feed
         self._trust = trust
+        self._whole = whole
+        self._expected: set[str] = set()
+        self._unmoved = -1, 0.0  # The position that a waiter last found, and when it first did.
         self._watermark = watermark
         self._lost: Mark | None = None  # How far this host had seen, if the store no longer holds that.
         self._last: Entry | None = None
@@ -149,6 +158,42 @@ class Follower:
         async with self._turn:
             return await self._loading(self.ledger, lambda: self.ledger.run(run_id))
 
+    @contextmanager
+    def expecting(self, run_id: str) -> Iterator[None]:
+        """Around a request of our own, so that a partial view follows its run from the start."""
+        self._expected.add(run_id)
+        try:
+            yield
+        finally:
+            self._expected.discard(run_id)
+
+    async def widen_if_stalled(self) -> None:
+        """For one who waits. If nothing at all is written, an entry that we never saw may have barred the services."""
+        now, (position, since) = asyncio.get_running_loop().time(), self._unmoved
+        if position != self.ledger.position:
+            self._unmoved = self.ledger.position, now
+        elif now - since >= _STALLED_AFTER_S:
+            await self.widen()
+
+    async def widen(self) -> None:
+        """Follow every run from now on. Whatever is under way goes on with the same ledger."""
+        self._whole = True
+        if self.ledger.is_whole:
+            return
+        checkpoint = await self.store.last(slots.of_slot(Slot.CHECKPOINT))
+        await self.reach(checkpoint.seq if checkpoint else 0)
+        async with self._turn:
+            if (ours := self.ledger).is_whole:
+                return
+            whole, last = await self._whole_from(checkpoint), self._last
+            async for last in self.store.scan(ours.position, start=whole.position + 1):
+                self._note_signers(whole, [last])
+                await self._loading(whole, partial(whole.apply, last), last)
+            if (whole.position, last) != (ours.position, self._last) or whole.trust is not ours.trust:
+                raise Unavailable("the log or the trust file changed while it was read")
+            ours.widen(whole)
+        self._tell_changes()
+
     async def is_rejected(self, entry: Entry) -> bool:
         """Whether an entry that the ledger has passed broke a rule."""
         address = Address.parse(entry.subject)
@@ -169,6 +214,10 @@ class Follower:
             return
         if entry.seq > ledger.position + 1:
             self._broken.set()
+            return
+        if ledger.pass_over(entry, self._expected):
+            self._last = entry
+            self._wake()
             return
         self._note_signers(ledger, [entry])
         if entry.seq >= self._live_from:  # No clock but ours is needed, not even the server's.
@@ -227,7 +276,8 @@ class Follower:
                     raise Unavailable("a plan cannot be read") from None
                 ledger.load_plan(missing.seq, plan)
             except RunNotLoaded as missing:
-                known_new = arrived is not None and await self._opens(arrived, missing.run_id)
+                may_be_new = not ledger.may_have_passed_over(missing.run_id)
+                known_new = may_be_new and arrived is not None and await self._opens(arrived, missing.run_id)
                 await self._load(ledger, missing.run_id, missing.before, known_new)
 
     async def _opens(self, entry: Entry, run_id: str) -> bool:
@@ -278,15 +328,11 @@ class Follower:
         self._lost = mark if mark and (there is None or there.fingerprint != mark.fingerprint) else None
 
     async def _rebuild(self) -> None:
-        """Start from the latest checkpoint and the runs that it lists, not from the start of the log."""
-        ledger, live = Ledger(self._trust()), tuple[str, ...]()
-        if checkpoint := await self.store.last(slots.of_slot(Slot.CHECKPOINT)):
-            found = await asyncio.gather(*(self.store.find(slots.of_slot(slot)) for slot in sorted(LASTING)))
-            lasting = sorted(itertools.chain(*found))
-            self._note_signers(ledger, lasting)
-            live = ledger.start_from(checkpoint, lasting) or ()
-        for start in range(0, len(live), _LOADS_AT_ONCE):
-            await asyncio.gather(*(self._load(ledger, run_id) for run_id in live[start : start + _LOADS_AT_ONCE]))
+        checkpoint = await self.store.last(slots.of_slot(Slot.CHECKPOINT))
+        ledger = None if self._whole else await self._partial_from(checkpoint)
+        # Only the whole log shows whether anything rests on a key that this host lacks.
+        if ledger is None or ledger.announced.know_better(ledger.trust):
+            ledger = await self._whole_from(checkpoint)
         self._last = await self.store.at(ledger.position) if ledger.position else None
         self.ledger = ledger
         self._unknown_signers -= ledger.trust.keys.keys()
@@ -297,3 +343,23 @@ class Follower:
                 reached.set_exception(Unavailable("the log was replaced"))
         for listener in self.on_rebuild:
             listener()
+
+    async def _whole_from(self, checkpoint: Entry | None) -> Ledger:
+        """Start from the latest checkpoint and the runs that it lists, not from the start of the log."""
+        ledger = Ledger(self._trust())
+        live = (checkpoint and ledger.start_from(checkpoint, await self._lasting(ledger))) or ()
+        for start in range(0, len(live), _LOADS_AT_ONCE):
+            await asyncio.gather(*(self._load(ledger, run_id) for run_id in live[start : start + _LOADS_AT_ONCE]))
+        return ledger
+
+    async def _partial_from(self, checkpoint: Entry | None) -> Ledger:
+        ledger, position = Ledger(self._trust()), max(await self.store.end() - _LOOKS_BACK, 0)
+        earlier = await self._lasting(ledger) if position else []
+        ledger.start_partial(position, sorted([*earlier, checkpoint] if checkpoint else earlier))
+        return ledger
+
+    async def _lasting(self, ledger: Ledger) -> list[Entry]:
+        found = await asyncio.gather(*(self.store.find(slots.of_slot(slot)) for slot in sorted(LASTING)))
+        lasting = sorted(itertools.chain(*found))
+        self._note_signers(ledger, lasting)
+        return lasting
