@@ -14,7 +14,7 @@ _JOINING = r"(?:(?!\d)[\u0620-\u07ff\u0860-\u0dff\u1000-\u109f\u1780-\u17b3\u17b
 _EMOJI = r"[\xa9\xae\u203c\u2049\u2122\u2139\u2194-\u27bf\u2934\u2935\u2b05-\u2b55\u3030\u303d\U0001f000-\U0001faff]"
 _HAN_OR_KANA = r"[\u3005\u3041-\u30ff\u3297\u3299\u3400-\u9fff\uf900-\ufaff\U00020000-\U000323af]"
 _FLAGS = ("".join(chr(0xE0000 + ord(letter)) for letter in f"gb{part}\x7f") for part in ("eng", "sct", "wls"))
-_NEEDED = re.compile(
+_NEEDED = (  # Compiled when it is first used, which most commands never do.
     rf"(?<={_JOINING})[\u200c\u200d](?![\u200c\u200d\da-zA-Z])"
     rf"|(?<={_EMOJI})(?:[\ufe0e\ufe0f]?\u200d(?={_EMOJI})|[\ufe0e\ufe0f])|(?<=[0-9#*])\ufe0f(?=\u20e3)"
     rf"|(?<=\U0001f3f4)(?:{'|'.join(_FLAGS)})|[\U0001f300-\U0001faff]"  # Some are newer than Python's tables.
@@ -60,7 +60,7 @@ def as_text(text: object, keep: str = "") -> str:
     text = str(text)
     if text.isascii() and text.isprintable():
         return text
-    needed = {index for match in _NEEDED.finditer(text) for index in range(*match.span())}
+    needed = {index for match in re.finditer(_NEEDED, text) for index in range(*match.span())}
     return "".join(
         char
         if index in needed or char in keep or (char.isprintable() and not _BLANK.match(char))

@@ -8,7 +8,6 @@ import re
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Literal, NamedTuple, TypeAlias
-from xml.sax.saxutils import escape as escape_xml
 
 from handfast.contracts.templates.text import Bindings, Reference, parts, sole_reference, unsafe
 
@@ -153,7 +152,9 @@ def _quoted(text: str, slot: _Slot, language: Language | None, outline: str) -> 
     if language == "text":
         return text
     if language == "xml":
-        return escape_xml(text, {'"': "&quot;", "'": "&apos;"})
+        from xml.sax.saxutils import escape  # It imports all of urllib.
+
+        return escape(text, {'"': "&quot;", "'": "&apos;"})
     if not slot.opened:
         return text if _stands_alone(text, slot, language, outline) else None
     quote, is_pattern = slot.opened[0], _LIKE.search(slot.before)

@@ -4,10 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Annotated, Any, NamedTuple
-from xml.parsers.expat import ErrorString, ExpatError
-from xml.sax.saxutils import escape, quoteattr
 
-from defusedxml import DefusedXmlException, minidom
 from pydantic import AfterValidator
 
 from handfast.contracts.templates.text import FOR_EACH, Bindings, Fill, references, unsafe, within
@@ -62,6 +59,7 @@ class Element(NamedTuple):
 
     def written(self, bindings: Bindings, fill: Fill, replaced: Mapping[str, str]) -> str:
         """`replaced` gives other text, by name. Whatever is only an absent optional parameter is left out."""
+        from xml.sax.saxutils import escape, quoteattr
 
         def text(each: Bindings, name: str, template: str) -> str:
             filled = replaced[name] if name in replaced else fill(each, name, template)
@@ -90,6 +88,10 @@ class Element(NamedTuple):
 
 @lru_cache(maxsize=256)
 def parse(template: str) -> Element:
+    from xml.parsers.expat import ErrorString, ExpatError  # These are slow to import, and few templates are XML.
+
+    from defusedxml import DefusedXmlException, minidom
+
     try:
         root = _element(minidom.parseString(template.lstrip(), forbid_dtd=True).documentElement)
     except ExpatError as error:
