@@ -29,6 +29,22 @@ def test_a_public_name_loads_only_its_own_part():
     assert "handfast.operations" not in loaded
 
 
+@pytest.mark.no_settling
+def test_beside_a_server_everyday_commands_load_no_service(clinic):
+    program = """
+import atexit, sys
+atexit.register(lambda: print(*sys.modules))
+from handfast.cli import main
+main()
+"""
+    clinic.serve()
+    loaded = printed_by(program, *clinic.arguments(), folder=clinic.folder)
+    (run,) = (clinic.folder / "runs").iterdir()
+    loaded |= printed_by(program, "status", run.name, folder=clinic.folder)
+    assert "handfast.services.host" in loaded
+    assert {*HEAVY, "handfast.services.building", "handfast.cli.authoring"} & loaded == set()
+
+
 def test_the_api_lists_its_names_and_has_no_others():
     assert set(api.__all__) <= set(dir(api))
     with pytest.raises(AttributeError, match="has no attribute 'runn'"):
