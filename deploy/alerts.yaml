@@ -95,7 +95,7 @@ groups:
         for: 1m
         labels: {severity: page}
         annotations:
-          summary: "{{ $labels.about }} is down or busy."
+          summary: "{{ $labels.about }} is not available."
           remedy: "Bring it back. Steps that wait go on by themselves. Resume the runs that have stopped."
       - alert: HandfastServiceAbsent
         expr: max by (about) (handfast_trouble{code="service.absent"}) > 0

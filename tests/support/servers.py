@@ -36,11 +36,12 @@ def current_nats_server() -> Path:
 
 
 @contextmanager
-def plain_server(deployment):
+def plain_server(deployment, *, program=None, store=None, port=0):
     """An outside server with no rights, which the deployment then uses. Yields its process, with `.url`."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
+    with socket.create_server(("127.0.0.1", port)) as probe:
         port = probe.getsockname()[1]
-    command = [find_server(), "-js", "-sd", deployment.folder / "store", "-a", "127.0.0.1", "-p", str(port)]
+    store = store or deployment.folder / "store"
+    command = [program or find_server(), "-js", "-sd", store, "-a", "127.0.0.1", "-p", str(port)]
     log = deployment.folder / "server.log"
     with log.open("wb") as output, subprocess.Popen(command, stderr=output) as server:
         try:

@@ -28,6 +28,10 @@ class NoReply(Exception):
 class ConnectError(NoReply): ...
 
 
+class CertificateExpired(ConnectError):
+    """The system's own."""
+
+
 class Disconnected(NoReply): ...
 
 
@@ -64,6 +68,11 @@ def passing(refusal: Refusal, retry_after: float = 0) -> Transient:
 def classified(refusal: Refusal, error: BaseException) -> Refusal:
     """The refusal, as one that can pass if the error behind it can."""
     return passing(refusal) if error_can_pass(error) else refusal
+
+
+def is_unavailable(refusal: Refusal) -> bool:
+    """Whether the fault lies with the system as a whole, and not with one request."""
+    return isinstance(refusal, Transient) or f"({CertificateExpired.__name__})" in refusal.cause
 
 
 def status_can_pass(status: int) -> bool:

@@ -17,6 +17,7 @@ from aiohttp.client_proto import ResponseHandler
 from aiohttp.connector import Connection
 
 from handfast.services.connectors.failures import (
+    CertificateExpired,
     ConnectError,
     DecodingError,
     Disconnected,
@@ -27,6 +28,7 @@ from handfast.services.connectors.failures import (
 from handfast.services.connectors.messages import Reply, Request, login_in
 from handfast.services.connectors.tls import default_trust
 from handfast.services.connectors.urls import parse_url
+from handfast.services.site.certificates import is_expiry
 
 _IDLE_S = 0.5  # A save sent on a connection that the server is just closing would need reconciling.
 _MAX_HEADER_BYTES = 100 << 10
@@ -143,6 +145,8 @@ def _no_reply(error: Exception) -> NoReply:
     match error:
         case aiohttp.ClientHttpProxyError():
             return ProxyError(error.status)
+        case aiohttp.ClientConnectorCertificateError() if is_expiry(error.certificate_error):
+            return CertificateExpired(str(error.certificate_error))
         case aiohttp.ClientConnectorError():
             return ConnectError(str(error.__cause__ or error))
         case aiohttp.ClientConnectionError() | aiohttp.ClientPayloadError():

@@ -16,6 +16,7 @@ from typing import BinaryIO, Literal
 from handfast.contracts.encoding import Model, sha256
 from handfast.contracts.refusal import Refusal
 from handfast.services.nats import monitor_rights
+from handfast.services.nats.room import room_on_disk
 from handfast.services.nats.server_binary import find_server
 from handfast.services.nats.stream_settings import unfinished_restore
 from handfast.services.site import locks
@@ -56,6 +57,7 @@ class Endpoint(Model):
 
 class EmbeddedServer:
     def __init__(self, settings: Settings) -> None:
+        self._settings = settings
         self._binary = settings.nats_server
         self._folder = settings.data_dir / "nats"
         self.store = self._folder / "jetstream"
@@ -100,8 +102,14 @@ class EmbeddedServer:
 
     async def keep_alive(self) -> None:
         """Take over, on the same port, if the owner goes. Connections then come back by themselves."""
+        ran_out = False
         while True:
             await asyncio.sleep(0.5)
+            if room := room_on_disk(self._settings):
+                ran_out |= room.is_used_up
+                if ran_out and not room.is_used_up and room.for_new_runs > 0:
+                    ran_out = False
+                    self._stop()  # After one failed write, newer servers store nothing until they are restarted.
             try:
                 await self._start_if_absent()
             except Refusal as refusal:

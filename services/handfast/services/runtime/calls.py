@@ -35,4 +35,4 @@ class Calls:
 
 
 def system_down(system: str, failure: str) -> Trouble:
-    return Trouble(code="system.down", about=system, system=system, cause=f"{system} is down or busy. {failure}")
+    return Trouble(code="system.down", about=system, system=system, cause=f"{system} is not available. {failure}")

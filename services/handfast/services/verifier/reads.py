@@ -6,10 +6,10 @@ from typing import Any
 
 from handfast.contracts.capability.definition import Capability
 from handfast.contracts.capability.http_reads import HttpRead
-from handfast.contracts.refusal import Refusal, Transient
+from handfast.contracts.refusal import Refusal
 from handfast.contracts.templates.text import Bindings
 from handfast.contracts.values.records import Snapshot, Table, unavailable, unreadable
-from handfast.services.connectors.failures import LoginRejected, classified
+from handfast.services.connectors.failures import LoginRejected, classified, is_unavailable
 from handfast.services.runtime.calls import Calls
 from handfast.services.runtime.worker import without_values
 from handfast.services.site.access import Access
@@ -83,7 +83,7 @@ class Reads:
             self.calls.note(capability.system, None)
             return table
         failure = failure.at(f"The read `{name}` failed")
-        self.calls.note(capability.system, failure.cause if isinstance(failure, Transient) else None)
+        self.calls.note(capability.system, failure.cause if is_unavailable(failure) else None)
         raise failure
 
     def _reader(self, system: str, kind: str) -> tuple[Reader[Any], asyncio.Semaphore]:
