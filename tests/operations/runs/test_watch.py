@@ -15,6 +15,7 @@ from handfast.services.nats.subscription import Subscription
 from handfast.services.site.config import Login
 from tests.support.faults import jetstream, until
 from tests.support.monitors import monitor_login, receiver, watching
+from tests.support.web import Web
 
 KEY = b"a secret of thirty-two bytes!!!!"
 SECRET = "whsec_" + base64.b64encode(KEY).decode()
@@ -122,6 +123,18 @@ async def test_a_bad_filter_or_name_is_refused(deployment, options, code):
 def test_a_bad_webhook_is_refused(url, secret, code):
     with pytest.raises(api.Refusal, match=code):
         Webhook(url, secret)
+
+
+async def test_a_webhook_heeds_the_login_in_its_url_and_the_proxy_variables(web, monkeypatch):
+    now = datetime.now(UTC)
+    with Web() as proxy:
+        monkeypatch.setenv("http_proxy", proxy.url)
+        for exempt in ("", "127.0.0.1"):
+            monkeypatch.setenv("no_proxy", exempt)
+            async with Webhook(web.url.replace("//", "//ann:p%40ss@") + "/a%3Ab", SECRET) as webhook:
+                await webhook.send(heartbeat(now, 0, None, now))
+    sent = [(request.target, request.headers["Authorization"]) for request in (*proxy.requests, *web.requests)]
+    assert sent == [(f"{web.url}/a%3Ab", "Basic YW5uOnBAc3M="), ("/a%3Ab", "Basic YW5uOnBAc3M=")]
 
 
 async def test_a_webhook_that_is_gone_stops_the_watch():

@@ -98,6 +98,27 @@ async def test_a_request_has_left_only_once_it_has_a_connection():
         assert not it.request.has_left
 
 
+async def test_the_rest_of_a_request_that_was_given_up_is_not_sent_later():
+    body, arrived, resumed = bytes(32 << 20), asyncio.Event(), asyncio.Event()
+    received = asyncio.get_running_loop().create_future()
+
+    async def stall(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        arrived.set()
+        await resumed.wait()
+        received.set_result(len(await reader.read()))
+        writer.close()
+
+    async with await asyncio.start_server(stall, "127.0.0.1", 0) as server, aclosing(Wire(default_trust())) as wire:
+        url = parse_url(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}")
+        sending = asyncio.create_task(wire.exchange(Request("PUT", url, {}, content=body), 100))
+        await arrived.wait()
+        sending.cancel()
+        await asyncio.wait([sending])
+        resumed.set()
+        assert await received < len(body)
+
+
 @pytest.mark.parametrize("loop_has_heard_s", [None, 0.02])
 @pytest.mark.parametrize("unasked", [None, reply(status=408)])
 async def test_an_idle_connection_that_was_closed_or_spoken_on_is_not_used(unasked, loop_has_heard_s):

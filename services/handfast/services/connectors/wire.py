@@ -14,6 +14,7 @@ from weakref import WeakSet
 
 import aiohttp
 from aiohttp.client_proto import ResponseHandler
+from aiohttp.client_reqrep import ConnectionKey
 from aiohttp.connector import Connection
 
 from handfast.services.connectors.failures import (
@@ -114,6 +115,12 @@ class _Connector(aiohttp.TCPConnector):
                 self._used.add(protocol)
                 return connection
             connection.close()
+
+    def _release(self, key: ConnectionKey, protocol: ResponseHandler, *, should_close: bool = False) -> None:
+        """A mere close goes on sending what is buffered, so a save could be completed after its time was up."""
+        if should_close:
+            protocol.abort()
+        super()._release(key, protocol, should_close=should_close)
 
     def _get_ssl_context(self, req: aiohttp.ClientRequest) -> ssl.SSLContext | None:
         """aiohttp would judge a proxy by the system's own `ca`, and show it the client's certificate."""
