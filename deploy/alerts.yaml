@@ -78,6 +78,19 @@ groups:
         annotations:
           summary: "The NATS server answers, but stores nothing."
           remedy: "See its log. If its disk has been full, make room and restart it."
+      - alert: HandfastManyOpenRuns
+        expr: max by (about) (handfast_trouble{code="log.many_open"}) > 0
+        for: 5m
+        labels: {severity: ticket}
+        annotations:
+          summary: "The runs that are open or in doubt are near their limit."
+          remedy: "Finish, cancel or settle some. `handfast status` says what each waits for."
+      - alert: HandfastTooManyOpenRuns
+        expr: max by (about) (handfast_trouble{code="log.too_many_open"}) > 0
+        labels: {severity: page}
+        annotations:
+          summary: "Too many runs are open or in doubt, so new runs are refused."
+          remedy: "Finish, cancel or settle some. New runs are then taken again by themselves."
       - alert: HandfastCertificateExpiring
         expr: max by (about) (handfast_trouble{code="certificate.expiring"}) > 0
         labels: {severity: ticket}

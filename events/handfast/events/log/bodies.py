@@ -25,7 +25,7 @@ RunId = Annotated[str, StringConstraints(pattern=f"^{RUN_ID.pattern}$")]
 BatchId: TypeAlias = RunId
 Sequence = Annotated[int, Field(ge=1, lt=2**53)]
 Systems: TypeAlias = tuple[Name, ...] | None  # None: every system.
-JournalId = Annotated[str, StringConstraints(pattern=r"^[\w-]{1,64}$")]
+JournalId = Annotated[str, StringConstraints(pattern=r"^[\w-]+$", max_length=64)]  # A counted \w is slow to compile.
 Seconds = Annotated[float, Field(ge=0, le=MAX_PATIENCE_S)]
 Box: TypeAlias = str  # Base64 of an XSalsa20-Poly1305 secret box.
 
@@ -422,6 +422,7 @@ class Checkpoint(Body):
     through: Annotated[int, Field(ge=0, lt=2**53)]
     chain: Hex
     live: tuple[RunId, ...] | None  # The runs that a restart must load. None if there are too many.
+    full: bool = added(False)  # Submitters are to request no new run. It is advice, and no rule reads it.
 
 
 class Alert(Body):

@@ -101,6 +101,7 @@ class Ledger:
         self.position = 0
         self.chain = EMPTY_CHAIN
         self.checkpointed = 0  # The sequence number of the latest checkpoint.
+        self.latest_checkpoint: Checkpoint | None = None
         self.withdrawn: dict[str, int] = {}  # Revoked admissions and retired keys, and since when.
         self.restores = Restores()
         self.announced = Announcements()
@@ -111,6 +112,7 @@ class Ledger:
         self.unreported: dict[int, Rejection] = {}  # Rejected entries that no alert names yet.
         self._unfollowed: Unfollowed | None = None
         self._live: dict[str, Run | _Unopened] = {}
+        self._unrequested: set[str] = set()  # The ids in `_live` that have only junk.
         self._closed: OrderedDict[str, Run | _Unopened] = OrderedDict()
         self._past: dict[tuple[str, int], Run | _Unopened] = {}
         self._plans: OrderedDict[int, Event[PlanLogged] | None] = OrderedDict()
@@ -122,6 +124,10 @@ class Ledger:
     @property
     def live_ids(self) -> list[str]:
         return list(self._live)
+
+    @property
+    def live_count(self) -> int:
+        return len(self._live) - len(self._unrequested)
 
     @property
     def live_runs(self) -> list[Run]:
@@ -301,7 +307,7 @@ class Ledger:
             case PlanLogged():
                 self._keep_plan(entry.seq, event)
             case Checkpoint():
-                self.checkpointed = entry.seq
+                self.checkpointed, self.latest_checkpoint = entry.seq, event.body
                 if self._unfollowed and event.body.through < entry.seq:
                     self._unfollowed.note_checkpoint(event.body)
             case Revoked(admission_id=name) | Retired(key_id=name):
@@ -382,8 +388,11 @@ class Ledger:
     def _file(self, run_id: str, run: Run | _Unopened) -> list[Run]:
         """Put a run where it now belongs. Returns it, with the runs whose turn it may have changed."""
         self._closed.pop(run_id, None)
+        self._unrequested.discard(run_id)
         if run.live:
             self._live[run_id] = run
+            if isinstance(run, _Unopened):
+                self._unrequested.add(run_id)
         else:
             self._live.pop(run_id, None)
             self._closed[run_id] = run

@@ -25,6 +25,7 @@ _MAKE_ROOM = "Run `handfast archive`, or give the NATS server more disk or a hig
 _RENEW = (
     "Renew it (`handfast topology` renews its own), put it on its host, and restart the NATS server and services there."
 )
+_END_RUNS = "Finish, cancel or settle some: `handfast status` says what each waits for."
 _TELL = "Tell whoever runs Handfast here."
 
 KINDS = {
@@ -46,6 +47,16 @@ KINDS = {
         "See the NATS server's log. If its disk has been full, make room and restart it: newer servers store nothing "
         "until then.",
         f"Handfast cannot record anything, so work has paused. Nothing is lost. {_TELL}",
+    ),
+    "log.many_open": TroubleKind(
+        "open runs", False, 0, _END_RUNS, "A great deal of work is unfinished. Soon no new work will start."
+    ),
+    "log.too_many_open": TroubleKind(
+        "open runs",
+        True,
+        0,
+        f"{_END_RUNS} New runs are taken again once the receipt service has seen a twentieth of them end.",
+        "Too much work is unfinished, so no new work starts. Nothing is lost, and it goes on once some is finished.",
     ),
     "certificate.expiring": TroubleKind(
         "certificate", False, 0, _RENEW, f"A certificate that Handfast needs will soon run out. {_TELL}"

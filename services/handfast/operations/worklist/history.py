@@ -184,7 +184,7 @@ class History:
         host = await self.client.host_for(self.client.settings.credentials)
 
         async def request() -> None:
-            await host.lookout.gauge.check_for_a_run()
+            await host.lookout.check_for_a_run()
             await requests.request(
                 self.node, run_id, self.plan, self.terms, row.texts, tag, files, self.batch, self.given_by
             )

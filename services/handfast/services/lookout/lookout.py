@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import cached_property
 
+from handfast.contracts.refusal import NoRoom
 from handfast.events.log.slots import NONE
 from handfast.events.views.troubles import Trouble
 from handfast.services.lookout import open_work
@@ -14,6 +15,7 @@ from handfast.services.nats.presence import Presence
 from handfast.services.nats.room import RoomGauge
 from handfast.services.runtime.calls import Calls
 from handfast.services.runtime.node import Node
+from handfast.services.runtime.open_runs import OpenRunLimit
 from handfast.services.runtime.worker import background, stop_if_cancelled, without_values
 from handfast.services.site.certificates import Certificate, certificates_here
 from handfast.services.site.config import Settings
@@ -50,6 +52,16 @@ class Lookout:
     def roster(self) -> Roster:
         return read_roster(self._settings)
 
+    @cached_property
+    def open_runs(self) -> OpenRunLimit:
+        return OpenRunLimit(self._bus.connection.max_payload)
+
+    async def check_for_a_run(self) -> None:
+        """Refuse a new run for which there is no room."""
+        await self.gauge.check_for_a_run()
+        if (trouble := self.open_runs.trouble(self._node.ledger)) and trouble.kind.fails:
+            raise NoRoom.of(trouble.reason)
+
     @asynccontextmanager
     async def watching(self, *, hearing: bool) -> AsyncIterator[None]:
         """Meanwhile `troubles` is kept up to date, and each is logged as it begins."""
@@ -78,6 +90,7 @@ class Lookout:
 
     def _of_this_process(self) -> Iterator[Trouble | None]:
         yield self.gauge.room.trouble if self.gauge.room else None
+        yield self.open_runs.trouble(self._node.ledger)
         yield from (writes.trouble for writes in self.writes)
         yield from (certificate.trouble(self._node.now()) for certificate in self.every_certificate())
         yield self._bus.certificate_trouble

@@ -19,12 +19,12 @@ from handfast.events.run.evidence import project_evidence
 from handfast.events.run.state import Rejection, Run
 from handfast.events.views.notices import overdue_mark
 from handfast.services.runtime.node import Node
+from handfast.services.runtime.open_runs import OpenRunLimit
 from handfast.services.runtime.worker import Job, Service
 from handfast.services.site.config import Settings
 
 ENTRIES_BETWEEN_CHECKPOINTS = 1000
 ROLL_CALL_S = 10  # How long executors have to attest after a restore. A later attestation still counts.
-_MOST_LIVE_RUNS_LISTED = 25_000
 
 logger = logging.getLogger("handfast")
 
@@ -32,8 +32,9 @@ logger = logging.getLogger("handfast")
 class ReceiptService(Service):
     role = Role.RECEIPT
 
-    def __init__(self, node: Node, settings: Settings) -> None:
+    def __init__(self, node: Node, settings: Settings, open_runs: OpenRunLimit | None = None) -> None:
         super().__init__(node)
+        self._open_runs = open_runs or OpenRunLimit()
         self._overdue_after = timedelta(seconds=settings.overdue_after)
 
     def due(self, run: Run) -> Iterator[Job | Wait]:
@@ -77,8 +78,15 @@ class ReceiptService(Service):
         if rejection := next(iter(ledger.unreported.values()), None):
             # Before any checkpoint, or a restart from that checkpoint would never report it.
             yield Job(f"rejected-{rejection.seq}", partial(self._report_rejected, rejection))
-        elif ledger.position - ledger.checkpointed >= ENTRIES_BETWEEN_CHECKPOINTS:
+        elif self._is_checkpoint_due():
             yield Job("checkpoint", self.checkpoint)
+
+    def _is_checkpoint_due(self) -> bool:
+        """A long list is written less often, so that checkpoints stay a small part of the log."""
+        ledger = self.node.ledger
+        between = ENTRIES_BETWEEN_CHECKPOINTS * max(1, ledger.live_count // 1000)
+        is_news = self.node.store.version > 1 and self._open_runs.is_news(ledger)
+        return is_news or ledger.position - ledger.checkpointed >= between
 
     async def checkpoint(self) -> int:
         """Sign the log as far as this service has verified it. Returns where the checkpoint is."""
@@ -94,8 +102,10 @@ class ReceiptService(Service):
     def _covered(self) -> Checkpoint:
         ledger = self.node.ledger
         live = tuple(ledger.live_ids)
-        listed = live if len(live) <= _MOST_LIVE_RUNS_LISTED else None
-        return Checkpoint(through=ledger.position, chain=ledger.chain, live=listed, version=self.node.store.version)
+        listed = live if len(live) <= self._open_runs.most_listed else None
+        version = self.node.store.version
+        full = version > 1 and self._open_runs.is_reached(ledger)  # A host of the first release would reject the field.
+        return Checkpoint(through=ledger.position, chain=ledger.chain, live=listed, full=full, version=version)
 
     async def _cut_off(self, roll_call: RollCall) -> None:
         await asyncio.sleep(ROLL_CALL_S)
