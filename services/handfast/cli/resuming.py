@@ -39,7 +39,9 @@ async def resume(
     yes: bulk.YesOption = False,
     param: Annotated[list[str] | None, typer.Option(metavar="K=V", help="A corrected input. Repeatable.")] = None,
     params_file: Annotated[Path | None, typer.Option(metavar="FILE", help="Corrections, as JSON or YAML.")] = None,
-    parent: Annotated[Path | None, typer.Option(metavar="DIR", help="Go on with this parent's bundles.")] = None,
+    parent: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Go on with this parent's bundles and admissions.")
+    ] = None,
     admission: Annotated[Path | None, typer.Option(metavar="FILE", help="Another, for a bundle run alone.")] = None,
     run_dir: RunDirOption = None,
     show_values: ValuesOption = False,
@@ -53,14 +55,14 @@ async def resume(
 ) -> Exit:
     """Go on with an open run, or carry a stopped one on without repeating its saves."""
     filters = {"code": stop_code, "system": system, "process": process, "batch": batch}
-    for_one = {"param": param, "params_file": params_file, "parent": parent, "admission": admission}
+    for_one = {"param": param, "params_file": params_file, "admission": admission}
     bulk.check_usage("resume", run_id, every, filters, run_dir=run_dir, revision=revision, **for_one)
     params = typed_params(param, params_file)
     code = code_options(code_trust, code_runtime_environment_digest, allow_trusted_code)
     async with api.connect(config, code=code) as session:
         if run_id is None:
             chosen = await api.resumable(session, **filters)
-            exit_code = await _resume_all(session, chosen, yes, as_json, person, show_values)
+            exit_code = await _resume_all(session, chosen, parent, yes, as_json, person, show_values)
             still_open = await api.cancellable(session, system=system, process=process, batch=batch)
             if still_open:
                 say(*_open_lines(session, still_open), err=as_json)
@@ -87,6 +89,7 @@ async def resume(
 async def _resume_all(
     session: "api.Session",
     runs: list["api.RunStatus"],
+    parent: Path | None,
     yes: bool,
     as_json: bool,
     person: Path | None,
@@ -95,7 +98,9 @@ async def _resume_all(
     listed = [f"{run.run_id}  {run.name}  {' '.join(step.code for step in run.steps if step.code)}" for run in runs]
     await bulk.confirm("resume", "Runs to resume", listed, yes=yes, as_json=as_json)
     revisions = {run.run_id: run.revision for run in runs}
-    results = await api.resume_all(session, revisions, revisions=revisions, on_result=bulk.tell_refusal, person=person)
+    results = await api.resume_all(
+        session, revisions, parent=parent, revisions=revisions, on_result=bulk.tell_refusal, person=person
+    )
     if not show_values:
         results = {run_id: _without_values(result) for run_id, result in results.items()}
     bulk.show_totals(results, lambda run: IN_WORDS[run.outcome] if run.outcome else views.headline(run), as_json)

@@ -2,15 +2,20 @@
 
 import asyncio
 import json
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from handfast import api
 from handfast.contracts.admission import LOCAL_DEV_KEY, signer_id
 from handfast.contracts.keys import PrivateKey
-from handfast.contracts.trust import Role, TrustedKey, qualifier_entry
+from handfast.contracts.trust import QUALIFY_WORKFLOW, Role, TrustedKey, qualifier_entry
+from handfast.demo import workspace
 from handfast.operations.plans.loading import load_plan
 from handfast.services.runtime.worker import background
+from handfast.services.site.bundles import Bundle
+from handfast.services.site.keyring import read_key
+from tests.support.admissions import sign_admission
 from tests.support.deployment import Clinic, outcomes
 from tests.support.network import Network
 
@@ -108,3 +113,23 @@ async def test_production_refuses_a_development_key_anywhere_in_trust(tmp_path, 
     async with api.connect(config) as session:
         with pytest.raises(api.Refusal, match=r"is a development key|local-dev signer"):
             await api.serve(session, ["admission"])
+
+
+async def test_one_command_carries_on_the_runs_that_outlived_their_admission(network):
+    qualifier, long_ago = read_key(network.out / "staging/keys/qualifier.pem"), datetime.now(UTC) - timedelta(days=2)
+    digest = Bundle.read(network.author / "posting").digest
+    expired = sign_admission(digest, qualifier, starts=long_ago, workflow=QUALIFY_WORKFLOW)
+    (network.author / "admissions/posting.json").write_text(expired.model_dump_json())
+    workspace.write_process(network.author)
+    await network.start_servers()
+    network.serve()
+    async with network.portal.connect() as session:
+        for mrn in ("00123", "00124"):
+            halted = await api.run(session, network.parent, Clinic.params(mrn=mrn))
+            assert outcomes(halted) == [("VERIFIED", None), ("HALTED_BEFORE_EFFECT", "admission.expired")]
+
+    network.admit()
+    resume = ("resume", "--all", "--code=admission.expired", "--process=referral", "--parent", network.parent, "--yes")
+    await asyncio.to_thread(network.desk.cli, *resume)
+    assert [len(app.saves_received) for app in (network.emr, network.billing)] == [2, 2]
+    assert len(network.billing.records()) == 2

@@ -19,7 +19,7 @@ from handfast.operations.runs.statuses import (
     with_continuation,
     with_outputs,
 )
-from handfast.operations.session import Client, Session
+from handfast.operations.session import Client, Session, StrPath
 from handfast.services.runtime.node import Node
 from handfast.services.site.config import SERVICES
 
@@ -34,6 +34,7 @@ async def resume_all(
     session: Session,
     run_ids: Iterable[str],
     *,
+    parent: StrPath | None = None,
     revisions: Mapping[str, str | None] | None = None,
     on_result: Callable[[str, RunStatus | Reason], None] | None = None,
     person: Person = None,
@@ -41,7 +42,7 @@ async def resume_all(
     """`resume` each run. Gives its continuation once that ends or waits for a person, or why it was refused.
 
     One that waits out trouble holds up no other, and is given as it stands once no step of any has ended for
-    ten seconds. `revisions` has the revision of each run as it was listed.
+    ten seconds. `revisions` has the revision of each run as it was listed. Runs not of `parent` are refused.
     """
     client, run_ids = Client.of(session), list(dict.fromkeys(run_ids))
     turns, unstarted, moved_at = asyncio.Semaphore(AT_ONCE), set(run_ids), time.monotonic()
@@ -61,7 +62,8 @@ async def resume_all(
         nonlocal moved_at
         try:
             async with turns:
-                later = await continue_run(client, run_id, revision=(revisions or {}).get(run_id), person=person)
+                revision = (revisions or {}).get(run_id)
+                later = await continue_run(client, run_id, parent=parent, revision=revision, person=person)
                 await client.wait_until(host, later, lambda run: rests(run) or _is_held_up(host.node, run), SERVICES)
         finally:
             unstarted.discard(run_id)
