@@ -55,4 +55,5 @@ async def test_the_list_starts_again_when_the_log_is_another(clinic):
     async with clinic.connect() as session:
         await api.restored(session)
         run_ids = [await api.submit(session, clinic.parent, clinic.params()) for _ in range(2)]
+    async with clinic.connect() as session:  # The services that `restored` started would move the runs on meanwhile.
         await assert_listed_as_loaded(session, run_ids)
