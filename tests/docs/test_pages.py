@@ -8,6 +8,7 @@ from handfast import api
 from tests.support.pages import DOCS, blocks, follow
 
 
+@pytest.mark.slow
 def test_the_tutorial_does_what_it_says(tmp_path, nats_server):
     printed = follow("tutorial.md", tmp_path)
     assert "exit 1" in printed and "The log verifies" in printed

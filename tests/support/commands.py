@@ -1,7 +1,8 @@
 """Starts `handfast` commands. Each is a process of its own, with its own streams, environment, signals and exit code.
 
 Importing the product costs several times what most commands do, so they are forked from a server that has done it.
-A command gets a new interpreter if its environment would change how one starts, or if it sets FRESH.
+Another release or another clock has a server of its own. A command gets a new interpreter if anything else in its
+environment would change how one starts, or if it sets FRESH.
 """
 
 import json
@@ -19,7 +20,8 @@ from pathlib import Path
 HANDFAST = [sys.executable, "-m", "handfast.cli"]
 FRESH = "HANDFAST_TESTS_FRESH"
 
-_READ_AT_START = ("PYTHON", "LD_", "LANG", "LC_", "TZ", "OTEL_", "PROMETHEUS_")
+_READ_AT_START = ("PYTHON", "LD_", "LANG", "LC_", "TZ")
+_OF_A_SERVER = ("PYTHONPATH", "LD_PRELOAD", "FAKETIME", "DONT_FAKE_MONOTONIC")
 _ENVIRONMENT = dict(os.environ)
 _asking = threading.Lock()
 
@@ -32,7 +34,8 @@ class Forked:
         self._ended = threading.Event()
         line, theirs = socket.socketpair()
         with theirs, _asking:
-            socket.send_fds(_server(), [b"!"], [*streams, theirs.fileno()])
+            server = _server(**{name: environment[name] for name in _OF_A_SERVER if name in environment})
+            socket.send_fds(server, [b"!"], [*streams, theirs.fileno()])
         request = {"arguments": arguments, "folder": str(folder), "environment": environment}
         line.sendall(json.dumps(request).encode() + b"\n")
         self.pid = _number_from(line)
@@ -96,7 +99,8 @@ def run(arguments, folder, environment, timeout=200) -> subprocess.CompletedProc
 
 
 def _read_at_start(environment):
-    return {name: value for name, value in environment.items() if name.startswith(_READ_AT_START)}
+    names = (name for name in environment if name.startswith(_READ_AT_START) and name not in _OF_A_SERVER)
+    return {name: environment[name] for name in names}
 
 
 def _number_from(line):
@@ -106,11 +110,12 @@ def _number_from(line):
 
 
 @cache
-def _server() -> socket.socket:
+def _server(**variables) -> socket.socket:
     """It ends when this process does."""
     ours, theirs = socket.socketpair()
     with theirs:
         argv = [sys.executable, "-P", str(Path(__file__).with_name("fork_server.py"))]
         streams = [(os.POSIX_SPAWN_DUP2, theirs.fileno(), 0), (os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
-        os.posix_spawn(sys.executable, argv, _ENVIRONMENT, file_actions=streams)
+        inherited = {name: value for name, value in _ENVIRONMENT.items() if name not in _OF_A_SERVER}
+        os.posix_spawn(sys.executable, argv, inherited | variables, file_actions=streams)
     return ours

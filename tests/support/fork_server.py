@@ -14,20 +14,17 @@ import socket
 import sys
 import tempfile
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 
 import typer.main
 
 
 def import_everything():
-    import handfast
-
-    for root in map(Path, handfast.__path__):
-        for path in sorted(root.rglob("*.py")):
-            if path.stem != "__main__":
-                parts = path.relative_to(root.parent).with_suffix("").parts
-                importlib.import_module(".".join(parts).removesuffix(".__init__"))
+    source = Path(importlib.import_module("handfast.cli").__file__).parents[3]  # Today's, or a release's.
+    for path in sorted(source.glob("*/handfast/**/*.py")):
+        if path.stem != "__main__":
+            parts = path.relative_to(source).with_suffix("").parts[1:]
+            importlib.import_module(".".join(parts).removesuffix(".__init__"))
 
 
 def build_validators(model):
@@ -38,9 +35,9 @@ def build_validators(model):
 
 
 def build_parser(app):
-    """Typer builds it from every command's signature, each time that the app is called."""
-    typer.main.get_command = cache(typer.main.get_command)
-    typer.main.get_command(app)
+    """Typer builds it from every command's signature, each time that an app is called."""
+    parser = typer.main.get_command(app)
+    typer.main.get_command = lambda app: parser
 
 
 def next_command():
@@ -55,7 +52,7 @@ def next_command():
                 while os.waitpid(-1, os.WNOHANG)[0]:
                     pass
         else:
-            os._exit(0)
+            sys.exit()
     *streams, line = descriptors
     with open(line, "rb", closefd=False) as reading:
         request = json.loads(reading.readline())
@@ -94,14 +91,15 @@ def become(arguments, folder, environment):
 
 
 def main():
-    exit_code = 1
+    exit_code = None
 
     @atexit.register  # The first, so it runs last. Taking the modules apart would cost more than most commands do.
     def leave():
-        with suppress(OSError):
-            sys.stdout.flush()
-            sys.stderr.flush()
-        os._exit(exit_code)
+        if exit_code is not None:
+            with suppress(OSError):
+                sys.stdout.flush()
+                sys.stderr.flush()
+            os._exit(exit_code)
 
     gc.disable()
     import_everything()

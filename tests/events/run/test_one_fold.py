@@ -174,7 +174,7 @@ def features(log, run_id):
         yield from filter(held.get, held)
 
 
-@pytest.mark.parametrize("part", range(4))
+@pytest.mark.parametrize("part", [0, *(pytest.param(part, marks=pytest.mark.slow) for part in (1, 2, 3))])
 def test_every_reader_folds_the_same_log_to_the_same_state(part):
     seen = set()
     for seed in range(part, 100, 4):
