@@ -8,6 +8,7 @@ import secrets
 import shutil
 import socket
 import subprocess
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
@@ -25,6 +26,7 @@ from handfast.services.site.files import explained, read_json, write_bytes
 
 _START_WITHIN_S = 60
 _STOP_WITHIN_S = 5
+_RESTARTS_APART_S = 10
 # The server's own limit is a share of what was free as it started, and would outlast any clearing of the disk.
 _NO_LIMIT = 1 << 60
 
@@ -63,6 +65,7 @@ class EmbeddedServer:
         self.store = self._folder / "jetstream"
         self._swapping = self._folder / "restore-unfinished"
         self._process: subprocess.Popen[bytes] | None = None
+        self._started_at = 0.0
         self._locking = asyncio.Lock()
         self._use: BinaryIO | None = None
         self._users = 0
@@ -102,14 +105,10 @@ class EmbeddedServer:
 
     async def keep_alive(self) -> None:
         """Take over, on the same port, if the owner goes. Connections then come back by themselves."""
-        ran_out = False
         while True:
             await asyncio.sleep(0.5)
-            if room := room_on_disk(self._settings):
-                ran_out |= room.is_used_up
-                if ran_out and not room.is_used_up and room.for_new_runs > 0:
-                    ran_out = False
-                    self._stop()  # After one failed write, newer servers store nothing until they are restarted.
+            if self._needs_a_restart():
+                self._stop()
             try:
                 await self._start_if_absent()
             except Refusal as refusal:
@@ -152,6 +151,16 @@ class EmbeddedServer:
             _sync(*self.store.rglob("*"), self.store, aside.parent, self._folder)
             self._swapping.unlink()
 
+    def _needs_a_restart(self) -> bool:
+        """Once a write has found the disk full, newer servers fail every other, and say why only in their log."""
+        if self._process is None or time.monotonic() < self._started_at + _RESTARTS_APART_S:
+            return False
+        with suppress(OSError), (self._folder / "server.log").open("rb") as log:
+            log.seek(max(log.seek(0, os.SEEK_END) - 4096, 0))
+            room = room_on_disk(self._settings) if b"no space left on device" in log.read() else None
+            return room is not None and room.for_new_runs > 0
+        return False
+
     def _stop(self) -> None:
         process, self._process = self._process, None
         if process is not None and process.stdin is not None:
@@ -173,7 +182,7 @@ class EmbeddedServer:
             if self._swapping.exists():
                 raise unfinished_restore()
             binary = await asyncio.to_thread(find_server, self._binary)
-            config = self._write_config()
+            config, self._started_at = self._write_config(), time.monotonic()
             with (self._folder / "server.log").open("wb") as log:
                 self._process = subprocess.Popen(
                     ["/bin/sh", "-c", _TETHERED, "sh", str(binary), "--config", str(config)],

@@ -18,7 +18,6 @@ from handfast.services.site.config import Settings
 MEASURED_EVERY_S = 5.0
 _WHILE_UNKNOWN_EVERY_S = 60  # The server logs each question that a login may not ask.
 _SUBMITTER_WAITS_S = 1
-_LARGEST_WRITE = 1 << 20
 
 logger = logging.getLogger("handfast")
 
@@ -31,10 +30,6 @@ class Room(NamedTuple):
     @property
     def for_new_runs(self) -> int:
         return self.left - min(self.size // 20, 256 << 20)
-
-    @property
-    def is_used_up(self) -> bool:
-        return self.left < _LARGEST_WRITE
 
     @property
     def trouble(self) -> Trouble | None:
