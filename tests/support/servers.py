@@ -36,12 +36,22 @@ def current_nats_server() -> Path:
 
 
 @contextmanager
-def plain_server(deployment, *, program=None, store=None, port=0):
+def plain_server(deployment, *, program=None, store=None, port=0, config=""):
     """An outside server with no rights, which the deployment then uses. Yields its process, with `.url`."""
     with socket.create_server(("127.0.0.1", port)) as probe:
         port = probe.getsockname()[1]
     store = store or deployment.folder / "store"
-    command = [program or find_server(), "-js", "-sd", store, "-a", "127.0.0.1", "-p", str(port)]
+    command = [
+        program or find_server(),
+        "-c",
+        deployment.write("nats.conf", config + "\njetstream: enabled"),
+        "-sd",
+        store,
+        "-a",
+        "127.0.0.1",
+        "-p",
+        str(port),
+    ]
     log = deployment.folder / "server.log"
     with log.open("wb") as output, subprocess.Popen(command, stderr=output) as server:
         try:

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from handfast.contracts.refusal import NoRoom
 from handfast.events.log.slots import NONE
-from handfast.events.views.troubles import Trouble
+from handfast.events.views.troubles import KINDS, Trouble
 from handfast.services.lookout import open_work
 from handfast.services.nats.bus import Bus
 from handfast.services.nats.presence import Presence
@@ -154,9 +154,8 @@ def _absence(service: str, system: str, waiting: int, last_word: str) -> Trouble
 
 
 def _distinct(troubles: list[Trouble]) -> list[Trouble]:
-    """The first word on each, and no warning of what has already happened."""
-    first: dict[tuple[str, str], Trouble] = {}
-    for trouble in troubles:
-        first.setdefault(trouble.name, trouble)
-    failed = {(one.kind.check, one.about) for one in first.values() if one.kind.fails}
-    return [one for one in first.values() if one.kind.fails or (one.kind.check, one.about) not in failed]
+    """Of each thing, the first word on the worst that is wrong with it."""
+    worst: dict[tuple[str, str], Trouble] = {}
+    for trouble in sorted(troubles, key=lambda one: (not one.kind.fails, list(KINDS).index(one.code))):
+        worst.setdefault((trouble.kind.check, trouble.about), trouble)
+    return [trouble for trouble in troubles if worst[trouble.kind.check, trouble.about] is trouble]
