@@ -70,6 +70,7 @@ nav:
       - operator/gateway.md
       - operator/operations.md
       - operator/monitoring.md
+      - operator/trouble.md
       - operator/backup.md
       - operator/upgrade.md
   - Auditors:
