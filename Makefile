@@ -1,17 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
+unexport PYTHONDONTWRITEBYTECODE  # Each of the tests' processes would compile everything again.
 
 .PHONY: demo test test-all lint docs simulate bench
 
 demo: .venv/installed  ## Watch the main job run, and three things go wrong.
 	$(BIN)/handfast demo
 
+# The tests wait much of the time, so they have more workers than cores.
 test: .venv/tools  ## The everyday suite.
-	$(BIN)/pytest -n 4 -m "not slow"
+	$(BIN)/pytest -n 6 --dist worksteal -m "not slow"
 
-test-all: .venv/tools  ## Also the tests against slow outside software.
-	$(BIN)/pytest -n 2
+test-all: .venv/tools  ## Also the long tests, and those against outside software.
+	$(BIN)/pytest -n 4 --dist worksteal
 
 simulate: .venv/tools  ## The simulator, at length.
 	$(BIN)/python -m tests.simulation 100000

@@ -57,6 +57,7 @@ async def ask(session, clinic, **changes):
     return (await api.run(session, clinic.parent, clinic.params(**changes), approval_mode="each_item")).run_id
 
 
+@pytest.mark.slow
 async def test_the_next_step_never_takes_the_place_of_the_one_being_read(clinic, two_people):
     async with two_people() as (session, first, second):
         run_id = await ask(session, clinic)

@@ -26,7 +26,7 @@ def ahead_by(seconds, deployment) -> Deployment:
     return twin
 
 
-@pytest.mark.parametrize("skew_s", [-300, 300])
+@pytest.mark.parametrize("skew_s", [pytest.param(-300, marks=pytest.mark.slow), 300])
 @pytest.mark.parametrize("skewed", [("executor", "admission"), ("verifier", "receipt")], ids="+".join)
 async def test_runs_end_as_they_do_without_skew(clinic, skewed, skew_s):
     clinic.configure(approval_expires=120, overdue_after=120)
