@@ -1,3 +1,4 @@
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -12,6 +13,7 @@ from handfast.events.run.state import Run
 from handfast.events.run.steps import Step
 from handfast.services.executor.attesting import Attester
 from handfast.services.runtime.acting import ActingService
+from handfast.services.runtime.division import Division
 from handfast.services.runtime.follower import Follower
 from handfast.services.runtime.node import Node
 from handfast.services.runtime.patience import Patience
@@ -110,6 +112,11 @@ def test_other_changes_are_accepted_only_beside_a_right_save():
     assert simulate(SEEDS[:80], shapes=["one save"], weather=Weather(bad_save=0.9))["other changes accepted"]
 
 
+@pytest.mark.parametrize("weather", [Weather(), None], ids=["calm", "storm"])
+def test_every_promise_holds_where_replicas_divide_the_runs(weather):
+    assert simulate(SEEDS[:50], divided=True, weather=weather)["run VERIFIED"]
+
+
 class ActsBeforeItClaims(WatchedExecutor):
     async def _prepare(self, *arguments):
         report = await (await super()._prepare(*arguments))(2)
@@ -171,6 +178,14 @@ def key_of_each_attempt(run, step):
 def in_reverse(run, output, places=outputs._places):
     found = places(run, output)
     return [(name, step) for (name, _), (_, step) in zip(found, found[::-1], strict=True)]
+
+
+def dividing(world):
+    return world.replicas
+
+
+def never_silent(division, system, now):
+    return dict.fromkeys(division._heard.get(system, {}), now)
 
 
 TESTED = ["a test of an input", "lookup, then a test of its fact"]
@@ -271,6 +286,15 @@ BUGS = {
     ),
     "other changes that excuse anything": Bug(
         rules, "_check_against_read", lambda *_: None, "P9: a step was confirmed", lambda world: world.weather.bad_save
+    ),
+    "replicas that do not hear each other": Bug(
+        Division, "hear", lambda *_: None, "replicas: two did the same job", dividing, weather=Weather()
+    ),
+    "a dead replica that keeps its runs": Bug(
+        Division, "_others", never_silent, "replicas: a job was left", dividing, weather=Weather(crash=0.04)
+    ),
+    "beats that are believed for ever": Bug(
+        Division, "_stuck_at", lambda *_: math.inf, "P6", dividing, weather=Weather()
     ),
     "no patience": Bug(Patience, "applies", lambda *_: False, "patience: a step gave up", patient),
     "a budget that a restart renews": Bug(

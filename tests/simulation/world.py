@@ -22,7 +22,7 @@ from handfast.events.log.slots import Address, Slot
 from handfast.events.run import ledger, rules, sealing
 from handfast.services.admission.service import AdmissionService
 from handfast.services.receipt import service as receipts
-from handfast.services.runtime import follower
+from handfast.services.runtime import division, follower
 from handfast.services.runtime.worker import Worker, current_job
 from handfast.services.sandbox import steps as code_steps
 from handfast.services.site.acceptance import Site
@@ -30,7 +30,7 @@ from handfast.services.site.access import Access
 from handfast.services.site.config import Settings, System
 from handfast.services.verifier.reads import Reads
 from handfast.services.verifier.service import Verifier
-from tests.simulation import operations, plans, systems
+from tests.simulation import operations, plans, replicas, systems
 from tests.simulation.machines import Disk, Host, Log, MemoryJournal, Process, Weather, run_virtually
 from tests.simulation.operations import Defences, trust_with
 from tests.simulation.person import Person
@@ -58,8 +58,12 @@ _PLANS = {}
 
 
 class World:
-    def __init__(self, seed, executor=systems.WatchedExecutor, defences=None, shapes=plans.SHAPES, weather=None):
-        """With `defences`, the log is restored for certain."""
+    def __init__(
+        self, seed, executor=systems.WatchedExecutor, defences=None, shapes=plans.SHAPES, weather=None, divided=False
+    ):
+        """With `defences`, the log is restored for certain. If `divided`, replicas divide the runs for certain."""
+        # Most seeds let them race, as they do whenever they cannot hear each other.
+        self.replicas = replicas.Replicas(self, seed) if divided or seed % 8 == 7 else None
         self.rng = rng = random.Random(seed)
         self.weather = weather or Weather.draw(rng)
         self.calm = not (self.weather.crash or self.weather.pause or self.weather.bad_append)
@@ -195,7 +199,8 @@ class World:
         await process.awake()
         for role in host.roles:
             for service in self._services(role, host, process):
-                workers.append(worker := Worker(service))
+                divides = self.replicas and not isinstance(service, code_steps.Transforms | code_steps.Checkers)
+                workers.append(worker := Worker(service, **self.replicas.join(process, role) if divides else {}))
                 self._workers.append(worker)
                 if role == "executor":
                     self._acting.append((process, worker))
@@ -290,6 +295,8 @@ def simulating():
             (PrivateKey, "unseal", lambda key, box: bytes.fromhex(box)),
             (code_steps, "put_file", systems.put_file),
             (follower, "WATCH_INTERVAL_S", 2),
+            (division, "SILENT_AFTER_S", replicas.SILENT_AFTER_S),
+            (division, "STUCK_AFTER_S", replicas.STUCK_AFTER_S),
             (receipts, "ENTRIES_BETWEEN_CHECKPOINTS", 16),  # So that restarts meet checkpoints.
             (logger, "handlers", [failures]),
             (logger, "level", logging.ERROR),

@@ -23,12 +23,13 @@ def build(name: ServiceName, config: Config, node: Node, lookout: Lookout) -> li
     if name == "admission":
         return [AdmissionService(node, settings)]
     if name == "receipt":
-        return [ReceiptService(node, settings)]
+        return [ReceiptService(node, settings, lookout.open_runs)]
     systems = config.access("read" if name == "verifier" else "act")
     for system in systems:
         node.signer(Role(name), system)
     site = Site(settings)
     node.follower.listeners.append(site.keep_bundles(systems, node.ledger.live_runs))
+    node.follower.listeners.append(partial(node.fetch_keys_ahead, systems))
     if name == "verifier":
         checkers = Checkers(node, settings, Journal(settings.data_dir / "checks.db"))
         reads = Reads(systems, patient=set(filter(settings.patience_for, systems)))

@@ -15,8 +15,10 @@ from handfast.services.lookout.lookout import Lookout
 from handfast.services.nats.bus import Bus
 from handfast.services.nats.feed import LogFeed
 from handfast.services.nats.jetstream import JetStreamStore
-from handfast.services.nats.presence import MOST_TROUBLES, Beat, keep_beating, our_beat, presence_subject
+from handfast.services.nats.presence import MOST_TROUBLES, Beat, keep_beating, our_beat, presence_subject, send_beat
+from handfast.services.nats.replicas import hearing_replicas
 from handfast.services.runtime.acting import ActingService
+from handfast.services.runtime.division import Division
 from handfast.services.runtime.follower import REWOUND, Follower
 from handfast.services.runtime.node import Node
 from handfast.services.runtime.retry import retry_until_timeout
@@ -52,6 +54,7 @@ class Host:
         self.notifier: Notifier | None = None
         self.lookout = Lookout(config.settings, bus, node)
         self._beside_workers = AsyncExitStack()
+        self._sharing: set[ServiceName] = set()  # The services that take a share of the runs.
 
     @classmethod
     @asynccontextmanager
@@ -118,7 +121,11 @@ class Host:
             unreachable = [
                 str(place[1]) for place in self.config.unset if place[0] == "systems" and place[2:] == (side,)
             ]
-            self.workers[name] = [Worker(part, own_runs, around, unreachable) for part in parts]
+            division = await self._join_replicas(name, parts[0]) if own_runs is None else None
+            # Not the parts that run code, since a beat does not say which code its host will run.
+            self.workers[name] = [
+                Worker(part, own_runs, around, unreachable, division if part is parts[0] else None) for part in parts
+            ]
             for worker in self.workers[name]:
                 worker.start()
             await self._start_beating(name, serves=own_runs is None)
@@ -143,13 +150,24 @@ class Host:
         # The executor first, so that the others can still check and close what it finishes.
         async with self._beside_workers:
             for name in sorted(self.workers, key=lambda name: name != "executor"):
+                if name in self._sharing:  # So that the other replicas need not wait for our silence.
+                    self._sharing.remove(name)
+                    await send_beat(self.bus, self._subjects(name), self._beat(name, serves=True))
                 await asyncio.gather(*(worker.drain() for worker in self.workers.pop(name)))
 
-    async def _start_beating(self, name: ServiceName, *, serves: bool) -> None:
+    async def _join_replicas(self, name: ServiceName, service: Service) -> Division:
+        if name in _SIDES or self.node.systems_of(service.role) is None:  # Else its beat would promise too much.
+            self._sharing.add(name)
+        subjects = self._subjects(name) if name in self._sharing else ()
+        return await self._beside_workers.enter_async_context(hearing_replicas(self.bus, subjects))
+
+    def _subjects(self, name: ServiceName) -> list[str]:
         side = _SIDES.get(name)
         systems = [system for system, sides in self.config.settings.systems.items() if side and getattr(sides, side)]
-        subjects = [presence_subject(name, system) for system in (systems if side else [NONE])]
-        beating = keep_beating(self.bus, subjects, partial(self._beat, name, serves=serves))
+        return [presence_subject(name, system) for system in (systems if side else [NONE])]
+
+    async def _start_beating(self, name: ServiceName, *, serves: bool) -> None:
+        beating = keep_beating(self.bus, self._subjects(name), partial(self._beat, name, serves=serves))
         await self._beside_workers.enter_async_context(background(beating))
 
     def _beat(self, name: ServiceName, *, serves: bool) -> Beat | None:
@@ -160,6 +178,7 @@ class Host:
         return our_beat(
             login=login.user if login else None,
             serves=serves,
+            takes_share=name in self._sharing,
             problem=follower.bar.code if follower.bar else None,
             troubles=self.lookout.seen[:MOST_TROUBLES],
             hears=sorted({heard[:2] for heard in self.lookout.presence.live()}) if name == "receipt" else (),

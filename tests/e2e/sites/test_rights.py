@@ -178,3 +178,10 @@ async def test_a_host_refuses_a_hub_that_its_authority_did_not_certify(running, 
     async with api.connect(config) as session:
         with pytest.raises(api.Refusal, match=r"certificate verify failed.*nats\.unreachable"):
             await api.statuses(session)
+
+
+@pytest.mark.parametrize(("host", "service", "system"), [("clinic", "verifier", "emr"), ("hub1", "admission", "_")])
+async def test_a_service_may_hear_its_replicas(running, host, service, system):
+    async with await running.hosts[host].client(service) as client:
+        beats = await client.subscribe(f"handfast.presence.{service}.{system}")
+        assert json.loads((await beats.next_msg(timeout=30)).data)["takes_share"]

@@ -64,3 +64,21 @@ asyncio.run(main())
 """
     ran = subprocess.run([sys.executable, "-c", program, deployment.config], capture_output=True, text=True, check=True)
     assert ran.stdout.split() == ["[]", "True", "False"]
+
+
+async def test_in_a_run_a_site_asks_the_hub_for_its_keys_once_and_otherwise_only_appends(clinic, monkeypatch):
+    clinic.serve("admission", "receipt")
+    async with clinic.connect() as session, session.open_log() as site:
+        await site.start(["executor", "verifier"])
+        await clinic.run(referral_no="first")  # The executor enrols, and looks at its journal.
+        asked, request = [], site.bus.connection.request
+
+        def noting(subject, *arguments, **options):
+            asked.append(subject)
+            return request(subject, *arguments, **options)
+
+        monkeypatch.setattr(site.bus.connection, "request", noting)
+        assert (await clinic.run()).outcome == "VERIFIED"
+    appended = [subject.split(".")[2] for subject in asked if subject.startswith("hf.")]
+    assert appended == ["baseline", "claim", "action", "check"] * 2
+    assert [subject for subject in asked if "MSG.GET" in subject] == ["$JS.API.STREAM.MSG.GET.HANDFAST_KEYS"]

@@ -50,12 +50,17 @@ class DatedEntry(Entry):
     """An entry as one host got it. It equals the plain entry, since hosts' clocks differ."""
 
     seen: datetime  # When it was stored, by that host's clock.
+    is_first = False  # Whether the store is known to have held nothing else at its subject.
 
 
 def dated(entry: Entry, seen: datetime) -> DatedEntry:
     copy = DatedEntry(*entry)
-    copy.seen = seen
+    copy.seen, copy.is_first = seen, is_known_first(entry)
     return copy
+
+
+def is_known_first(entry: Entry) -> bool:
+    return isinstance(entry, DatedEntry) and entry.is_first
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,6 +16,7 @@ from nats.aio.msg import Msg
 
 from handfast.contracts.refusal import Refusal
 from handfast.events.views.troubles import Trouble
+from handfast.services.nats.connection import Connection
 from handfast.services.nats.jetstream import OLDEST_SERVER, JetStreamStore
 from handfast.services.site.access import Tls
 from handfast.services.site.certificates import Certificate, certificates_in, certificates_of, is_expiry, note_peers
@@ -49,7 +50,7 @@ class Bus:
         self._inbox = inbox_of(login.user if login else None)
         self._broker: NatsBroker | None = None
         self._stack = AsyncExitStack()
-        self.connection = Client()
+        self.connection = Connection()
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[JetStreamStore]:

@@ -1,6 +1,7 @@
-"""Which services are running and what they see, by plain messages. They are unsigned, so they only inform people."""
+"""Which services are running and what they see, by plain messages. They are unsigned, so nothing rests on them."""
 
 import asyncio
+import os
 import re
 import secrets
 import socket
@@ -33,7 +34,7 @@ _WHEN_DENIED_S = 600  # The server logs each message that a login from an older 
 _MOST_INSTANCES = 100  # Of one service of one system.
 _MOST_REMEMBERED = 1000
 _LONGEST_BEAT = 1 << 17
-_INSTANCE = secrets.token_hex(8)
+_NONCE = secrets.token_hex(8)
 _NAME = re.compile(NAME)
 
 
@@ -47,6 +48,7 @@ class Beat(Model):
     version: Told
     log_version: int
     serves: bool  # Otherwise a command started it, and nobody will miss it.
+    takes_share: bool = False  # Whether other replicas may leave runs to it.
     problem: Told | None = None  # The code of what keeps it from working.
     troubles: Annotated[tuple[OnErrorOmit[Trouble], ...], Field(max_length=MOST_TROUBLES)] = ()
     hears: tuple[tuple[str, str], ...] = ()  # So that a roll call knows whom to wait for.
@@ -63,8 +65,12 @@ def presence_subject(service: str, system: str) -> str:
     return f"handfast.presence.{service}.{system}"
 
 
+def our_instance() -> str:
+    return f"{_NONCE}-{os.getpid()}"  # A forked process has its parent's nonce.
+
+
 def our_beat(**state: Any) -> Beat:
-    return Beat(instance=_INSTANCE, host=socket.gethostname(), version=_version(), log_version=LATEST, **state)
+    return Beat(instance=our_instance(), host=socket.gethostname(), version=_version(), log_version=LATEST, **state)
 
 
 @cache
@@ -72,6 +78,19 @@ def _version() -> str:
     from importlib.metadata import version  # It is slow to import.
 
     return version("handfast")
+
+
+async def send_beat(bus: Bus, subjects: Iterable[str], beat: Beat | None) -> None:
+    if beat:
+        with suppress(nats.errors.Error, OSError):
+            for subject in subjects:
+                await bus.connection.publish(subject, beat.model_dump_json(exclude_none=True).encode())
+
+
+def beat_in(message: Msg) -> Beat | None:
+    with suppress(ValidationError):
+        return Beat.model_validate_json(message.data) if len(message.data) <= _LONGEST_BEAT else None
+    return None
 
 
 async def keep_beating(bus: Bus, subjects: Iterable[str], beat: Callable[[], Beat | None]) -> None:
@@ -84,10 +103,7 @@ async def keep_beating(bus: Bus, subjects: Iterable[str], beat: Callable[[], Bea
         while True:
             stop_if_cancelled()
             called.clear()
-            if ours := beat():
-                with suppress(nats.errors.Error, OSError):
-                    for subject in subjects:
-                        await bus.connection.publish(subject, ours.model_dump_json(exclude_none=True).encode())
+            await send_beat(bus, subjects, beat())
             await asyncio.sleep(BEAT_S / 20)
             if bus.take_denial("publish"):
                 await asyncio.sleep(_WHEN_DENIED_S)
@@ -162,7 +178,7 @@ class Presence:
     def speaks_for(self, service: str) -> bool:
         """Whether this process is the one replica that should."""
         replicas = _fresh(self._heard.get((service, NONE), {}))
-        return all(heard.beat.instance >= _INSTANCE for heard in replicas if heard.beat.serves)
+        return all(heard.beat.instance >= our_instance() for heard in replicas if heard.beat.serves)
 
     def troubles(self) -> Iterator[Trouble]:
         """A site is believed only about certificates, and about the system that its rights let it speak for."""
@@ -180,14 +196,12 @@ class Presence:
         service, system = message.subject.split(".")[2:]
         is_name = system == NONE or _NAME.fullmatch(system)
         has_room = len(self._heard) < _MOST_REMEMBERED or (service, system) in self._heard
-        if service in SERVICES and is_name and has_room and len(message.data) <= _LONGEST_BEAT:
-            with suppress(ValidationError):
-                beat = Beat.model_validate_json(message.data)
-                instances = self._heard.setdefault((service, system), {})
-                instances.pop(beat.instance, None)
-                instances[beat.instance] = Heard(service, system, beat, time.monotonic())
-                if len(instances) > _MOST_INSTANCES:
-                    del instances[next(iter(instances))]
+        if service in SERVICES and is_name and has_room and (beat := beat_in(message)):
+            instances = self._heard.setdefault((service, system), {})
+            instances.pop(beat.instance, None)
+            instances[beat.instance] = Heard(service, system, beat, time.monotonic())
+            if len(instances) > _MOST_INSTANCES:
+                del instances[next(iter(instances))]
 
 
 def _fresh(instances: dict[str, Heard]) -> list[Heard]:

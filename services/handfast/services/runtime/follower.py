@@ -13,7 +13,7 @@ from typing import TypeVar
 from handfast.contracts.refusal import Reason, Refusal
 from handfast.contracts.trust import Trust
 from handfast.events.log import slots
-from handfast.events.log.signing import Entry, dated
+from handfast.events.log.signing import Entry, dated, is_known_first
 from handfast.events.log.slots import LASTING, Address, Slot
 from handfast.events.log.store import Feed, Mark, Store, Unavailable, Watermark
 from handfast.events.run.ledger import Applied, Ledger, PlanNotLoaded, RunNotLoaded
@@ -281,11 +281,9 @@ class Follower:
                 await self._load(ledger, missing.run_id, missing.before, known_new)
 
     async def _opens(self, entry: Entry, run_id: str) -> bool:
-        """Whether this is the run's first request, so that it has no past worth fetching.
-
-        Headers cannot show that: the server obeys the first of two with one name, and nats-py gives us the last.
-        """
-        return entry.subject == Address(Slot.REQUEST, run_id).subject and await self.store.first(entry.subject) == entry
+        """Whether this is the run's first request, so that it has no past worth fetching."""
+        is_request = entry.subject == Address(Slot.REQUEST, run_id).subject
+        return is_request and (is_known_first(entry) or await self.store.first(entry.subject) == entry)
 
     async def _load(self, ledger: Ledger, run_id: str, before: int | None = None, known_new: bool = False) -> None:
         entries: list[Entry] = []

@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 from collections import OrderedDict
+from collections.abc import Collection
 from contextlib import nullcontext, suppress
 from datetime import datetime
 
@@ -19,6 +20,7 @@ from handfast.events.log.bodies import (
     Claimed,
     Erased,
     Extended,
+    Requested,
     Restored,
     SinceVersion2,
     Systems,
@@ -60,6 +62,7 @@ class Node:
         self._announcing = asyncio.Lock()
         self._nothing_to_announce: tuple[Ledger, Trust, int] | None = None  # The view in which that was seen.
         self._secrets: OrderedDict[str, tuple[RunKeys, dict[tuple[Role, str | None], Secret]]] = OrderedDict()
+        self._fetching: dict[str, asyncio.Task[None]] = {}  # By the digest of the keys.
         follower.listeners.append(self._forget_erased)
 
     @property
@@ -240,6 +243,8 @@ class Node:
 
     async def _keys_of(self, run: Run) -> tuple[RunKeys, dict[tuple[Role, str | None], Secret]]:
         digest = run.request.body.keys_digest
+        if fetching := self._fetching.get(digest):
+            await asyncio.wait([fetching])
         if run.erased or digest not in self._secrets:
             stored = None if run.erased else await retry_forever(lambda: self.store.get_keys(run.request.body.keys_at))
             if stored is None or sha256(stored) != digest:
@@ -247,6 +252,24 @@ class Node:
                 raise Refusal("values.erased", "The run's keys are erased or lost.", remedy)
             self.keep_keys(digest, RunKeys.parse(stored))
         return self._secrets[digest]
+
+    def fetch_keys_ahead(self, systems: Collection[str], applied: Applied) -> None:
+        """As a run begins, so that its steps on these systems need not wait for a round trip to the hub."""
+        if isinstance(applied.result, Event) and isinstance(request := applied.result.body, Requested):
+            run, digest = applied.runs[0], request.keys_digest
+            is_ours = any(system in systems for system in run.systems)
+            if is_ours and digest not in self._secrets and digest not in self._fetching:
+                self._fetching[digest] = asyncio.create_task(self._try_fetching_keys(run))
+
+    async def _try_fetching_keys(self, run: Run) -> None:
+        request = run.request.body
+        try:
+            with suppress(Unavailable, Refusal):  # Whoever needs them tries again, and reports it.
+                stored = await self.store.get_keys(request.keys_at)
+                if stored is not None and sha256(stored) == request.keys_digest and not run.erased:
+                    self.keep_keys(request.keys_digest, RunKeys.parse(stored))
+        finally:
+            del self._fetching[request.keys_digest]
 
     def keep_keys(self, digest: str, sealed: RunKeys) -> None:
         """Spare this process a fetch of a run's keys."""

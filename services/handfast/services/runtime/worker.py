@@ -23,6 +23,7 @@ from handfast.events.run.decisions import Wait
 from handfast.events.run.ledger import Applied
 from handfast.events.run.state import Run
 from handfast.events.run.steps import Step
+from handfast.services.runtime.division import Division, divided_by
 from handfast.services.runtime.node import Node
 from handfast.services.runtime.retry import backoff
 
@@ -38,10 +39,11 @@ logger = logging.getLogger("handfast")
 class Job:
     name: str  # Unique within its run.
     work: Callable[[], Awaitable[object]]
+    step: Step | None = None
 
     @classmethod
     def on(cls, verb: str, step: Step, work: Callable[[], Awaitable[object]]) -> "Job":
-        return cls(f"{verb} {step.name} {step.attempt.mark}".rstrip(), work)
+        return cls(f"{verb} {step.name} {step.attempt.mark}".rstrip(), work, step)
 
 
 class Service(ABC):
@@ -95,9 +97,11 @@ class Worker:
         own_runs: Container[str] | None = None,
         around: Callable[[JobId], AbstractContextManager[object]] = nullcontext,
         unreachable: Container[str] = (),
+        division: Division | None = None,
     ) -> None:
         """`around` wraps each attempt at a job, to trace it. A command leaves others' runs on `unreachable` systems."""
         self._unreachable = unreachable
+        self._division = division
         self.service = service
         self.results = {"done": 0, "retried": 0, "failed": 0}
         self._around = around
@@ -115,6 +119,8 @@ class Worker:
         self._node.follower.listeners.append(self._on_applied)
         self._node.follower.on_rebuild.append(self._on_rebuild)
         self._node.follower.on_change.append(self._consider_all)
+        if self._division:
+            self._division.on_leaving = self._consider_all
         self._consider_all()
 
     async def drain(self) -> None:
@@ -172,12 +178,20 @@ class Worker:
         if timer := self._timers.pop(run_id, None):
             timer.cancel()
         due = self._due(run_id)
-        for job in due:
-            if isinstance(job, Job) and (run_id, job.name) not in self._attempts:
-                self._launch(run_id, job.name)
-        if waits := [item.until for item in due if isinstance(item, Wait)]:
-            delay = min((min(waits) - self._node.now()).total_seconds() + 0.001, _LONGEST_TIMER_S)
+        jobs = [job for job in due if isinstance(job, Job) and (run_id, job.name) not in self._attempts]
+        left = self._leave_to_others(run_id, jobs)
+        for name in dict.fromkeys(job.name for job in jobs if job.name not in left):
+            self._launch(run_id, name)
+        waits = [(item.until - self._node.now()).total_seconds() for item in due if isinstance(item, Wait)]
+        if waits or left:
+            delay = min([*waits, *left.values(), _LONGEST_TIMER_S]) + 0.001
             self._timers[run_id] = asyncio.get_running_loop().call_later(delay, self._consider, run_id)
+
+    def _leave_to_others(self, run_id: str, jobs: list[Job]) -> dict[str, float]:
+        if self._division is None or run_id == NONE:
+            return {}
+        systems = {job.name: divided_by(self.service.role, job.step) for job in jobs}
+        return self._division.leave(run_id, systems, asyncio.get_running_loop().time())
 
     def _launch(self, run_id: str, name: str) -> None:
         def finished(task: asyncio.Task[None]) -> None:

@@ -74,7 +74,7 @@ class User:
     @property
     def subscribes(self) -> list[str]:
         extras = (subject for role in self.roles for subject in _SUBSCRIBING.get(role, ()))
-        return [self.inbox, *extras, *([PRESENCE_SUBJECTS] if self._calls_roll else [])]
+        return [self.inbox, *extras, *([PRESENCE_SUBJECTS] if self._calls_roll else self._presence())]
 
     @property
     def _calls_roll(self) -> bool:
