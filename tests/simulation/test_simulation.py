@@ -32,6 +32,12 @@ MEANT, DISOWNING = ["meant replies"], Weather(meant_reply=0.8, pause=0.01)
 ALONE = [Defences(True, False, False), Defences(False, True, False), Defences(False, False, True)]
 
 
+def test_every_promise_holds_on_the_first_seeds():
+    endings = simulate(SEEDS[:150])
+    assert endings.keys() >= {"run VERIFIED", "run HALTED", "run RECONCILIATION_REQUIRED", "log.restored"}
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("part", range(2))
 def test_every_promise_holds(part):
     endings = simulate(SEEDS[part::2])
@@ -86,6 +92,7 @@ def test_every_promise_holds(part):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("defences", ALONE, ids=["restore command", "hosts' marks", "journals"])
 def test_each_defence_against_a_restore_holds_with_the_other_two_off(defences):
     assert simulate(SEEDS[:60], defences=defences)["log.restored"]
@@ -99,11 +106,13 @@ def test_a_seed_always_plays_the_same():
         assert [story(seed) for seed in range(20)] == [story(seed) for seed in range(20)]
 
 
+@pytest.mark.slow
 def test_every_promise_holds_where_systems_say_no_and_save_anyway():
     endings = simulate(SEEDS[:150], shapes=MEANT, weather=DISOWNING)
     assert endings.keys() >= {"traced, VERIFIED", "refused, VERIFIED", "sent under a new key"}
 
 
+@pytest.mark.slow
 def test_every_promise_holds_where_junk_is_written_during_a_rotation():
     assert simulate([seed for seed in SEEDS if World(seed).rotated])["log.rejected_entry"]
 
@@ -311,6 +320,7 @@ BUGS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", BUGS)
 def test_it_finds_the_fault_when_a_fix_is_taken_out(monkeypatch, name):
     bug = BUGS[name]
