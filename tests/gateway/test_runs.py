@@ -113,3 +113,18 @@ async def test_a_file_is_its_content_and_never_a_path(shop, open_gateway):
         assert (first["outcome"], first["outputs"], again) == ("VERIFIED", {}, first)
         assert crm.problem(await crm.start({"scan": {"content": "QQ=="}})) == (409, "run.key_conflict")
     assert [save.body for save in shop.app.saves("scans")] == [content]
+
+
+async def test_an_archived_run_answers_its_own_caller_and_saves_nothing(clinic, open_gateway):
+    async with open_gateway(clinic) as caller:
+        first = (await caller.start(clinic.params(), process="referral", wait=60)).json()
+        await api.archive(caller.session, clinic.folder / "archive", older_than=0)
+        again = await caller.start(clinic.params(), process="referral", wait=60)
+        assert [again.json()[name] for name in ("run_id", "outcome")] == [first["run_id"], "VERIFIED"]
+        assert str(clinic.folder) not in again.text
+        address, other = f"/v1/runs/{first['run_id']}", caller.bearing("portal")
+        assert caller.problem(await caller.get(f"{address}/receipt")) == (410, "run.archived")
+        assert caller.problem(await caller.get(address, headers=other)) == (404, "run.unknown")
+        for conflict in ({"body": clinic.params(amount="1")}, {"body": clinic.params(), "token": "portal"}):
+            assert caller.problem(await caller.start(process="referral", **conflict)) == (409, "run.key_conflict")
+    assert len(clinic.billing.saves_received) == 1

@@ -112,3 +112,20 @@ def test_a_save_that_only_the_released_journal_remembers_is_not_sent_again(site)
 async def test_commands_keep_their_exit_codes_and_json_fields_and_streams_their_subjects(site):
     assert surface.breaks(read(FIXTURES / "printed.json"), surface.printed(site, RUNS)) == []
     assert surface.breaks(surface.of_streams(STREAMS), surface.of_streams(await stored.dump_streams(site.server))) == []
+
+
+def test_its_streams_are_archived_though_they_deny_purges(site):
+    assert all(stream["config"]["deny_purge"] for stream in STREAMS[:2])
+    held = json.loads(site.cli("archive", "--older-than=0", "--out=archive", "--json").stdout)["held_back"]
+    assert {one["run_id"] for one in held} == {RUNS[run] for run in ("waiting", "doubt", "late", "halted")}
+    site.cli("cancel", RUNS["waiting"])
+    for run, step in (("waiting", "intake"), ("doubt", "posting"), ("late", "posting"), ("halted", "intake")):
+        site.cli("reconcile", RUNS[run], step, "--handled-outside")
+    assert json.loads(site.cli("archive", "--older-than=0", "--out=archive", "--json").stdout)["held_back"] == []
+
+    assert outcome(site, *referral("done", "00123")) == (RUNS["done"], "VERIFIED")
+    assert site.emr.saves_received == site.billing.saves_received == []
+    assert outcome(site, *referral("new", "00123"))[1] == "VERIFIED"
+    assert "00123" in site.cli("status", RUNS["done"], "--archive=archive", "--show-values").stdout
+    site.cli("export", "--out=log.jsonl")
+    site.cli("replay", *sorted((site.folder / "archive").glob("*.jsonl")), "log.jsonl")

@@ -80,6 +80,8 @@ class Log:
         self.stored_at: list[float] = []
         self.slots: dict[str, Entry] = {}
         self.keys: list[bytes] = []
+        self.blobs: dict[str, bytes] = {}
+        self.freed = 0  # No process can read the entries through this one.
         self.readers: list[Process] = []
         self.life = 0  # Counts the times that the server was stopped, which ends every request on its way.
         self.down = False
@@ -97,13 +99,17 @@ class Log:
 
     def matching(self, pattern):
         wanted = "".join(f".{token}." for token in pattern.split(".")[1:] if token not in ("*", "_"))
-        return [entry for entry in self.entries if wanted in entry.subject]
+        return [entry for entry in self.entries[self.freed :] if wanted in entry.subject]
 
     def stop(self):
         self.down = True
         self.life += 1
         for reader in self.readers:
             reader.node.follower.interrupted()
+
+    def free_through(self, seq):
+        self.freed = seq
+        self.slots = {subject: entry for subject, entry in self.slots.items() if entry.seq > seq}
 
     def go_back_to(self, length):
         del self.entries[length:], self.stored_at[length:]
@@ -175,6 +181,7 @@ class Process:
     """One life of one host's program. It is that program's `Store`, `Feed` and `Keys`."""
 
     version = versions.LATEST
+    freed = 0
 
     def __init__(self, world, host, on_crash=None):
         self._world, self._log, self._rng, self._on_crash = world, world.log, world.rng, on_crash
@@ -263,7 +270,7 @@ class Process:
 
     async def at(self, seq):
         await self._ask()
-        return self._dated(self._log.entries[seq - 1] if seq <= len(self._log.entries) else None)
+        return self._dated(self._log.entries[seq - 1] if self._log.freed < seq <= len(self._log.entries) else None)
 
     async def first(self, subject):
         await self._ask()
@@ -279,7 +286,12 @@ class Process:
 
     async def end(self):
         await self._ask()
+        self.freed = self._log.freed
         return len(self._log.entries)
+
+    async def get_blob(self, digest):
+        await self.moment()
+        return self._log.blobs.get(digest)
 
     async def put_keys(self, run_id, keys):
         self._log.keys.append(keys)
@@ -296,7 +308,7 @@ class Process:
             self._inbox = asyncio.Queue()
             self._world.spawn(self._receive())
         self._deliver = deliver
-        for entry in self._log.entries[start - 1 :]:
+        for entry in self._log.entries[max(start - 1, self._log.freed) :]:
             self.push(entry)
 
     def push(self, entry):

@@ -10,6 +10,7 @@ from handfast.contracts.process.inputs import checked_inputs
 from handfast.contracts.refusal import Refusal
 from handfast.contracts.trust import Role
 from handfast.events.log import bodies
+from handfast.events.log.catalogue import RunArchived
 from handfast.events.log.slots import Address, Slot
 from handfast.events.log.store import Unavailable
 from handfast.events.run import rules
@@ -45,6 +46,8 @@ class Person:
                 while True:
                     try:
                         return await work(*arguments)
+                    except RunArchived:
+                        return None
                     except (Unavailable, Refusal) as setback:
                         if getattr(setback, "code", "log.").partition(".")[0] not in ("log", "key"):
                             raise
@@ -121,7 +124,9 @@ class Person:
             await asyncio.sleep(0.5)
         await follower.catch_up()
         follower.ledger.check_judged()
-        return await follower.run(run_id)
+        with suppress(RunArchived):
+            return await follower.run(run_id)
+        return None
 
     async def _revoke(self, admission_id):
         await self.node.publish(Role.OPERATOR, bodies.Revoked(admission_id=admission_id))

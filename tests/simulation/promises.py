@@ -9,6 +9,7 @@ from handfast.events.log.bodies import (
     Answered,
     Checked,
     Claimed,
+    Permitted,
     ReceiptSigned,
     Resolved,
     Restored,
@@ -41,6 +42,7 @@ class Promises:
         self.budgets = Budgets(world, self.require)
         self.claims = set()
         self.restored_at = None
+        self.published_again = set()
         self._entries = []
         self._confirmed = set()
         self._receipts = Counter()
@@ -56,8 +58,16 @@ class Promises:
         applied = loading(self.ledger, self._entries, lambda: self.ledger.apply(entry))
         self._entries.append(entry)
         self.runs.update((run.id, run) for run in applied.runs)
+        if applied.is_late:
+            is_ours = entry.data not in self.published_again and isinstance(applied.result.body, Permitted)
+            self.require(not is_ours or self._was_due(applied.result), "archive: an archived run was started again")
+            return applied
+        self.require(not applied.cut_short, "archive: it took a run that was open or in doubt")
         if isinstance(event := applied.result, Rejection):
-            self.require(entry.data == JUNK, f"P7: an honest service wrote an entry that breaks a rule: {event}")
+            self.require(
+                entry.data == JUNK or entry.data in self.published_again,
+                f"P7: an honest service wrote an entry that breaks a rule: {event}",
+            )
             return applied
         run_id, step = event.address.run, event.address.step
         self.budgets.note(event)
@@ -80,9 +90,15 @@ class Promises:
                 self.restored_at = event.seq
         return applied
 
+    def _was_due(self, event):
+        """Whether it was decided before the archive, and only stored after it."""
+        decided_s = (event.time - self._world.epochs[event.digest]).total_seconds()
+        archive = next(a for a in self.ledger.archives if a.body.through >= self.runs[event.address.run].began_at)
+        return self._world.heard_at.get(archive.digest, decided_s) >= decided_s - 9  # The longest pause.
+
     def on_append(self, entry):
-        event, runs = self.fold(entry)
-        if not isinstance(event, Rejection) and (run := self.runs.get(event.address.run)):
+        event, runs, is_late, _ = self.fold(entry)
+        if not is_late and not isinstance(event, Rejection) and (run := self.runs.get(event.address.run)):
             self._check_event(run, run.steps.get(event.address.step), event)
             self.budgets.check(run, event)
         for run in runs:

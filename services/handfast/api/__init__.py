@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from handfast.operations.authoring.trying import Tried, try_again, try_save
     from handfast.operations.authoring.visualize import visualize, visualize_run
     from handfast.operations.authoring.writing import compose, process
+    from handfast.operations.deployment.archiving.commands import Archival, HeldBack, archive
     from handfast.operations.deployment.backups.commands import Backup, Restoration, backup, restore
     from handfast.operations.deployment.doctor import Check, diagnose
     from handfast.operations.deployment.keys import (
@@ -76,6 +77,7 @@ else:
 __all__ = [
     "Acknowledgement",
     "AdmissionStatus",
+    "Archival",
     "Audit",
     "Backup",
     "Batch",
@@ -85,6 +87,7 @@ __all__ = [
     "Evidence",
     "Finding",
     "Health",
+    "HeldBack",
     "Input",
     "Layout",
     "Learned",
@@ -123,6 +126,7 @@ __all__ = [
     "admissions",
     "announce_keys",
     "approve",
+    "archive",
     "backup",
     "batch",
     "batch_results",

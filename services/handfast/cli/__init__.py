@@ -26,6 +26,7 @@ GROUPS = (
     "monitoring",
     "deployment",
     "backups",
+    "archives",
 )
 # The commands that scripts call again and again. These load their own module and no other.
 EVERYDAY = {

@@ -10,6 +10,7 @@ import typer
 
 from handfast.cli.common import (
     DEPLOY,
+    ArchiveOption,
     ConfigOption,
     Exit,
     JsonOption,
@@ -34,6 +35,8 @@ commands = typer.Typer()
 
 TRUST = Path(".handfast/trust.json")
 
+_ENDS_WITH_AN_ARCHIVE = "The last file is an archive, so the log goes on. Add an export after it to check the rest."
+
 TrustOption = Annotated[Path, typer.Option(metavar="FILE", help="The public keys to believe.")]
 
 
@@ -44,13 +47,14 @@ async def export(
         Path | None, typer.Option(metavar="FILE", help="Continue this earlier export, or its last line.")
     ] = None,
     run_id: Annotated[str | None, typer.Option("--run", metavar="RUN", help="Only this run.")] = None,
+    archive: ArchiveOption = None,
     config: ConfigOption = DEPLOY,
 ) -> None:
     """Write the log as JSON Lines, closed by a signed checkpoint."""
     from handfast.events.audit.replay import ONE_RUN_CANNOT_PROVE
 
     to_device = out.exists() and (not out.is_file() or out.is_relative_to("/dev"))
-    async with api.connect(config) as session:
+    async with api.connect(config, archive=archive) as session:
         count = await api.export(session, out, after=after, run_id=run_id)
     if run_id is None:
         say(f"Wrote {count} entries and a checkpoint to {out}", err=to_device)
@@ -63,10 +67,11 @@ async def disclose(
     run_id: RunArgument,
     value: Annotated[str, typer.Argument(metavar="VALUE", help="An input's name, an item as STEP:N, or STEP.FACT.")],
     out: Annotated[Path, typer.Option(metavar="FILE", help="The file to write.")],
+    archive: ArchiveOption = None,
     config: ConfigOption = DEPLOY,
 ) -> None:
     """Write one value with its salt, for an auditor to check with `replay --disclosure`."""
-    async with api.connect(config) as session:
+    async with api.connect(config, archive=archive) as session:
         await api.disclose(session, run_id, value, out)
     say(f"Wrote {out}. It holds the value in the clear.", err=True)
 
@@ -165,7 +170,9 @@ def _verdict_lines(audit: "api.Audit", checkpoint: Path | None, receipts: list[P
         trials = f", of which qualification trials: {audit.trials[outcome]}" if audit.trials[outcome] else ""
         yield f"  {IN_WORDS[outcome]} ({outcome}): {count}{trials}"
     yield f"Still open: {audit.open_runs}. Awaiting reconciliation: {audit.unresolved_runs}."
-    yield from _limit_lines(audit.cannot_prove) if audit.one_run else [signed]
+    yield from _limit_lines(audit.cannot_prove) if audit.one_run else [signed or _ENDS_WITH_AN_ARCHIVE]
+    if audit.late_entries:
+        yield f"Entries that came after their run was archived, and count for nothing: {audit.late_entries}."
     if checkpoint:
         yield "It extends the checkpoint that you hold."
     yield from (f"It holds the receipt {path}." for path in receipts)

@@ -30,6 +30,10 @@ class Exit(IntEnum):
 DEPLOY = Path("deploy.yaml")
 
 ConfigOption = Annotated[Path, typer.Option("--config", metavar="FILE", help="The deployment's settings.")]
+ArchiveOption = Annotated[
+    Path | None,
+    typer.Option("--archive", metavar="DIR", exists=True, file_okay=False, help="An archived run's folder."),
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, or a unique prefix of it.")]
 StepArgument = Annotated[str, typer.Argument(metavar="STEP", help="A step's name; an item's is STEP:N.")]

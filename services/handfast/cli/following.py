@@ -69,6 +69,9 @@ async def follow(
         if narrator.run_id:
             say(f"Interrupted; nothing is lost. Go on with: handfast resume {narrator.run_id}", err=True)
         raise
+    if result.archived and not result.steps:  # Its receipt is in the archive, and that is not here.
+        show(as_json, result, views.run_lines(result))
+        return views.exit_code(result)
     if result.outcome is not None:  # Again, so that it holds outputs only if they were asked for.
         result = await api.status(session, result.run_id, outputs=show_values, person=person)
     show(as_json, result, views.run_lines(result))

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from handfast.cli.common import DEPLOY, ConfigOption, RunArgument, command, say
+from handfast.cli.common import DEPLOY, ArchiveOption, ConfigOption, RunArgument, command, say
 from handfast.cli.lazy import api
 from handfast.contracts.refusal import Refusal
 
@@ -95,9 +95,9 @@ async def acknowledge(
 
 
 @command(commands)
-async def erase(run_id: RunArgument, config: ConfigOption = DEPLOY) -> None:
+async def erase(run_id: RunArgument, archive: ArchiveOption = None, config: ConfigOption = DEPLOY) -> None:
     """Destroy the values of a run that is closed and reconciled, or a batch's copy of its file."""
-    async with api.connect(config) as session:
+    async with api.connect(config, archive=archive) as session:
         copies = await api.erase(session, run_id)
         try:
             await api.status(session, run_id)

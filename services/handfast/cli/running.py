@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from handfast.cli import resuming, views
-from handfast.cli.common import DEPLOY, ConfigOption, Exit, JsonOption, command, named, say, show
+from handfast.cli.common import DEPLOY, ArchiveOption, ConfigOption, Exit, JsonOption, command, named, say, show
 from handfast.cli.following import (
     CodeTrustOption,
     RunDirOption,
@@ -141,6 +141,7 @@ async def status(
     files: Annotated[Path | None, typer.Option(metavar="DIR", help="Write each step's files here.")] = None,
     last: Annotated[int | None, typer.Option(metavar="N", min=1, max=2**53, help="Only the latest runs.")] = None,
     services: Annotated[bool, typer.Option("--services", help="Only the live services, and any trouble.")] = False,
+    archive: ArchiveOption = None,
     person: PersonOption = None,
     as_json: JsonOption = False,
     config: ConfigOption = DEPLOY,
@@ -150,7 +151,7 @@ async def status(
         raise Refusal("usage", "--services shows no run.", "Leave out the one or the other.")
     if (show_values or run_dir or files) and run_id is None:
         raise Refusal("usage", "These options are for one run.", "Name the run.")
-    async with api.connect(config) as session:
+    async with api.connect(config, archive=archive) as session:
         if services:
             health = await api.health(session)
             show(as_json, health, list(_health_lines(health)) or ["No service is running."])

@@ -55,11 +55,13 @@ def run_lines(status: "api.RunStatus") -> Iterator[str]:
     yield from (f"  Alert: {alert}" for alert in status.alerts)
     if status.continues:
         yield f"  It continues run {status.continues}."
+    if status.archived:
+        yield f"  It is archived, in {status.archived}."
     if status.continued_by:
         yield f"  It was carried on as run {status.continued_by}."
     elif status.closed:
         yield f"  It is closed{', as a trial' if status.kind == 'trial' else ': it was dealt with outside Handfast'}."
-    elif any(step.in_doubt for step in status.steps):
+    elif status.archived or any(step.in_doubt for step in status.steps):
         return
     elif any(step.resolution or step.outcome == "RECONCILIATION_REQUIRED" for step in status.steps):
         yield f"  Carry it on with: handfast resume {status.run_id}"

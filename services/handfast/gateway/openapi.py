@@ -59,7 +59,10 @@ def document(plans: Sequence[Plan], settings: GatewaySettings) -> Schema:
             "operationId": "get_receipt",
             "summary": "A run's signed receipt, for `handfast verify`",
             "parameters": [_ID],
-            "responses": {"200": _json("The receipt.", Receipt), **_problems(_OF_A_RUN | {409: "It has none yet."})},
+            "responses": {
+                "200": _json("The receipt.", Receipt),
+                **_problems(_OF_A_RUN | {409: "It has none yet.", 410: "It is archived."}),
+            },
         }
     }
     return {

@@ -15,6 +15,7 @@ from handfast.contracts.process.inputs import checked_inputs
 from handfast.contracts.process.plan import Plan
 from handfast.contracts.refusal import Refusal
 from handfast.contracts.trust import Role, Trust
+from handfast.events.log.catalogue import ArchivedRun, RunArchived
 from handfast.events.log.slots import RUN_ID
 from handfast.events.log.store import Unavailable
 from handfast.events.log.versions import not_upgraded
@@ -22,6 +23,7 @@ from handfast.events.run.outputs import Outputs
 from handfast.events.run.state import Run
 from handfast.gateway.parameters import parameters_in
 from handfast.gateway.problems import Problem, log_down
+from handfast.operations.archives.reading import archived_line
 from handfast.operations.plans.loading import plan_for
 from handfast.operations.runs.chains import chain_of
 from handfast.operations.runs.foresight import known_stops
@@ -29,7 +31,7 @@ from handfast.operations.runs.inputs import check_filled
 from handfast.operations.runs.reports import receipt_file
 from handfast.operations.runs.run_keys import is_callers
 from handfast.operations.runs.running import submit_plan
-from handfast.operations.runs.statuses import RunStatus, with_continuation, with_outputs
+from handfast.operations.runs.statuses import RunStatus, status_of_archived, with_continuation, with_outputs
 from handfast.operations.session import Client
 from handfast.services.host import Host
 from handfast.services.runtime.node import Node
@@ -120,6 +122,18 @@ class Runs:
                 return await submit_plan(self._client, plan, texts, terms, key, caller)
 
     async def answer(self, caller: str, run_id: str, wait_s: int) -> Answer:
+        try:
+            return await self._answer_from_log(caller, run_id, wait_s)
+        except RunArchived as archived:
+            async with self._log():
+                line = await archived_line(self._node, archived.run.id)
+                return await self._archived(line[0], await self._archived(line[-1], None) if line[1:] else None)
+
+    async def _archived(self, run: ArchivedRun, continuation: Answer | None) -> Answer:
+        status = await status_of_archived(self._node, run)
+        return Answer(**dict(status) | {"archived": Path(run.file).name, "continuation": continuation})
+
+    async def _answer_from_log(self, caller: str, run_id: str, wait_s: int) -> Answer:
         async with self._log():
             run, latest = await self._with_latest(caller, run_id)
         if wait_s and not latest.ended:
@@ -131,8 +145,12 @@ class Runs:
             return await self._answer(run, None if latest.id == run.id else await self._answer(latest, None))
 
     async def receipt(self, caller: str, run_id: str) -> bytes:
-        async with self._log():
-            run = await self._own(caller, run_id)
+        try:
+            async with self._log():
+                run = await self._own(caller, run_id)
+        except RunArchived:
+            detail = "The run has been archived, and its receipt with it."
+            raise Problem(410, "run.archived", detail, "Ask the gateway's operator for it.") from None
         if run.receipt is not None:
             return receipt_file(run.receipt.body.receipt)
         if run.ended:
@@ -150,7 +168,12 @@ class Runs:
         """Another's run is answered as one that is not there. So is a prefix, which could match another's."""
         follower = self._node.follower
         await follower.catch_up()
-        run = await follower.run(run_id) if RUN_ID.fullmatch(run_id) else None
+        try:
+            run = await follower.run(run_id) if RUN_ID.fullmatch(run_id) else None
+        except RunArchived as archived:
+            if archived.run.summary and is_callers(self._node, archived.run.summary, caller):
+                raise
+            run = None
         follower.ledger.check_judged()
         if run is None or not is_callers(self._node, run, caller):
             raise Refusal("run.unknown", "This token has started no run with this id.", "")

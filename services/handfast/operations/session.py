@@ -42,13 +42,15 @@ class Session:
 
 @asynccontextmanager
 async def connect(
-    config: StrPath = DEFAULT_CONFIG, *, code: Mapping[str, object] | None = None
+    config: StrPath = DEFAULT_CONFIG, *, code: Mapping[str, object] | None = None, archive: StrPath | None = None
 ) -> AsyncIterator[Session]:
     """Open a session. Leaving it lets actions in flight finish, and stops whatever it started.
 
     `code` overrides settings under `code:` in deploy.yaml, for the services that this session starts.
+    `archive` is a folder that `handfast archive` wrote. Its runs can then be read, exported and erased.
     """
     client = Client(Config.load(Path(config)).with_code(code or {}))
+    client.archive_dir = None if archive is None else Path(archive)
     interrupted = False
     try:
         yield client
@@ -67,6 +69,7 @@ class Client(Session):
         self.settings = config.settings
         self.own_runs: set[str] = set()  # Submitted or awaited here. Our services take up other runs after a delay.
         self.upgrade_log: bool | None = None  # Whether opening the log upgrades it. By default, if `_is_alone`.
+        self.archive_dir: Path | None = None  # In place of the one that deploy.yaml names.
         self.hosts: dict[Login | None, Host] = {}
         self._server: EmbeddedServer | None = None
         self._changed: dict[str, set[asyncio.Event]] = {}
@@ -229,8 +232,11 @@ def _is_in_line(node: Node, run: Run, at_least: timedelta = timedelta.min) -> bo
 async def _completed(node: Node, prefix: str) -> str:
     requests = map(Address.parse, await node.store.subjects(of_slot(Slot.REQUEST)))
     run_ids = [request.run for request in requests if request and request.run.startswith(prefix)]
+    archived = await node.follower.archives.runs_beginning(node.ledger.archive, prefix)
+    run_ids = sorted(set(run_ids).difference(archived))
     if len(run_ids) <= MAX_CANDIDATES:  # Junk in a request's slot is no run.
         run_ids = [run_id for run_id in run_ids if await node.follower.run(run_id)]
+    run_ids += archived
     if len(run_ids) > 1:
         raise ambiguous(prefix, run_ids)
     return run_ids[0] if run_ids else prefix
@@ -238,9 +244,13 @@ async def _completed(node: Node, prefix: str) -> str:
 
 async def find_step(node: Node, run_id: str, name: str) -> tuple[Run, Step]:
     run = await find_run(node, run_id)
+    return run, step_of(run, name)
+
+
+def step_of(run: Run, name: str) -> Step:
     if name not in run.steps:
         last = {step.child: step for step in run.steps.values()}.values()
         names = [f"{step.child}:1 to {step.name}" if (step.position or 0) > 1 else step.name for step in last]
         cause = f"Run {run.id} has no step {name[:128]!r}."
         raise Refusal("run.unknown_step", cause, f"Its steps are: {', '.join(names)}.")
-    return run, run.steps[name]
+    return run.steps[name]

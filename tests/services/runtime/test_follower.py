@@ -11,7 +11,7 @@ ENTRIES = [Entry(seq, "junk", "", "", b"") for seq in (1, 2, 3)]
 class ManualFeed:
     """An empty store, whose subscriptions deliver what the test hands them."""
 
-    version = 1
+    version, freed = 1, 0
 
     def __init__(self):
         self.subscriptions = asyncio.Queue()

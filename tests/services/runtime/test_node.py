@@ -44,6 +44,6 @@ async def test_only_the_very_entry_that_was_offered_goes_unverified(monkeypatch,
     store.append = append
     node = Node(follower, SimpleNamespace(signing=lambda role: key("receipt")))
     await node.publish(Role.RECEIPT, ALERT)
-    ((result, _),) = applied
+    ((result, *_),) = applied
     assert (len(verified), result.reason.code if isinstance(result, Rejection) else None) == (checks, code)
     assert not follower.ledger.verified

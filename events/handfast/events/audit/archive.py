@@ -44,6 +44,9 @@ class Archive:
             self._record_liveness(run.id, run.live)
         if isinstance(applied.result, Rejection) and run_id != NONE and not applied.runs:
             self._record_liveness(run_id, run_id in ledger.live_ids)  # Junk under an id that has no request.
+        if self.ledger.archive and self.ledger.archive.seq == entry.seq:
+            for dropped in self._live_since.keys() - ledger.live_ids:
+                self._record_liveness(dropped, False)
         return applied
 
     def run(self, run_id: str) -> Run | None:

@@ -12,7 +12,18 @@ from handfast.contracts.refusal import Reason, Refusal
 from handfast.events.audit import export
 from handfast.events.audit.archive import Archive
 from handfast.events.audit.export import CLOSING_MARK, Header
-from handfast.events.log.bodies import Acknowledged, BaselineTaken, Body, Checkpoint, Claimed, Found, ReceiptSigned
+from handfast.events.log.bodies import (
+    Acknowledged,
+    Acted,
+    Archived,
+    BaselineTaken,
+    Body,
+    Checkpoint,
+    Claimed,
+    Erased,
+    Found,
+    ReceiptSigned,
+)
 from handfast.events.log.signing import Entry, Event, broken, verify
 from handfast.events.run.state import Rejection, Run
 from handfast.events.run.steps import Step
@@ -27,6 +38,8 @@ ONE_RUN_CANNOT_PROVE = (
     "that no other run held the same scope",
     "that nothing was left out which the receipt does not list, such as a later resolution or erasure",
 )
+
+ARCHIVE_CANNOT_PROVE = ("that the log ends here: the last file is an archive, so add an export after it",)
 
 _ASK_AGAIN = "Ask for the export again."
 _REARRANGED = "Lines were dropped, repeated, swapped or added."
@@ -81,6 +94,7 @@ class Audit:
     state: list[RunState] = field(default_factory=list)
     disclosed: list[str] = field(default_factory=list)
     acknowledged: list[Acknowledgement] = field(default_factory=list)
+    late_entries: int = 0  # They are signed, and came when their run was archived. They count for nothing.
 
     @property
     def holds(self) -> bool:
@@ -108,8 +122,9 @@ class Auditor:
         self._started = False
         self._stopped = False
         self._faulty_runs: set[str | None] = set()
-        self._vouched = 0  # A checkpoint has matched the entries up to here.
-        self._chain_broken = False
+        self.vouched = 0  # A checkpoint has matched the entries up to here.
+        self.chain_broken = False
+        self._base: Event[Archived] | None = None
         self._file: str | None = None
         self._line = 0
         self._run_id: str | None = None
@@ -128,6 +143,14 @@ class Auditor:
         except Refusal as refusal:
             self.note(refusal.reason, self._run_id)
             self._stopped = True
+
+    def start_after(self, archive: Event[Archived]) -> None:
+        """In place of reading what the archives hold. The entries that follow are then given to `take`."""
+        self._base, self.vouched = archive, archive.body.through
+
+    def take(self, entry: Entry) -> None:
+        self._check_place(entry)
+        self._apply(entry)
 
     def check_extends(self, held: Entry) -> None:
         """`held` is a checkpoint that the auditor kept."""
@@ -177,8 +200,7 @@ class Auditor:
         elif item.seq == 0:
             self._close(item)
         else:
-            self._check_place(item)
-            self._apply(item)
+            self.take(item)
 
     def _open(self, header: Header) -> None:
         if self._header is not None:
@@ -186,7 +208,7 @@ class Auditor:
         if header.after != (self._ledger.position if self._started else None):
             begins = "It starts afresh" if header.after is None else f"It continues after entry {header.after}"
             before = f"what came before ends at entry {self._ledger.position}" if self._started else "it comes first"
-            remedy = "Give the whole export first, then each of its continuations in order."
+            remedy = "Give the whole export first, or every file of the archive, then each continuation in order."
             raise Refusal("export.continuation", f"{begins}, but {before}.", remedy)
         self._header, self._started = header, True
         self.audit.closed_at = None
@@ -203,15 +225,23 @@ class Auditor:
             raise misplaced
         # Reading on past a gap shows which run lost an event.
         self.note(misplaced.reason, self._run_id)
-        self._chain_broken = True
+        self.chain_broken = True
 
     def _apply(self, entry: Entry) -> None:
-        result = self._archive.apply(entry).result
+        applied = self._archive.apply(entry)
+        result = applied.result
         self.audit.entries += 1
+        if applied.is_late:
+            assert isinstance(result, Event)
+            self._note_late(result)
+            return
         try:
             if isinstance(result, Rejection):
                 raise Refusal.of(result.reason)
             self._check_across_runs(result)
+            if applied.cut_short:
+                self._run_id = applied.cut_short[0]
+                raise broken("archive", "It archives this run, which was open or awaited reconciliation.")
         except Refusal as refusal:
             seq = entry.seq if isinstance(result, Rejection) else None
             finding = Finding(file=self._file, line=self._line, run_id=self._run_id, reason=refusal.reason, entry=seq)
@@ -221,10 +251,22 @@ class Auditor:
                 self._faulty_runs.add(self._run_id)
         self._on_entry(result)
 
+    def _note_late(self, event: Event[Body]) -> None:
+        if isinstance(event.body, Erased):
+            self._on_entry(event)
+            return
+        self.audit.late_entries += 1
+        # Hosts know an archived run only by the catalogue. One that it left out could be started afresh.
+        run = self._archive.run(event.address.run) if isinstance(event.body, Acted) and not self._base else None
+        if run and not {earlier.digest for earlier in run.events}.issuperset(event.body.causes):
+            self.note(broken("archive", "An executor acted for this run after it was archived.").reason, run.id)
+
     def _check_across_runs(self, event: Event[Body]) -> None:
         match event.body:
             case Checkpoint() as checkpoint:
                 self._check_covers(checkpoint)
+            case Archived(through=through, chain=chain) if self._ledger.archive is event and not self.audit.one_run:
+                self._check_chain(through, chain)
             case ReceiptSigned(receipt=receipt):
                 # The event's own key is known not to be retired. Another one inside it might be.
                 if [signature.keyid for signature in receipt.signatures] != [event.key_id]:
@@ -259,16 +301,21 @@ class Auditor:
             cause = f"Sealed code ran under an admission by {issuer}, whose key you do not trust."
             raise Refusal("rule.admission", cause, "If you should, name a file that lists it with --code-trust.")
 
-    def _check_covers(self, checkpoint: Checkpoint) -> None:
-        if self._chain_broken:  # Every later checkpoint would fail for the same reason.
-            return
-        through = checkpoint.through
-        if checkpoint.chain != self._archive.chain_at(through):
-            self._chain_broken = True
-            since = self._vouched + 1 if self._vouched < through else 1
+    def _check_chain(self, through: int, chain: str) -> None:
+        if self.chain_broken or (self._base and through <= self._base.body.through):
+            return  # Every later checkpoint would fail for the same reason. Or those entries were not read.
+        if chain != self._archive.chain_at(through):
+            self.chain_broken = True
+            since = self.vouched + 1 if self.vouched < through else 1
             cause = f"Entries {since} to {through} are not those that this checkpoint covers."
             raise Refusal("rule.checkpoint", cause, f"Unless an earlier finding explains it: {_REARRANGED.lower()}")
-        self._vouched = max(self._vouched, through)
+        self.vouched = max(self.vouched, through)
+
+    def _check_covers(self, checkpoint: Checkpoint) -> None:
+        through = checkpoint.through
+        self._check_chain(through, checkpoint.chain)
+        if self.chain_broken or (self._base and through < self._base.seq):
+            return
         # A service that restarts loads only the listed runs, so leaving one out would free its scope.
         if checkpoint.live is not None and (wrong := set(checkpoint.live) ^ self._archive.live_at(through)):
             self._run_id = min(wrong)
@@ -288,7 +335,8 @@ class Auditor:
             raise Refusal("export.incomplete", cause, _ASK_AGAIN)
         self._check_covers(closing.body)
         self._header = None
-        self.audit.closed_at = None if self._chain_broken else closing.time
+        self.audit.closed_at = None if self.chain_broken or closing.body.closes_archive else closing.time
+        self.audit.cannot_prove = ARCHIVE_CANNOT_PROVE if closing.body.closes_archive else ()
 
     def _check_end(self, empty: bool) -> None:
         header = self._header

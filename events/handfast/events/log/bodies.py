@@ -423,6 +423,33 @@ class Checkpoint(Body):
     chain: Hex
     live: tuple[RunId, ...] | None  # The runs that a restart must load. None if there are too many.
     full: bool = added(False)  # Submitters are to request no new run. It is advice, and no rule reads it.
+    closes_archive: bool = added(False)  # It ends an archive's file, and does not say that the log ended there.
+
+    @property
+    def allowed_roles(self) -> tuple[Role, ...]:
+        return Archived.roles if self.closes_archive and self.live is None else self.roles
+
+
+class Archived(SinceVersion2):
+    """A stretch of the log is in a file, and may be freed. So is each run whose line has an entry in it."""
+
+    slot = Slot.ARCHIVE
+    roles = (Role.OPERATOR, Role.RECEIPT)
+
+    after: Annotated[int, Field(ge=0, lt=2**53)]  # It counts only if the last archive ended here.
+    through: Sequence  # Also its slot's mark.
+    chain: Hex
+    file: str = Field(max_length=4096)  # Where it was written.
+    digest: Hex  # Of that file, but for its last line.
+    runs: Annotated[int, Field(ge=0, lt=2**53)]
+    # The catalogue, in the object store. It covers the earlier archives too.
+    shards: tuple[Hex, ...] = Field(min_length=1)
+    lasting: Hex
+    kept: Hex
+
+    @property
+    def parts(self) -> tuple[str, ...]:
+        return (*self.shards, self.lasting, self.kept)
 
 
 class Alert(Body):

@@ -26,6 +26,7 @@ class Slot(StrEnum):
     CUTOFF = "cutoff"
     BATCH = "batch"
     DISCARD = "discard"
+    ARCHIVE = "archive"
     # Of a run.
     REQUEST = "request"
     STOP = "stop"
@@ -55,7 +56,7 @@ class Slot(StrEnum):
 RESTORING = frozenset({Slot.RESTORE, Slot.ENROLMENT, Slot.ATTESTATION, Slot.CUTOFF})
 # These bear on every later entry, so a process that starts from a checkpoint reads them all.
 LASTING = RESTORING | {Slot.REVOCATION, Slot.RETIREMENT, Slot.ANNOUNCEMENT, Slot.ACKNOWLEDGEMENT}
-LOG_SLOTS = LASTING | {Slot.PLAN, Slot.CHECKPOINT, Slot.BATCH, Slot.DISCARD}
+LOG_SLOTS = LASTING | {Slot.PLAN, Slot.CHECKPOINT, Slot.BATCH, Slot.DISCARD, Slot.ARCHIVE}
 BEFORE_CLAIM = frozenset({Slot.ASK, Slot.ANSWER, Slot.PERMIT, Slot.BASELINE})
 FROM_CLAIM = frozenset({Slot.CLAIM, Slot.ACTION, Slot.CHECK})
 OF_ATTEMPT = FROM_CLAIM | {Slot.PERMIT, Slot.BASELINE}  # From the second attempt on, its number is their mark.

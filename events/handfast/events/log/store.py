@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import NamedTuple, Protocol, TypeAlias
 
+from handfast.contracts.refusal import Refusal
 from handfast.events.log.signing import Entry
 
 Deliver: TypeAlias = Callable[[Entry], Awaitable[None]]
@@ -12,8 +13,14 @@ class Unavailable(Exception):
     """The store did not answer. Whatever was asked may have happened, may yet happen, or may not."""
 
 
+def entries_lost(count: int, detail: str = "") -> Refusal:
+    cause = f"The log has lost {count} entries. {detail}".strip()
+    return Refusal("log.entries_lost", cause, "Put a backup back with `handfast restore`.")
+
+
 class Store(Protocol):
     version: int  # Of the events that it is set up for, as of the latest `end`.
+    freed: int  # It no longer holds the entries through this one, likewise. An archive does.
 
     async def append(self, entry: Entry) -> int:
         """Offer an entry for its slot. Returns the sequence number of whichever entry holds the slot."""

@@ -27,6 +27,7 @@ def begin(request: Event[Requested], plan: Plan, earlier: Run | None) -> Run:
     origin, submitter = (earlier.origin, earlier.submitter) if earlier else (run_id, request.signer.holder)
     run = Run(request, plan, steps, origin, submitter, events=[request], taken={request.address})
     run.changed_at, run.batch = request.seq, earlier.batch if earlier else body.batch
+    run.began_at = earlier.began_at if earlier else request.seq
     run.given_by = earlier.given_by if earlier else body.given_by
     run.caller = earlier.caller if earlier else body.caller
     if earlier:

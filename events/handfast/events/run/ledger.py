@@ -19,11 +19,13 @@ from handfast.events.log.bodies import (
     Acknowledged,
     Alert,
     Announced,
+    Archived,
     Attested,
     Body,
     Checkpoint,
     Cutoff,
     Enrolled,
+    Erased,
     PlanLogged,
     Requested,
     Restored,
@@ -32,6 +34,7 @@ from handfast.events.log.bodies import (
     Shared,
     Systems,
 )
+from handfast.events.log.catalogue import ArchivedRun, RunArchived, is_in_place
 from handfast.events.log.restores import Restores
 from handfast.events.log.signing import EMPTY_CHAIN, Entry, Event, broken, verify
 from handfast.events.log.slots import LASTING, NONE, Address, Slot
@@ -44,6 +47,7 @@ from handfast.events.run.unfollowed import Unfollowed
 _CLOSED_RUNS_KEPT = 256
 _PLANS_KEPT = 256
 _UNREPORTED_KEPT = 1000
+_NEVER = 2**53
 
 
 class RunNotLoaded(Exception):
@@ -66,6 +70,8 @@ class Applied(NamedTuple):
 
     result: Event[Body] | Rejection
     runs: list[Run]  # Those that may have new work due.
+    is_late: bool = False  # It is signed, and its run is archived. It does nothing, and is no fault.
+    cut_short: tuple[str, ...] = ()  # Live runs that an archive took, as no honest one does.
 
 
 @dataclass
@@ -73,6 +79,8 @@ class _Unopened:
     """A run id with no sound request. Junk in its slots still counts, should a request come."""
 
     rejections: list[Rejection] = field(default_factory=list)
+    began_at: int = _NEVER
+    archived: ArchivedRun | None = None  # All that is known of it, once its entries may be freed.
 
     @property
     def void(self) -> bool:
@@ -107,6 +115,7 @@ class Ledger:
         self.announced = Announcements()
         self.lasting: dict[str, int] = {}  # Where the events are that bear on every later one, by subject.
         self.acknowledged: set[int] = set()
+        self.archives: list[Event[Archived]] = []  # The last can lie ahead of `position`: see `foresee`.
         self.unjudged: dict[int, Reason] = {}  # Entries that hosts with newer rules or trust may have accepted.
         self.scopes = Scopes()
         self.unreported: dict[int, Rejection] = {}  # Rejected entries that no alert names yet.
@@ -120,6 +129,19 @@ class Ledger:
     @property
     def is_whole(self) -> bool:
         return self._unfollowed is None
+
+    @property
+    def archive(self) -> Event[Archived] | None:
+        return self.archives[-1] if self.archives else None
+
+    @property
+    def archived_through(self) -> int:
+        return self.archives[-1].body.through if self.archives else 0
+
+    @property
+    def knows_live_runs(self) -> bool:
+        """Short of an archive's event, some of its runs may have been live that we cannot load."""
+        return not self.archives or self.archives[-1].seq <= self.position
 
     @property
     def live_ids(self) -> list[str]:
@@ -138,9 +160,15 @@ class Ledger:
         return run if isinstance(run, Run) else None
 
     def run(self, run_id: str) -> Run | None:
-        """None if the log holds no sound request of this id."""
+        """None if the log holds no sound request of this id. Raises `RunArchived` if it has been freed."""
         run = self._known(run_id)
+        if isinstance(run, _Unopened) and run.archived:
+            raise RunArchived(run.archived)
         return run if isinstance(run, Run) else None
+
+    def began_at(self, run_id: str) -> int:
+        """The first entry that a run's state rests on, or that an id with no run has."""
+        return self._known(run_id).began_at
 
     def check_judged(self) -> None:
         """Refuse if other hosts may have folded the log otherwise."""
@@ -166,7 +194,10 @@ class Ledger:
             applied = self._apply_to_log(entry)
         else:
             run, result = self._apply_to_run(self._known(address.run), entry, address)
-            applied = Applied(result, self._file(address.run, run))
+            if self.archives and self._is_archived(run, entry.seq):
+                applied = Applied(result, [], is_late=isinstance(result, Event))
+            else:
+                applied = Applied(result, self._file(address.run, run))
         self.position, self.chain = entry.seq, entry.chained(self.chain)
         self._past.clear()
         match applied.result:
@@ -175,6 +206,18 @@ class Ledger:
             case Event(body=Alert(entry=int(reported))):
                 self.unreported.pop(reported, None)
         return applied
+
+    def start_after(self, archive: Event[Archived], lasting: Iterable[Entry]) -> None:
+        """Skip what an archive has freed, given the entries in `LASTING` slots that it kept."""
+        for entry in lasting:
+            self._apply_to_log(entry)
+        self.position, self.chain = archive.body.through, archive.body.chain
+        self.foresee(archive)
+
+    def foresee(self, archive: Event[Archived]) -> None:
+        """Learn of an archive before its event is reached, since its runs can no longer be loaded."""
+        if archive.body.through > self.archived_through:
+            self.archives.append(archive)
 
     def start_from(self, checkpoint: Entry, lasting: Iterable[Entry]) -> tuple[str, ...] | None:
         """Skip to a checkpoint, given every entry in a `LASTING` slot, in order.
@@ -188,10 +231,10 @@ class Ledger:
             body = judge._open(checkpoint).body
         except Refusal:
             return None
-        if not isinstance(body, Checkpoint) or body.through >= checkpoint.seq or body.live is None:
+        if not isinstance(body, Checkpoint) or not self.position <= body.through < checkpoint.seq or body.live is None:
             return None
         for entry in earlier:
-            if entry.seq <= body.through:
+            if self.position < entry.seq <= body.through:
                 self._apply_to_log(entry)
         self.position, self.chain = body.through, body.chain
         return body.live
@@ -200,7 +243,7 @@ class Ledger:
         """Skip to any place, given every entry in a `LASTING` slot and the latest checkpoint, in order."""
         self._unfollowed = Unfollowed(position)
         for entry in lasting:
-            if entry.seq <= position:
+            if self.position < entry.seq <= position:
                 self._apply_to_log(entry)
         self.position = position
 
@@ -243,6 +286,12 @@ class Ledger:
                     transitions.restore(run, item, self.restores)
             elif (address := Address.parse(item.subject)) and address.run == run_id:
                 run, _ = self._apply_to_run(run, item, address)
+        self._take_loaded(run_id, run, before)
+
+    def load_archived(self, run: ArchivedRun, before: int | None = None) -> None:
+        self._take_loaded(run.id, _Unopened(began_at=run.first, archived=run), before)
+
+    def _take_loaded(self, run_id: str, run: Run | _Unopened, before: int | None) -> None:
         if before is not None:
             self._past[run_id, before] = run
         elif run_id not in self._live:  # Two loads can cross, and `scopes` knows the steps of the first.
@@ -306,10 +355,12 @@ class Ledger:
         match event.body:
             case PlanLogged():
                 self._keep_plan(entry.seq, event)
-            case Checkpoint():
+            case Checkpoint(through=through) if through >= self.archived_through:  # Or it is an old one, again.
                 self.checkpointed, self.latest_checkpoint = entry.seq, event.body
                 if self._unfollowed and event.body.through < entry.seq:
                     self._unfollowed.note_checkpoint(event.body)
+            case Archived() if event == self.archive or self._is_next(event):
+                return Applied(event, [], cut_short=self._take_archive(event))
             case Revoked(admission_id=name) | Retired(key_id=name):
                 self.withdrawn.setdefault(name, entry.seq)
                 touched = self.live_runs
@@ -330,9 +381,32 @@ class Ledger:
                         self._file(run.id, run)
         return Applied(event, touched)
 
+    def _is_next(self, archive: Event[Archived]) -> bool:
+        """Of two that race, the second does nothing."""
+        return archive.body.after == self.archived_through and is_in_place(archive)
+
+    def _take_archive(self, archive: Event[Archived]) -> tuple[str, ...]:
+        """Forget its runs, so that whoever needs one loads what the archive has left of it."""
+        self.foresee(archive)
+        self._closed.clear()
+        taken = {run_id: run for run_id, run in self._live.items() if run.began_at <= archive.body.through}
+        for run_id in taken:
+            del self._live[run_id]
+            self._unrequested.discard(run_id)
+        return tuple(run_id for run_id, run in taken.items() if isinstance(run, Run))
+
+    def _is_archived(self, run: Run | _Unopened, seq: int) -> bool:
+        """As of an entry. An auditor, who has every entry, tells by the same test that made the catalogue."""
+        if isinstance(run, _Unopened) and run.archived:
+            return True
+        latest = next((archive for archive in reversed(self.archives) if archive.seq < seq), None)
+        return latest is not None and run.began_at <= latest.body.through
+
     def _apply_to_run(
         self, run: Run | _Unopened, entry: Entry, address: Address
     ) -> tuple[Run | _Unopened, Event[Body] | Rejection]:
+        if self.archives and self._is_archived(run, entry.seq):
+            return run, self._apply_late(run, entry)
         try:
             event = self._open(entry)
             if isinstance(run, _Unopened):
@@ -346,16 +420,27 @@ class Ledger:
                 transitions.reject(run, rejection)
             else:
                 run.rejections.append(rejection)
+                run.began_at = min(run.began_at, entry.seq)
             return run, rejection
         transitions.evolve(run, event, self.trust, _Before(self.withdrawn, entry.seq))
         return run, event
+
+    def _apply_late(self, run: Run | _Unopened, entry: Entry) -> Event[Body] | Rejection:
+        """Freeing reopens a run's slots. Whatever is published in them then, old or new, only an erasure counts."""
+        try:
+            event = self._open(entry)
+        except Refusal as refusal:
+            return self._reject(entry, refusal)
+        if isinstance(run, Run) and isinstance(event.body, Erased) and not run.erased:
+            transitions.evolve(run, event, self.trust, ())
+        return event
 
     def _check_recipient(self, share: Event[Any], systems: Systems) -> None:
         """By the announcements, since a new colleague's key is the very one that a trust file may lack."""
         if not self.announced.allow_as(Role.PERSON, share.body.key_id, systems, share.seq):
             raise broken("share", "It is to a key that the log had not announced as a person's for those systems.")
 
-    def _begin(self, unopened: _Unopened, event: Event[Any]) -> Run:
+    def _begin(self, unopened: _Unopened, event: Event[Any]) -> Run | _Unopened:
         request = event.body
         if not isinstance(request, Requested) or unopened.void:
             raise broken("order", "Its run has no sound request before it.")
@@ -365,19 +450,24 @@ class Ledger:
         earlier = None
         if request.continues and continuation_id(request.continues) == event.address.run:
             earlier = self._as_it_was(request.continues, event.seq)
+        if earlier and self._is_archived(earlier, event.seq):  # A line is archived whole.
+            unopened.began_at, unopened.archived = earlier.began_at, getattr(earlier, "archived", None)
+            return unopened
+        earlier = earlier if isinstance(earlier, Run) else None
         run = begin(event, rules.check_request(event, logged, earlier), earlier)
+        run.began_at = min(run.began_at, unopened.began_at)
         for rejection in unopened.rejections:
             transitions.reject(run, rejection)
         return run
 
-    def _as_it_was(self, run_id: str, before: int) -> Run | None:
+    def _as_it_was(self, run_id: str, before: int) -> Run | _Unopened:
         """A continuation is judged by its predecessor as it stood then, whenever the two are loaded."""
         run = self._past.get((run_id, before))
         if run is None:
             run = self._live.get(run_id) or self._closed.get(run_id)
             if run is None or (isinstance(run, Run) and run.changed_at >= before):
                 raise RunNotLoaded(run_id, before)
-        return run if isinstance(run, Run) else None
+        return run
 
     def _known(self, run_id: str) -> Run | _Unopened:
         run = self._live.get(run_id) or self._closed.get(run_id)
@@ -389,7 +479,7 @@ class Ledger:
         """Put a run where it now belongs. Returns it, with the runs whose turn it may have changed."""
         self._closed.pop(run_id, None)
         self._unrequested.discard(run_id)
-        if run.live:
+        if run.live and not (self.archives and self._is_archived(run, self.position + 1)):
             self._live[run_id] = run
             if isinstance(run, _Unopened):
                 self._unrequested.add(run_id)

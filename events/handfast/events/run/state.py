@@ -10,8 +10,10 @@ from handfast.contracts.process.plan import Plan
 from handfast.contracts.receipts.parent import Statement
 from handfast.contracts.refusal import Reason
 from handfast.events.log.bodies import (
+    Acted,
     Alert,
     Asked,
+    BaselineTaken,
     Body,
     Delivered,
     ReceiptSigned,
@@ -79,6 +81,7 @@ class Run:
     erased: bool = False
     generation: int = 0  # How many runs come before it in its line.
     changed_at: int = 0  # The latest entry that bore on it.
+    began_at: int = 0  # The first entry of its line. The archive that takes that one takes the run.
 
     @property
     def id(self) -> str:
@@ -103,6 +106,18 @@ class Run:
     @property
     def live(self) -> bool:
         return not self.ended or any(step.unresolved for step in self.watched.values())
+
+    @property
+    def snapshots(self) -> list[str]:
+        """Its baselines in the object store."""
+        return [
+            e.body.snapshot_digest for e in self.events if isinstance(e.body, BaselineTaken) and e.body.snapshot_digest
+        ]
+
+    @property
+    def pieces(self) -> list[str]:
+        """What its files occupy there."""
+        return [piece for e in self.events if isinstance(e.body, Requested | Acted) for piece in e.body.pieces]
 
     def address(self, slot: Slot, mark: str = "") -> Address:
         return Address(slot, self.id, NONE, NONE, mark)

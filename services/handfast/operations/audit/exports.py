@@ -1,7 +1,5 @@
 """What a site hands to an auditor: the log, or one value from it."""
 
-import asyncio
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,8 +10,8 @@ from handfast.events.audit.export import MAX_LINE_BYTES, entry_line, header_line
 from handfast.events.log import slots
 from handfast.events.log.bodies import Checkpoint
 from handfast.events.log.signing import EMPTY_CHAIN, Entry, verify
-from handfast.operations.session import Client, Session, StrPath, find_run
-from handfast.services.runtime.retry import retry_until_timeout
+from handfast.operations.archives.reading import entries_behind, folder_of, reach_run
+from handfast.operations.session import Client, Session, StrPath
 from handfast.services.site.files import check_writable, read_lines, replacing, write_bytes
 
 if TYPE_CHECKING:
@@ -24,6 +22,7 @@ async def export(session: Session, out: StrPath, *, after: StrPath | None = None
     """Write the log as JSON Lines, closed by a fresh checkpoint. Returns the number of entries written.
 
     With `after`, an earlier export or its last line, only what came since. With `run_id`, only that run.
+    Once the log is archived, a whole export starts where the archive's files end.
     """
     client = Client.of(session)
     path = Path(out)
@@ -43,7 +42,7 @@ async def export(session: Session, out: StrPath, *, after: StrPath | None = None
 async def disclose(session: Session, run_id: str, value: str, out: StrPath) -> None:
     """Write one input, or one `STEP.FACT`, in the clear with its salt. It needs a person's key."""
     async with Client.of(session).open_log() as host:
-        run = await find_run(host.node, run_id)
+        run = await reach_run(host.node, run_id, folder_of(Client.of(session)))
         shown = disclosure.disclose(run, await host.node.secret(Role.PERSON, run), value)
     write_bytes(Path(out), shown.model_dump_json(indent=2).encode() + b"\n", private=True)
 
@@ -67,10 +66,16 @@ async def _export_log(host: "Host", path: Path, earlier: Checkpoint | None) -> i
     from handfast.services.receipt.closing import request_closing
 
     closing, checkpoint = await request_closing(host.bus, host.node)
-    position, chain = (earlier.through, earlier.chain) if earlier else (0, EMPTY_CHAIN)
+    archive = host.node.ledger.archive
+    start = earlier or (archive.body if archive else None)
+    position, chain = (start.through, start.chain) if start else (0, EMPTY_CHAIN)
+    if archive and position < host.store.freed:
+        cause = f"The entries after that export are archived, through entry {archive.body.through}."
+        remedy = "Export without --after. Replay the archive's files and then that, with the earlier as --checkpoint."
+        raise Refusal("export.archived", cause, remedy)
     written = checkpoint.through - position
     with replacing(path) as file:
-        file.write(header_line(after=position if earlier else None))
+        file.write(header_line(after=position if start else None))
         async for entry in host.store.scan(checkpoint.through, start=position + 1):
             file.write(entry_line(entry))
             position, chain = entry.seq, entry.chained(chain)
@@ -81,22 +86,9 @@ async def _export_log(host: "Host", path: Path, earlier: Checkpoint | None) -> i
 
 
 async def _export_run(client: Client, path: Path, run_id: str) -> int:
-    """The run, those that it continues, their plans, and the events that bear on every run."""
     async with client.open_log() as host:
-        ledger, store = host.node.ledger, host.store
-        through, entries = ledger.position, set[Entry]()
-        needed = set(ledger.lasting.values())
-        run_id = (await find_run(host.node, run_id)).id
-        current: str | None = run_id
-        while current is not None:
-            request = (await find_run(host.node, current)).request.body
-            entries.update(await retry_until_timeout(partial(store.find, slots.of_run(current))))
-            needed.add(request.plan_at)
-            current = request.continues
-        entries.update(
-            filter(None, await asyncio.gather(*(retry_until_timeout(partial(store.at, seq)) for seq in needed)))
-        )
-    kept = sorted(entry for entry in entries if entry.seq <= through)
+        run_id = (await reach_run(host.node, run_id, folder_of(client))).id
+        kept = await entries_behind(host.node, run_id, folder_of(client))
     write_bytes(path, header_line(run=run_id, entries=len(kept)) + b"".join(map(entry_line, kept)))
     return len(kept)
 

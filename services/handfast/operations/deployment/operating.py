@@ -13,11 +13,15 @@ from handfast.contracts.encoding import Uuid
 from handfast.contracts.refusal import Refusal
 from handfast.contracts.trust import Role
 from handfast.events.log.bodies import MAX_NOTE_CHARACTERS, Acknowledged, Revoked
+from handfast.operations.archives.erasing import check_reaches_copies, destroy, erase_anywhere
+from handfast.operations.archives.reading import folder_of, reach_run
+from handfast.operations.deployment.archiving.commands import keep_archiving, recover
 from handfast.operations.runs.statuses import forget_here
-from handfast.operations.session import DEFAULT_CONFIG, Client, Session, StrPath, find_run
+from handfast.operations.session import DEFAULT_CONFIG, Client, Session, StrPath
 from handfast.services.nats.batches import batch_events
-from handfast.services.receipt.erasure import erase_batch, erase_copies_of, erase_run
+from handfast.services.receipt.erasure import copies_of, erase_batch
 from handfast.services.runtime.retry import retry_until_timeout
+from handfast.services.runtime.worker import background
 from handfast.services.site import locks
 from handfast.services.site.config import SERVICES, Config
 from handfast.services.site.files import write_bytes
@@ -54,6 +58,10 @@ async def serve(
     settings = client.settings
     names = [name for name in SERVICES if name in wanted]
     client.keys.trust()
+    archive = settings.archive
+    schedule = archive if archive and archive.older_than_days is not None and "receipt" in names else None
+    if schedule:
+        await recover(client, schedule)
     async with AsyncExitStack() as serving:
         endpoints = None
         if listen is not None:
@@ -76,6 +84,8 @@ async def serve(
             if endpoints is not None:
                 endpoints.cover(host)
             await host.start(name for name in names if hosts[name] is host)
+        if schedule:
+            await serving.enter_async_context(background(keep_archiving(client, hosts["receipt"], schedule)))
         if on_ready is not None:
             on_ready()
         while True:
@@ -123,13 +133,19 @@ async def erase(session: Session, run_id: str) -> list[str]:
 
     Returns the runs before and after it in a line of continuations that still hold copies of its inputs.
     The log's copy of each worklist that it was a row of goes too. Given a batch's id, it destroys only that copy.
+    For what has been archived, the session needs the archive's folder.
     """
-    async with Client.of(session).open_log() as host:
-        if events := [event for event in await batch_events(host.node, host.store) if event.body.batch == run_id]:
-            await erase_batch(host.node, host.store, Role.OPERATOR, events)
-            return []
-        run = await find_run(host.node, run_id)
-        kept = await erase_run(host.node, host.store, Role.OPERATOR, run)
-        await erase_copies_of(host.node, host.store, Role.OPERATOR, run)
-        forget_here(Client.of(session), run)
-        return [other.id for other in kept]
+    client = Client.of(session)
+    async with client.open_log() as host:
+        node, store, folder = host.node, host.store, folder_of(client)
+        events = [event for event in await batch_events(node, store) if event.body.batch == run_id]
+        run = None if events else await reach_run(node, run_id, folder)
+        copies, kept = await copies_of(node, store, run) if run else [events], []
+        await check_reaches_copies(node, store, [event for batch in copies for event in batch], folder)
+        if run:
+            kept = await erase_anywhere(node, store, run, folder)
+            forget_here(client, run)
+        for batch in copies:
+            await erase_batch(node, store, Role.OPERATOR, batch)
+            destroy(folder, batch[0].body.batch)
+        return kept

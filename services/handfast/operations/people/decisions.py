@@ -8,7 +8,7 @@ import asyncio
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from handfast.contracts.keys import PrivateKey
 from handfast.contracts.refusal import Refusal
@@ -16,10 +16,12 @@ from handfast.contracts.trust import Role
 from handfast.events.log.bodies import MAX_NOTE_CHARACTERS, Answered, Box, Finding, Inquired, Resolved, Stopped
 from handfast.events.log.signing import Event
 from handfast.events.log.slots import Slot
+from handfast.events.log.store import Store
 from handfast.events.run.rules import check_resolution
 from handfast.events.run.state import Run, continuation_id
 from handfast.events.run.steps import Step
 from handfast.events.run.transitions import STOPPED_BY_RESTORE
+from handfast.operations.archives.reading import ArchivedBlobs, folder_of, reach_run
 from handfast.operations.people.evidence import Evidence, evidence_of, file_name, files_of
 from handfast.operations.people.other_changes import accepted_changes
 from handfast.operations.runs.continuing import continue_run, let_close
@@ -35,7 +37,7 @@ from handfast.operations.runs.revisions import (
     revision_of,
 )
 from handfast.operations.runs.statuses import RunStatus, status_of
-from handfast.operations.session import Client, Session, StrPath, find_run, find_step, follow_rivals
+from handfast.operations.session import Client, Session, StrPath, find_run, find_step, follow_rivals, step_of
 from handfast.services.runtime.node import Node, new_mark
 from handfast.services.sandbox.artifacts import get_file
 
@@ -45,16 +47,19 @@ _RECHECK_TIME_S = 120
 async def evidence(session: Session, run_id: str, step: str, *, person: Person = None) -> Evidence:
     """What a step is to save or has sent, and how the latest read differed. It needs a person's key."""
     async with Client.of(session).open_log(whole=False) as host:
-        run, found = await find_step(host.node, run_id, step)
-        return await evidence_of(acting_as(host.node, person), run, found)
+        node = acting_as(host.node, person)
+        run = await reach_run(node, run_id, folder_of(Client.of(session)))
+        return await evidence_of(node, run, step_of(run, step))
 
 
 async def files(session: Session, run_id: str, step: str, folder: StrPath, *, person: Person = None) -> list[Path]:
     """Write the files that a step is given to a folder, each named after its input. Returns their paths."""
     async with Client.of(session).open_log(whole=False) as host:
-        run, found = await find_step(host.node, run_id, step)
-        stored = await files_of(acting_as(host.node, person), run, found)
-        return [await get_file(host.store, file, Path(folder) / file_name(name, file)) for name, file in stored.items()]
+        node, archive = acting_as(host.node, person), folder_of(Client.of(session))
+        run = await reach_run(node, run_id, archive)
+        stored = await files_of(node, run, step_of(run, step))
+        blobs = cast(Store, ArchivedBlobs(archive)) if archive and await node.follower.archived(run.id) else host.store
+        return [await get_file(blobs, file, Path(folder) / file_name(name, file)) for name, file in stored.items()]
 
 
 async def approve(

@@ -168,6 +168,14 @@ class RunIndex:
             if held:
                 self._select("pragma wal_checkpoint(truncate)")
 
+    def drop_through(self, seq: int) -> None:
+        """Forget the lines that an archive has taken. No erasure of theirs would reach this table."""
+        if places := [place for (place,) in self._select("select seq from run where first <= ?", seq)]:
+            self.forget(places)
+            with self._writing():
+                for table in ("run", "document", "searchable"):
+                    self._db.execute(f"delete from {table} where {_AMONG}", (str(places),))
+
     def advance(self, since: int, place: Place) -> None:
         """Record that every change after `since` is in. Not if someone has cleared the table meanwhile."""
         with self._writing():

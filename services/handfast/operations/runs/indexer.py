@@ -79,9 +79,10 @@ class Indexer:
             self._index.clear()
             place = self._index.place
         self._rejections = _ANY_CHANGE in place.signers
+        self._index.drop_through(self._follower.ledger.archived_through)
         if place.position >= end:
             return
-        self.behind, written = end - place.position, place.position
+        self.behind, written = end - max(place.position, self._store.freed), place.position
         if self.behind > _WORTH_SAYING:
             logger.warning("Reading %d entries of the log into the list of runs. It is done only once.", self.behind)
         past = _StoreAtCheckpoint(self._store, await self._store.at(place.checkpoint) if place.checkpoint else None)
@@ -106,6 +107,7 @@ class Indexer:
     async def _write(self, changed: dict[str, Run], ledger: Ledger, since: int) -> int:
         position, checkpoint = ledger.position, ledger.checkpointed
         self._index.update(changed.values(), position)
+        self._index.drop_through(self._follower.ledger.archived_through)
         changed.clear()
         signers = " ".join([*_signers(ledger.trust), *([_ANY_CHANGE] if self._rejections else [])])
         self._index.advance(since, Place(position, _digest(await self._store.at(position)), checkpoint, signers))

@@ -147,5 +147,5 @@ async def log_plan(node: Node, role: Role, plan: Plan) -> tuple[int, str]:
             return event.seq, event.digest
         address = Address(Slot.PLAN, mark=f"{plan.digest}-{attempt}")
         seq = await node.append(role, address, PlanLogged(plan=plan))
-        node.ledger.load_plan(seq, await retry_forever(partial(node.store.at, seq)))
+        node.ledger.load_plan(seq, await retry_forever(partial(node.follower.entry_at, seq)))
     raise Refusal("log.rejected_entry", "Junk holds every slot of this plan.", "Find out who writes it.")

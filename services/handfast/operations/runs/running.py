@@ -17,8 +17,10 @@ from handfast.contracts.process.items import count_items
 from handfast.contracts.process.plan import Plan
 from handfast.contracts.refusal import Refusal
 from handfast.contracts.values.stored_file import FILE
+from handfast.events.log.catalogue import RunArchived
 from handfast.events.log.slots import Address, Slot
 from handfast.events.run.state import Run
+from handfast.operations.archives.reading import folder_of
 from handfast.operations.plans.alone import plan_alone
 from handfast.operations.plans.loading import plan_for
 from handfast.operations.plans.v1 import check_code_runnable
@@ -27,11 +29,13 @@ from handfast.operations.runs.foresight import known_stops, warn_of_later_stops
 from handfast.operations.runs.inputs import Fingerprint, fingerprint
 from handfast.operations.runs.persons import with_recipients
 from handfast.operations.runs.reports import write_run_folder
-from handfast.operations.runs.run_keys import inputs_tag, keyed_id, same_work
+from handfast.operations.runs.run_keys import inputs_tag, joined_id, keyed_id
 from handfast.operations.runs.statuses import (
     RunStatus,
     may_wait_for_a_person,
+    status,
     status_of,
+    status_of_archived,
     with_continuation,
     with_outputs,
 )
@@ -102,8 +106,19 @@ async def wait(
     """Wait until a run ends or waits for a person. `on_progress` hears of changes, and every second.
 
     The status of an ended run has its `outputs`, if this host holds its submitter's key or a person's.
+    That of an archived run has only its outcome, unless the session has the archive's folder.
     """
     client = Client.of(session)
+    try:
+        return await _wait(client, run_id, run_dir, on_progress)
+    except RunArchived as archived:
+        if folder_of(client):
+            return await status(client, archived.run.id, run_dir=run_dir, outputs=True)
+        async with client.open_log(fresh=False, whole=False) as host:
+            return await status_of_archived(host.node, archived.run)
+
+
+async def _wait(client: Client, run_id: str, run_dir: StrPath | None, on_progress: Progress | None) -> RunStatus:
     async with client.open_log(*SERVICES, fresh=False, whole=False) as host:
         if host.node.ledger.live_run(run_id) is None:
             await host.node.follower.catch_up()
@@ -117,10 +132,10 @@ async def wait(
             is_soon = len(run.steps) > MAX_STEPS and time.monotonic() < told_at + 1 and not run.ended
             if (on_progress is None or is_soon) and not may_wait_for_a_person(run):
                 return run.ended
-            status, told_at = status_of(host.node, run), time.monotonic()
+            now, told_at = status_of(host.node, run), time.monotonic()
             if on_progress is not None:
-                on_progress(status)
-            return run.ended or status.waiting_for_person
+                on_progress(now)
+            return run.ended or now.waiting_for_person
 
         rested = await client.wait_until(host, run_id, rests, SERVICES, names_rivals=on_progress is not None)
         if run_dir is not None:
@@ -142,8 +157,9 @@ async def dry_run(
     plan, texts, terms = await _prepare(client, parent, admission, params, approval_mode)
     content = await _fingerprint(plan, texts)
     async with client.open_log(whole=False) as host:
-        if key is not None and (joined := await host.node.follower.run(keyed_id(client, plan, key))):
-            await same_work(host.node, joined, plan, inputs_tag(client, joined.id, content))
+        if key is not None:
+            run_id = keyed_id(client, plan, key)
+            await joined_id(host.node, run_id, plan, inputs_tag(client, run_id, content))
         terms = with_recipients(terms, client.settings, host.node.ledger, plan)
         for name, refusal in known_stops(host.node, plan, terms, plan.steps):
             raise refusal.at(f"Step {name}")
@@ -179,17 +195,17 @@ async def submit_plan(
         slot = Address(Slot.REQUEST, run_id).subject
         if key is not None and (earlier := await retry_until_timeout(lambda: host.store.last(slot))):
             await follower.reach(earlier.seq)
-        else:
-            await host.lookout.gauge.check_for_a_run()
+        elif key is None or not await retry_until_timeout(lambda: follower.archived(run_id)):
+            await host.lookout.check_for_a_run()
             terms = with_recipients(terms, client.settings, host.node.ledger, plan)
             warn_of_later_stops(host.node, plan, terms, done=skipped_by(plan, texts))
             with follower.expecting(run_id):
                 await requests.request(host.node, run_id, plan, terms, texts, tag, content.files, caller=caller)
-        joined = await follower.run(run_id)
+        joined = await joined_id(host.node, run_id, plan, tag, caller)
         if joined is None:
             cause = f"The request slot of run {run_id} holds a rejected entry."
             raise Refusal("log.rejected_entry", cause, "Look at the systems, then use another key.")
-        return (await same_work(host.node, joined, plan, tag, caller)).id
+        return joined
 
 
 def terms_for(client: Client, plan: Plan, mode: ApprovalMode | None) -> Terms:

@@ -10,6 +10,7 @@ from handfast.contracts.receipts.parent import Result
 from handfast.contracts.refusal import Reason, Refusal
 from handfast.contracts.trust import Role
 from handfast.events.log.bodies import Finding
+from handfast.events.log.catalogue import ArchivedRun, RunArchived
 from handfast.events.run import decisions, waits
 from handfast.events.run.outputs import Outputs, open_outputs
 from handfast.events.run.projection import model_calls, result_of
@@ -17,6 +18,7 @@ from handfast.events.run.scopes import Scopes
 from handfast.events.run.state import Run, continuation_id
 from handfast.events.run.steps import Step
 from handfast.events.views.wording import why_skipped
+from handfast.operations.archives.reading import folder_of, reach_run
 from handfast.operations.runs.inbox import inbox_of
 from handfast.operations.runs.index import FILE, RunIndex
 from handfast.operations.runs.indexer import Indexer
@@ -24,7 +26,7 @@ from handfast.operations.runs.persons import name_of
 from handfast.operations.runs.reports import write_run_folder
 from handfast.operations.runs.requests import Person, acting_as
 from handfast.operations.runs.revisions import revision_of
-from handfast.operations.session import Client, Session, StrPath, find_run, follow_rivals
+from handfast.operations.session import Client, Session, StrPath, follow_rivals
 from handfast.services.runtime.node import Node
 
 
@@ -69,6 +71,7 @@ class RunStatus(Model):
     steps: tuple[StepStatus, ...]
     revision: str | None = None  # Give it with a decision, which is then refused if the run has moved.
     batch: str | None = added(None)  # The worklist that started it, or the run that it continues.
+    archived: str | None = added(None)  # The file that it went to. Without that folder it has no steps here.
     outputs: Outputs | None = added(None, repr=False)  # The only values here. `run`, `wait` and `resume` give them.
 
 
@@ -80,14 +83,13 @@ async def status(
     With `outputs`, those are opened with the submitter's key, or else a person's.
     """
     async with Client.of(session).open_log(whole=False) as host:
-        run = await find_run(host.node, run_id)
+        node = acting_as(host.node, person) if person and outputs else host.node
+        run = await reach_run(node, run_id, folder_of(Client.of(session)))
         await follow_rivals(host.node, run)
         if run_dir is not None:
             write_run_folder(run, Path(run_dir))
         found = await with_continuation(host.node, run)
-        return (
-            await with_outputs(acting_as(host.node, person) if person else host.node, run, found) if outputs else found
-        )
+        return await with_outputs(node, run, found) if outputs else found
 
 
 async def statuses(session: Session, *, last: int | None = None) -> list[RunStatus]:
@@ -132,8 +134,30 @@ def _current(node: Node, run_id: str, document: str, continued_by: str | None) -
     return found.model_copy(update={"continued_by": continued_by}) if continued_by else found
 
 
+async def status_of_archived(node: Node, run: ArchivedRun) -> RunStatus:
+    """From what the log has kept of it."""
+    if (summary := run.summary) is None:
+        raise RunArchived(run)
+    later = None if summary.outcome == Outcome.VERIFIED else await node.follower.archived(continuation_id(run.id))
+    return RunStatus(
+        **summary.model_dump(include={"name", "kind", "outcome", "model_calls", "started_at", "batch"}),
+        run_id=run.id,
+        waiting_for_person=False,
+        continues=summary.continues,
+        continued_by=later.id if later and later.summary else None,
+        closed=summary.closure is not None,
+        stopped_because=None,
+        alerts=(),
+        steps=(),
+        archived=run.file,
+    )
+
+
 async def with_continuation(node: Node, run: Run) -> RunStatus:
     found = status_of(node, run)
+    if run.began_at <= node.ledger.archived_through and (archived := await node.follower.archived(run.id)):
+        kept = await status_of_archived(node, archived)
+        return found.model_copy(update={"archived": kept.archived, "continued_by": kept.continued_by})
     if found.outcome in (Outcome.HALTED, Outcome.RECONCILIATION_REQUIRED):
         later = await node.follower.run(continuation_id(run.id))
         return found.model_copy(update={"continued_by": later.id if later else None})

@@ -123,6 +123,8 @@ def why_it_must_wait(node: Node, event: Event[Batched], events: Sequence[Event[B
     if any(restore.seq > event.seq for restore in node.ledger.restores.signed):
         cause = "The log was restored after this batch was given, and may have lost a cancel or a later copy."
         return Reason(code="batch.restored", cause=cause, remedy="Look at the systems, then give the file again.")
+    if event.seq <= node.ledger.archived_through:
+        return Reason(code="batch.archived", cause="This batch is archived.", remedy=again)
     if event.key_id in node.ledger.withdrawn:
         return Reason(code="key.retired", cause="The key that signed this batch is retired.", remedy=again)
     return None
@@ -139,7 +141,7 @@ async def _in_full(
     for piece in manifest.pieces:
         result = await _result(node, piece, now)
         wanted = is_refused_by_system(result) or (outputs and result.outcome and plan.graph.outputs)
-        if table and result.run_id and wanted:
+        if table and result.run_id and wanted and not await node.follower.archived(result.run_id):
             result = await with_values(result, node, await find_run(node, result.run_id), person)
         results.append(result if outputs else result.model_copy(update={"outputs": None}))
     rows = _rows(manifest, results, table)
@@ -173,6 +175,8 @@ def _if_verified(piece: Piece, now: Mapping[str, Standing]) -> RowResult | None:
 async def _result(node: Node, piece: Piece, now: Mapping[str, Standing]) -> RowResult:
     if (standing := now.get(piece.run) or now.get(piece.replaces or "")) is None:
         return RowResult(row=piece.rows[0], next="Carry the batch on, or give the file again.")
+    if standing.is_archived:
+        return ended_result(piece.rows[0], standing.status(node), is_replaced=standing.state == "replaced")
     if node.ledger.live_run(standing.run_id) is None and not standing.is_closed:
         status = standing.status(node)
         if status.outcome is not None:

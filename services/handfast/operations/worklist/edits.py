@@ -128,7 +128,11 @@ class _Finder:
 
     async def _was_corrected_by_hand(self, piece: Piece, standing: Standing) -> bool:
         """Whether `resume --param` has given its run exactly the values of a new row."""
-        runs = await self._history.runs_from(piece.run) if standing.run_id != piece.run else []
+        runs = (
+            await self._history.runs_from(piece.run)
+            if standing.run_id != piece.run and not standing.is_archived
+            else []
+        )
         found = {
             number: piece.run
             for run in runs

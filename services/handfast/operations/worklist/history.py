@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import count
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, cast
 
 from handfast.contracts.outcomes import AS_PLANNED
 from handfast.contracts.policy import Terms
@@ -11,9 +11,11 @@ from handfast.contracts.process.describing import skipped_by
 from handfast.contracts.process.plan import Plan
 from handfast.contracts.refusal import Refusal
 from handfast.events.log.bodies import Resolved
+from handfast.events.log.catalogue import ArchivedRun, RunArchived
 from handfast.events.run.continuations import check_attested
 from handfast.events.run.state import Run, continuation_id
 from handfast.events.views import attention
+from handfast.operations.archives.reading import archived_line
 from handfast.operations.people import decisions
 from handfast.operations.runs import requests
 from handfast.operations.runs.continuing import continue_run
@@ -21,7 +23,7 @@ from handfast.operations.runs.corrections import check_correctable
 from handfast.operations.runs.foresight import warn_of_later_stops
 from handfast.operations.runs.requests import Person, acting_as
 from handfast.operations.runs.restores import hear_executors
-from handfast.operations.runs.run_keys import inputs_tag, keyed_id
+from handfast.operations.runs.run_keys import has_inputs, inputs_tag, keyed_id
 from handfast.operations.session import Client, StrPath
 from handfast.operations.worklist.table import Row
 from handfast.services.runtime.node import Node
@@ -47,7 +49,7 @@ class RowState(NamedTuple):
 
 
 class _Line(NamedTuple):
-    runs: list[Run]
+    runs: list[Run] | list[ArchivedRun]
     successor: str  # The id of the run that would take its place.
     mark: str
 
@@ -68,13 +70,21 @@ class History:
     def own_id(self, row: Row, corrections: int = 0) -> str:
         return keyed_id(self.client, self.plan, row.key, corrections)
 
-    async def state_of(self, row: Row, *, retry_before: int) -> tuple[RowState, Run | None]:
+    async def state_of(self, row: Row, *, retry_before: int) -> tuple[RowState, Run | ArchivedRun | None]:
         """A run may be tried again if it was requested before that entry of the log."""
         runs, successor, mark = await self._line_of(row)
         if not runs:
             return RowState("start", successor), None
-        run = runs[-1]
-        move = await self._move(row, runs, run.request.seq < retry_before, is_edit=mark != attention.REPLACED)
+        if isinstance(run := runs[-1], ArchivedRun):
+            if not any(has_inputs(other, inputs_tag(self.client, runs[0].id, row.content)) for other in runs):
+                cause = f"row {row.number}: It belongs to run {run.id}, which has other values and is archived."
+                raise Refusal(
+                    "run.key_conflict", cause, "Put the row back as it was or, if it is new work, give it a new key."
+                )
+            return RowState("leave", runs[0].id, run.id), run
+        move = await self._move(
+            row, cast(list[Run], runs), run.request.seq < retry_before, is_edit=mark != attention.REPLACED
+        )
         if move == "replace":
             return RowState(move, successor, run.id, run.origin, mark), run
         return RowState(move, run.origin, run.id), run
@@ -111,14 +121,20 @@ class History:
     def has_values_of(self, run: Run, row: Row) -> bool:
         return run.request.body.inputs_tag == inputs_tag(self.client, run.origin, row.content)
 
+    async def _archived_or_not(self, origin: str) -> list[Run] | list[ArchivedRun]:
+        try:
+            return await self.runs_from(origin)
+        except RunArchived as archived:
+            return await archived_line(self.node, origin) or [archived.run]
+
     async def _line_of(self, row: Row) -> _Line:
         own = self.own_id(row)
-        if own in self.edits and await self._run(own) is None:
-            edited = _Line(await self.runs_from(self.edits[own]), own, f"{attention.REPLACED}-{own}")
+        if own in self.edits and not await self._archived_or_not(own):
+            edited = _Line(await self._archived_or_not(self.edits[own]), own, f"{attention.REPLACED}-{own}")
             if edited.runs and _closing_mark(edited.runs[-1]) != edited.mark:
                 return edited
         for corrections in count():
-            if not (runs := await self.runs_from(self.own_id(row, corrections))):
+            if not (runs := await self._archived_or_not(self.own_id(row, corrections))):
                 break
             if _closing_mark(runs[-1]) != attention.REPLACED:
                 return _Line(runs, self.own_id(row, corrections + 1), attention.REPLACED)
@@ -200,7 +216,9 @@ class History:
         return await retry_until_timeout(lambda: self.node.follower.run(run_id))
 
 
-def _closing_mark(run: Run) -> str | None:
+def _closing_mark(run: Run | ArchivedRun) -> str | None:
+    if isinstance(run, ArchivedRun):
+        return run.summary.closure if run.summary else None
     return run.closure.address.mark if run.closure else None
 
 

@@ -14,18 +14,27 @@ from handfast.contracts.refusal import Refusal
 from handfast.contracts.trust import Role
 from handfast.contracts.values.params import as_texts
 from handfast.events.log.bodies import Batched
+from handfast.events.log.catalogue import ArchivedRun
 from handfast.events.log.manifest import Manifest, Piece
 from handfast.events.log.signing import Event
 from handfast.events.run.state import Run
 from handfast.operations.runs.persons import name_of, with_recipients
 from handfast.operations.runs.requests import Person, acting_as, log_plan
+from handfast.operations.runs.statuses import status_of_archived
 from handfast.operations.session import Client, StrPath
 from handfast.operations.worklist import records
 from handfast.operations.worklist.edits import earlier_batches, find_edits
 from handfast.operations.worklist.history import History, RowState
 from handfast.operations.worklist.reading import Reading
 from handfast.operations.worklist.rekeying import run_under_other_keys
-from handfast.operations.worklist.results import RowResult, for_each_member, result_of, skipped, with_values
+from handfast.operations.worklist.results import (
+    RowResult,
+    ended_result,
+    for_each_member,
+    result_of,
+    skipped,
+    with_values,
+)
 from handfast.operations.worklist.rows import read_table
 from handfast.operations.worklist.table import MAX_PROBLEMS_SHOWN, Row, Table, refuse_rows
 from handfast.services.nats.batches import batch_events, latest
@@ -180,6 +189,9 @@ class Intake:
                     return
                 continue
             self.states[row.number], result = state, RowResult(row=row.number)
+            if isinstance(run, ArchivedRun):  # Its values are not put back in the log.
+                result, run = ended_result(row.number, await status_of_archived(history.node, run)), None
+                self._erased.add(row.number)
             if run:
                 result = await with_values(result_of(row.number, history.node, run), history.node, run, history.person)
             if run and state.move == "leave":

@@ -98,6 +98,9 @@ async def open_contents(node: Node, event: Event[Batched], role: Role, person: P
     body = event.body
     keys = await stored_keys(node, event)
     data = await retry_until_timeout(partial(node.store.get_blob, body.contents)) if keys else None
+    if not keys and event.seq <= node.ledger.archived_through:
+        cause = f"The log's copy of the file of batch {body.batch} is archived."
+        raise Refusal("values.archived", cause, "Give the file again: that repeats nothing.")
     if not keys or not data or sha256(data) != body.contents:
         cause = f"The log's copy of the file of batch {body.batch} is erased or lost."
         raise Refusal("values.erased", cause, "Give the file again: that repeats nothing.")
@@ -119,7 +122,7 @@ async def open_contents(node: Node, event: Event[Batched], role: Role, person: P
 
 
 async def plan_of(node: Node, event: Event[Batched]) -> Plan:
-    entry = await retry_until_timeout(partial(node.store.at, event.body.plan_at))
+    entry = await retry_until_timeout(partial(node.follower.entry_at, event.body.plan_at))
     logged = verify(entry, node.ledger.trust) if entry and not node.ledger.rejects(entry) else None
     if logged is None or not isinstance(logged.body, PlanLogged) or event.body.causes != (logged.digest,):
         cause = f"The log does not hold the plan that batch {event.body.batch} names."

@@ -13,8 +13,10 @@ from typing import TYPE_CHECKING
 
 from handfast.contracts.process.plan import Plan
 from handfast.contracts.refusal import Refusal
+from handfast.events.log.catalogue import ArchivedRun, RunArchived
 from handfast.events.log.slots import Address, Slot, of_slot
-from handfast.operations.runs.run_keys import inputs_tag, keyed_id
+from handfast.events.run.state import Run
+from handfast.operations.runs.run_keys import has_inputs, inputs_tag, keyed_id
 from handfast.operations.session import Client
 from handfast.operations.worklist.cells import ColumnReader
 from handfast.operations.worklist.table import MAX_PROBLEMS_SHOWN, Row, Table
@@ -31,13 +33,22 @@ async def run_under_other_keys(
     client: Client, host: "Host", plan: Plan, table: Table, new: Collection[Row]
 ) -> list[Refusal]:
     """A refusal for each of the first few new rows that another key's run has the values of."""
-    if not new or await retry_until_timeout(lambda: host.store.last(of_slot(Slot.REQUEST))) is None:
+    if not new:
+        return []
+    archive, latest = (
+        host.node.ledger.archive,
+        await retry_until_timeout(lambda: host.store.last(of_slot(Slot.REQUEST))),
+    )
+    if not (archive or latest):
         return []
     ids = {}
     for key in {key for row in new for key, _ in _possible_keys(row)} - {row.key for row in table.rows}:
         with suppress(Refusal):  # It could not have been a key.
             ids[key] = keyed_id(client, plan, key)
     taken = await _taken(host, ids)
+    for key in sorted(ids, key=ids.__getitem__) if archive else ():
+        if await retry_until_timeout(partial(host.node.follower.archived, ids[key])):
+            taken.add(key)
     problems = []
     for row in new if taken else ():
         for key, place in _possible_keys(row):
@@ -79,11 +90,16 @@ async def _taken(host: "Host", ids: Mapping[str, str]) -> set[str]:
 async def _run_of(client: Client, host: "Host", plan: Plan, key: str, row: Row) -> str | None:
     """The run of this key, or of one of its corrections, that has the row's values."""
     for correction in count():
-        run = await retry_until_timeout(partial(host.node.follower.run, keyed_id(client, plan, key, correction)))
+        run_id, follower = keyed_id(client, plan, key, correction), host.node.follower
+        run: Run | ArchivedRun | None
+        try:
+            run = await retry_until_timeout(partial(follower.run, run_id))
+        except RunArchived as archived:
+            run = archived.run
         if run is None:
             break
         tags = (inputs_tag(client, run.id, content) for content in (row.content, *row.other_contents))
-        if run.request.body.inputs_tag in tags:
+        if any(has_inputs(run, tag) for tag in tags):
             return run.id
     return None
 

@@ -86,6 +86,7 @@ def result_of(number: int, node: Node, run: Run) -> RowResult:
 
 def ended_result(number: int, run: RunStatus, *, is_replaced: bool = False) -> RowResult:
     assert run.outcome is not None
+    closed_as = "Replaced by a corrected row" if is_replaced else "Dealt with outside Handfast"
     result = RowResult(
         row=number,
         run_id=run.run_id,
@@ -95,6 +96,8 @@ def ended_result(number: int, run: RunStatus, *, is_replaced: bool = False) -> R
         found_steps=tuple(step.name for step in run.steps if step.result == "found"),
         skipped_steps=tuple(step.name for step in run.steps if step.outcome == StepOutcome.SKIPPED),
     )
+    if run.archived and run.closed:
+        return result.model_copy(update={"status": closed_as, "next": NOTHING})
     if (step := _stopped_at(run)) is None:
         return result
     own = Reason(code=step.code, cause=step.cause or "", remedy=step.remedy or "") if step.code else None
@@ -105,7 +108,7 @@ def ended_result(number: int, run: RunStatus, *, is_replaced: bool = False) -> R
         command = f"handfast reconcile {run.run_id} {step.name} --saved (or --not-saved)"
         todo = f"Do not enter it again. Look at the record, then: {command}"
     elif run.closed:
-        status, todo = "Replaced by a corrected row" if is_replaced else "Dealt with outside Handfast", NOTHING
+        status, todo = closed_as, NOTHING
     elif step.resolution:
         status, todo = "Checked, ready to carry on", f"To carry it on, {retry}"
     elif decisive and decisive.code in attention.A_PERSONS_CHOICE:

@@ -54,9 +54,11 @@ class Attester:
         node, ledger = self._node, self._node.ledger
         await self._journal.begin_attesting(ledger.restores.latest_time)
         lost_runs: defaultdict[str, set[str]] = defaultdict(set)
-        async for claim in all_lost(node.store, self._journal):
+        async for claim in all_lost(node.follower, self._journal):
             address = Address.parse(claim.subject)
             assert address is not None
+            if await node.follower.archived(claim.origin or address.run):  # It was finished with, so nothing repeats.
+                continue
             run = await self._last_in_line(claim.origin or address.run)
             if run and address.step in run.steps:  # A lost correction can have added an item.
                 await self._report(claim, run, address.step)

@@ -13,8 +13,9 @@ from handfast.contracts.refusal import Refusal
 from handfast.events.log.bodies import Batched, Shared
 from handfast.events.log.manifest import Manifest
 from handfast.events.log.signing import Entry, Event, verify
-from handfast.events.log.slots import NONE, Address, Slot, of_slot
+from handfast.events.log.slots import NONE, Address, Slot
 from handfast.events.run.sealing import RunKeys
+from handfast.services.nats.history import entries_in
 from handfast.services.runtime.node import Node
 from handfast.services.runtime.retry import retry_until_timeout
 
@@ -27,10 +28,23 @@ async def batch_events(node: Node, store: "JetStreamStore") -> list[Event[Batche
 
     async def scan() -> list[Event[Any]]:
         ledger = node.ledger
-        entries = [entry async for entry in store.scan(ledger.position, pattern=of_slot(Slot.BATCH))]
+        entries = await entries_in(node, store, Slot.BATCH)
         return [verify(entry, ledger.trust) for entry in entries if not ledger.rejects(entry)]
 
     return await retry_until_timeout(scan) if store.version > 1 else []
+
+
+async def archived_copies(
+    node: Node, store: "JetStreamStore", events: Iterable[Event[Batched]]
+) -> list[Event[Batched]]:
+    """Those of the events whose copy of the file is in an archive's folder, and has not been discarded."""
+    ledger = node.ledger
+    if not (archived := [event for event in events if event.seq <= ledger.archived_through]):
+        return []
+    entries = await retry_until_timeout(partial(entries_in, node, store, Slot.DISCARD))
+    discards: list[Event[Any]] = [verify(entry, ledger.trust) for entry in entries if not ledger.rejects(entry)]
+    discarded_at = {event.body.batch: event.seq for event in discards}
+    return [event for event in archived if discarded_at.get(event.body.batch, 0) < event.seq]
 
 
 def latest(events: Iterable[Event[Batched]]) -> dict[str, Event[Batched]]:

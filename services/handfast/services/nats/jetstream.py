@@ -17,7 +17,8 @@ from nats.js.errors import APIError, NotFoundError
 from handfast.contracts.refusal import Refusal
 from handfast.events.log import versions
 from handfast.events.log.signing import Entry, dated
-from handfast.events.log.store import Unavailable
+from handfast.events.log.slots import Slot, of_slot
+from handfast.events.log.store import Unavailable, entries_lost
 from handfast.services.nats.monitor_rights import NOTICE_SUBJECTS, NOTICES_STREAM
 from handfast.services.nats.stream_settings import (
     CLOSED_FOR_RESTORE,
@@ -30,6 +31,7 @@ from handfast.services.nats.stream_settings import LOG_SUBJECTS as LOG_SUBJECTS
 
 LOG_STREAM = "HANDFAST"
 KEYS_STREAM = "HANDFAST_KEYS"
+KEYS_SUBJECTS = "hfkeys.*.*"
 BLOBS_BUCKET = "HANDFAST_BLOBS"
 BLOBS_STREAM = f"OBJ_{BLOBS_BUCKET}"
 KEY_HEADER = "Handfast-Key-Id"
@@ -92,6 +94,7 @@ class JetStreamStore:
         self.connection = connection
         self._js = connection.jetstream(timeout=_REQUEST_TIMEOUT_S)
         self.version = 1
+        self.freed = 0
         self._replicated = False
         self._server_ahead = timedelta(0)  # Of our clock. The reply's way back only makes entries look younger.
 
@@ -104,7 +107,7 @@ class JetStreamStore:
         both = {"storage": "file", "num_replicas": replicas, "deny_purge": True}
         await self._create_stream(upgraded({"name": LOG_STREAM, "deny_delete": True, **both}))
         # Not a key-value bucket, where a secure delete would leave the bytes on disk.
-        await self._create_stream({"name": KEYS_STREAM, "subjects": ["hfkeys.*.*"], **both})
+        await self._create_stream({"name": KEYS_STREAM, "subjects": [KEYS_SUBJECTS], **both})
         if await self.describe(BLOBS_STREAM) is None:
             with self._creating(BLOBS_STREAM):
                 await self._js.create_object_store(BLOBS_BUCKET, replicas=replicas)
@@ -191,7 +194,7 @@ class JetStreamStore:
         return list(await self._subjects(LOG_STREAM, pattern))
 
     async def scan(self, through: int, *, start: int = 1, pattern: str | None = None) -> AsyncIterator[Entry]:
-        """Stream a stretch of the log, however long."""
+        """Stream a stretch of the log, however long. It leaves out what an archive has freed."""
         # The leader says where it ends. The consumer's own count may be that of a node which is behind.
         if pattern is None:
             last = min(through, await self.end())
@@ -255,9 +258,11 @@ class JetStreamStore:
                 "Give it file storage, no limits or other options, and deny_delete and deny_purge. "
                 "Then run `handfast streams`.",
             )
-        if missing := state["last_seq"] - state["messages"]:
-            raise Refusal("log.entries_lost", f"The stream {LOG_STREAM} has lost {missing} entries.", _RESTORE)
-        self.version = version
+        missing, freed = state["last_seq"] - state["messages"], max(state["first_seq"] - 1, 0)
+        # Whether the archive is signed, and holds all that is gone, is for a follower to judge.
+        if missing != freed or (freed and freed != self.freed and not await self.last(of_slot(Slot.ARCHIVE))):
+            raise entries_lost(missing)
+        self.version, self.freed = version, freed
         return int(state["last_seq"])
 
     async def put_keys(self, run_id: str, keys: bytes) -> int:

@@ -16,20 +16,21 @@ _VERSION = "handfast.version"
 # Hosts of version 1 cannot read a version, but write nothing to a stream with any limit. This one is never reached.
 _FENCE = 2**62
 
-_REQUIRED = {"storage": "file", "retention": "limits", "deny_delete": True, "deny_purge": True}
+_REQUIRED = {"storage": "file", "retention": "limits", "deny_delete": True}
 # These can neither lose an entry nor change one. Any other setting must be off, known to us or not.
 _HARMLESS = frozenset(
     {
         *("name", "description", "metadata", "subjects", "num_replicas", "placement", "compression", "discard"),
         *("duplicate_window", "max_msg_size", "max_consumers", "consumer_limits", "allow_direct", "republish"),
+        "deny_purge",  # On until the first archive. A purge that no archive covers shows as lost entries.
     }
 )
 _OFF: tuple[object, ...] = (None, False, 0, -1, "", "default", [], {})
 
 
 def unfinished_restore() -> Refusal:
-    remedy = "Wait for it. If it was cut short, run `handfast restore` again."
-    return Refusal("restore.unfinished", "A restore is under way, or was cut short.", remedy)
+    remedy = "Wait for it. If it was cut short, run `handfast restore` or `handfast archive` again, as before."
+    return Refusal("restore.unfinished", "A restore or the first archive is under way, or was cut short.", remedy)
 
 
 def unsafe_settings(config: Mapping[str, Any]) -> list[str]:

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 from handfast.contracts.refusal import Refusal
 from handfast.contracts.trust import Role
-from handfast.events.log.bodies import Acted, BaselineTaken, Batched, Discarded, Erased, Requested
+from handfast.events.log.bodies import Batched, Discarded, Erased
 from handfast.events.log.signing import Event
 from handfast.events.run.state import Run, continuation_id
-from handfast.services.nats.batches import batch_events, manifest_of
+from handfast.services.nats.batches import archived_copies, batch_events, manifest_of
 from handfast.services.runtime.node import Node, new_mark
 from handfast.services.runtime.retry import retry_until_timeout
 
@@ -30,13 +30,13 @@ async def erase_run(node: Node, store: "JetStreamStore", role: Role, run: Run) -
 
     line = await _line(node, run)
     kept = [other for other in line if other.id != run.id and not other.erased]
-    unneeded = [e.body.snapshot_digest for e in run.events if isinstance(e.body, BaselineTaken)]
+    unneeded = run.snapshots
     # A continuation inherits files where they lie, so a run's files go with the last run after it.
     for other in reversed(line):
         if other in kept:
             break
-        unneeded += [piece for e in other.events if isinstance(e.body, Requested | Acted) for piece in e.body.pieces]
-    for digest in filter(None, dict.fromkeys(unneeded)):
+        unneeded += other.pieces
+    for digest in dict.fromkeys(unneeded):
         await retry_until_timeout(partial(store.delete_blob, digest))
     return kept
 
@@ -50,11 +50,12 @@ async def erase_batch(node: Node, store: "JetStreamStore", role: Role, events: S
         await retry_until_timeout(partial(store.delete_blob, event.body.contents))
 
 
-async def erase_copies_of(node: Node, store: "JetStreamStore", role: Role, run: Run) -> None:
-    """Destroy the copy of each file that the run was a row of."""
+async def copies_of(node: Node, store: "JetStreamStore", run: Run) -> list[list[Event[Batched]]]:
+    """The events of each batch that the run was a row of, and whose copy of its file is still kept."""
     events = [event for event in await batch_events(node, store) if event.body.work == run.plan.work_digest]
+    archived, batches = {event.seq for event in await archived_copies(node, store, events)}, []
     for event in events:
-        if await retry_until_timeout(partial(store.get_keys, event.body.keys_at)) is None:
+        if event.seq not in archived and not await retry_until_timeout(partial(store.get_keys, event.body.keys_at)):
             continue
         try:
             holds_it = run.origin in (await manifest_of(node, event)).runs
@@ -62,7 +63,8 @@ async def erase_copies_of(node: Node, store: "JetStreamStore", role: Role, run: 
             if not (holds_it := refusal.code == "batch.unreadable"):
                 raise
         if holds_it:
-            await erase_batch(node, store, role, [other for other in events if other.body.batch == event.body.batch])
+            batches.append(event.body.batch)
+    return [[event for event in events if event.body.batch == batch] for batch in dict.fromkeys(batches)]
 
 
 async def _line(node: Node, run: Run) -> list[Run]:

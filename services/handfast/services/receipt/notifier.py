@@ -16,11 +16,12 @@ from handfast.contracts.refusal import Refusal
 from handfast.contracts.trust import Role
 from handfast.events.log.bodies import Alert, Attested, PlanLogged
 from handfast.events.log.signing import Entry, Event, verify
-from handfast.events.log.slots import NONE, Address, Slot, of_slot
+from handfast.events.log.slots import NONE, Address, Slot
 from handfast.events.log.store import Unavailable
 from handfast.events.run.ledger import Applied
 from handfast.events.views import notices
 from handfast.events.views.notices import Notice
+from handfast.services.nats.history import entries_in
 from handfast.services.nats.jetstream import JetStreamStore
 from handfast.services.nats.notice_stream import NoticeStream
 from handfast.services.runtime.node import Node
@@ -145,7 +146,7 @@ class Notifier:
         try:
             await self._log.create_notices(self._replicas)
             reported, warned_until = await self._reported()
-            await self._read_plans(through, reported, warned_until)
+            await self._read_plans(reported, warned_until)
             await self._post_missed(reported, through, live)
         except BaseException:
             self._behind = True
@@ -154,12 +155,14 @@ class Notifier:
     async def _reported(self) -> tuple[int, datetime]:
         """How far monitors have been told, if it was of this very log."""
         beat = await self._stream.last_heartbeat(self._node.ledger.trust)
-        if beat is None or beat.data.entry_digest != await self._digest_at(beat.data.seq):
+        if beat is None:
+            return 0, _NEVER
+        if beat.data.entry_digest != await self._digest_at(beat.data.seq) and beat.data.seq > self._log.freed:
             return 0, _NEVER
         return beat.data.seq, _expiry(beat)
 
-    async def _read_plans(self, through: int, reported: int, warned_until: datetime) -> None:
-        async for entry in self._log.scan(through, pattern=of_slot(Slot.PLAN)):
+    async def _read_plans(self, reported: int, warned_until: datetime) -> None:
+        for entry in await entries_in(self._node, self._log, Slot.PLAN):
             if event := self._sound(entry):
                 self._take(event)
         self._warned = {
@@ -182,7 +185,7 @@ class Notifier:
             elif address and address.slot == Slot.ATTESTATION and (attested := self._sound(entry)):
                 missed += notices.of_lost_runs(attested)
         for run_id in run_ids:
-            if run := await self._node.follower.run(run_id):
+            if not await self._node.follower.archived(run_id) and (run := await self._node.follower.run(run_id)):
                 missed += [notice for notice in notices.of_run(run, reported) if notice.data.seq <= through]
         for notice in sorted(missed, key=self._seq_of):
             await self._post(notice)

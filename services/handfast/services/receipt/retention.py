@@ -18,7 +18,7 @@ from handfast.services.receipt.erasure import erase_batch, erase_run
 from handfast.services.runtime.node import Node
 
 _LONGEST_PAUSE_S = 3600
-_ORPHANED_AFTER = timedelta(days=1)  # Keys are stored just before their request, which a crash may lose.
+ORPHANED_AFTER = timedelta(days=1)  # Keys are stored just before their request, which a crash may lose.
 
 logger = logging.getLogger("handfast")
 
@@ -36,11 +36,13 @@ async def sweep(node: Node, store: JetStreamStore, period: timedelta) -> None:
     now = node.now()
     await node.follower.catch_up()
     async for run_id, stored_at in _keys_stored(store.connection, before=now - period):
+        if await node.follower.archived(run_id):  # Its keys are on their way to the archive's folder.
+            continue
         run = await node.follower.run(run_id)
         if run is None:
             if events := [event for event in await batch_events(node, store) if event.body.batch == run_id]:
                 await erase_batch(node, store, Role.RECEIPT, events)
-            elif stored_at <= now - _ORPHANED_AFTER:
+            elif stored_at <= now - ORPHANED_AFTER:
                 await store.erase_keys(run_id)
         elif not run.live and (run.erased or run.events[-1].time <= now - period):
             await erase_run(node, store, Role.RECEIPT, run)

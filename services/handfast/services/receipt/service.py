@@ -78,7 +78,7 @@ class ReceiptService(Service):
         if rejection := next(iter(ledger.unreported.values()), None):
             # Before any checkpoint, or a restart from that checkpoint would never report it.
             yield Job(f"rejected-{rejection.seq}", partial(self._report_rejected, rejection))
-        elif self._is_checkpoint_due():
+        elif self._is_checkpoint_due() and ledger.knows_live_runs:
             yield Job("checkpoint", self.checkpoint)
 
     def _is_checkpoint_due(self) -> bool:

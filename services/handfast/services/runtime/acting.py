@@ -75,7 +75,7 @@ class ActingService(Service):
         if session != self._log_checked_in:
             claim = await self._journal.latest()
             unsigned = claim and claim.restored_at >= self.node.ledger.restores.latest_time
-            if claim and unsigned and await is_lost(self.node.store, claim):
+            if claim and unsigned and await is_lost(self.node.follower, claim):
                 return True
             self._log_checked_in = session
         return False
@@ -103,7 +103,7 @@ class ActingService(Service):
         reported_lost = step.can_have_effect and (run.origin, step.name) in self.node.ledger.restores.lost_work
         if reported_lost and step.ruled_out == RuledOut():
             return True
-        lost = await lost_for(self.node.store, self._journal, run, step)
+        lost = await lost_for(self.node.follower, self._journal, run, step)
         if not all(step.ruled_out.covers(claim.generation, claim.digest) for claim in lost):
             return True
         for claim in lost:

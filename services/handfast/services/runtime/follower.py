@@ -13,11 +13,13 @@ from typing import TypeVar
 from handfast.contracts.refusal import Reason, Refusal
 from handfast.contracts.trust import Trust
 from handfast.events.log import slots
+from handfast.events.log.catalogue import ArchivedRun
 from handfast.events.log.signing import Entry, dated, is_known_first
 from handfast.events.log.slots import LASTING, Address, Slot
 from handfast.events.log.store import Feed, Mark, Store, Unavailable, Watermark
 from handfast.events.run.ledger import Applied, Ledger, PlanNotLoaded, RunNotLoaded
 from handfast.events.run.state import Run
+from handfast.services.runtime.archives import Archives
 
 WATCH_INTERVAL_S = 1.0
 _LOADS_AT_ONCE = 32
@@ -51,6 +53,7 @@ class Follower:
         self.store = store
         self.now = clock
         self.ledger = Ledger(trust())
+        self.archives = Archives(store)
         self.listeners: list[Callable[[Applied], None]] = []
         self.on_rebuild: list[Callable[[], None]] = []
         self.on_change: list[Callable[[], None]] = []  # Of the trust file, the store's version, or `bar`.
@@ -106,6 +109,7 @@ class Follower:
             try:
                 self.refresh_trust()
                 end = await self.store.end()
+                await self._account_for_freed(self.ledger)
                 position = self.ledger.position
                 if self._broken.is_set() or self.trouble or (end != position and behind_at == position):
                     await self._resubscribe()
@@ -158,6 +162,25 @@ class Follower:
         async with self._turn:
             return await self._loading(self.ledger, lambda: self.ledger.run(run_id))
 
+    async def archived(self, run_id: str) -> ArchivedRun | None:
+        """What an archive has left of a run. `run` raises `RunArchived` for those."""
+        try:
+            await self._account_for_freed(self.ledger)
+            return await self.archives.run(self.ledger.archive, run_id)
+        except Unavailable:
+            await self.store.end()  # A later archive may have replaced the catalogue. The next try then knows.
+            raise
+
+    async def kept(self, slot: Slot) -> list[Entry]:
+        """The entries of a slot that archives have freed and kept."""
+        await self.store.end()
+        await self._account_for_freed(self.ledger)
+        return await (self.archives.lasting if slot in LASTING else self.archives.kept)(self.ledger.archive, slot)
+
+    async def entry_at(self, seq: int) -> Entry | None:
+        """A plan, or an event that bears on every later one, even if it has been freed."""
+        return await self._entry_at(self.ledger, seq)
+
     @contextmanager
     def expecting(self, run_id: str) -> Iterator[None]:
         """Around a request of our own, so that a partial view follows its run from the start."""
@@ -187,6 +210,8 @@ class Follower:
                 return
             whole, last = await self._whole_from(checkpoint), self._last
             async for last in self.store.scan(ours.position, start=whole.position + 1):
+                if last.seq != whole.position + 1:
+                    raise Unavailable("the log was archived while it was read")
                 self._note_signers(whole, [last])
                 await self._loading(whole, partial(whole.apply, last), last)
             if (whole.position, last) != (ours.position, self._last) or whole.trust is not ours.trust:
@@ -197,6 +222,8 @@ class Follower:
     async def is_rejected(self, entry: Entry) -> bool:
         """Whether an entry that the ledger has passed broke a rule."""
         address = Address.parse(entry.subject)
+        if address and address.run != slots.NONE and await self.archived(address.run):
+            return True  # Only a replay can tell now, and acknowledging a sound entry changes nothing.
         if address and address.run != slots.NONE and (run := await self.run(address.run)):
             return any(rejection.seq == entry.seq for rejection in run.rejections)
         return (address is not None and address.run != slots.NONE) or self.ledger.rejects(entry)
@@ -229,7 +256,7 @@ class Follower:
             return
         self._last = entry
         self._tell_changes()
-        for listener in self.listeners:
+        for listener in () if applied.is_late else self.listeners:
             listener(applied)
         self._wake()
 
@@ -272,7 +299,8 @@ class Follower:
             try:
                 return attempt()
             except PlanNotLoaded as missing:
-                if (plan := await self.store.at(missing.seq)) is None:
+                plan = await self._entry_at(ledger, missing.seq)
+                if plan is None and missing.seq > ledger.archived_through:
                     raise Unavailable("a plan cannot be read") from None
                 ledger.load_plan(missing.seq, plan)
             except RunNotLoaded as missing:
@@ -287,21 +315,45 @@ class Follower:
 
     async def _load(self, ledger: Ledger, run_id: str, before: int | None = None, known_new: bool = False) -> None:
         entries: list[Entry] = []
+        await self._account_for_freed(ledger)
+        if archived := await self.archives.run(ledger.archive, run_id):
+            return ledger.load_archived(archived, before)
         if not known_new:
             if await self.store.end() < ledger.position:  # A lagging node would list only part of the run.
                 raise Unavailable("the server is behind what it has delivered")
             entries = await self.store.find(slots.of_run(run_id))
             self._note_signers(ledger, entries)
-        await self._loading(ledger, lambda: ledger.load_run(run_id, entries, before))
+            await self.store.end()
+            if self.store.freed > ledger.archived_through:  # Perhaps some of this run, as it was being listed.
+                return await self._load(ledger, run_id, before)
+        return await self._loading(ledger, lambda: ledger.load_run(run_id, entries, before))
+
+    async def _account_for_freed(self, ledger: Ledger) -> None:
+        """Refuses if no archive covers what the store lacked at its latest `end`."""
+        if (freed := self.store.freed) > ledger.archived_through:
+            ledger.foresee(await self.archives.base(ledger.trust, freed))
+
+    async def _entry_at(self, ledger: Ledger, seq: int) -> Entry | None:
+        if seq > self.store.freed and (entry := await self.store.at(seq)):
+            return entry
+        if seq > self.store.freed:
+            await self.store.end()
+        await self._account_for_freed(ledger)
+        return await self.archives.entry_at(ledger.archive, seq)
 
     async def _resubscribe(self) -> None:
         self._broken.set()  # Deliveries are dropped until the store is known to be the same one.
         async with self._turn:
             self.remember()
+            await self.store.end()
             await self._compare_with_mark()
             if self._misjudged:
                 logger.warning("The trust file now vouches for entries that were rejected. Reading the log again.")
                 await self._rebuild()
+            elif self.store.freed and self.ledger.position <= self.store.freed:  # An archive has overtaken us.
+                has_just_begun = self._last is None and self.ledger.position == self.ledger.archived_through
+                if not has_just_begun:
+                    await self._rebuild()
             elif self._last is not None and await self.store.at(self._last.seq) != self._last:
                 logger.warning("The log no longer holds entry %d as it was. Reading it again.", self._last.seq)
                 await self._rebuild()
@@ -323,7 +375,10 @@ class Follower:
     async def _compare_with_mark(self) -> None:
         mark = self._watermark.read() if self._watermark else None
         there = await self.store.at(mark.seq) if mark else None
-        self._lost = mark if mark and (there is None or there.fingerprint != mark.fingerprint) else None
+        if mark and there is None:
+            await self.store.end()
+        is_held = mark and (there.fingerprint == mark.fingerprint if there else mark.seq <= self.store.freed)
+        self._lost = None if is_held else mark
 
     async def _rebuild(self) -> None:
         checkpoint = await self.store.last(slots.of_slot(Slot.CHECKPOINT))
@@ -344,20 +399,34 @@ class Follower:
 
     async def _whole_from(self, checkpoint: Entry | None) -> Ledger:
         """Start from the latest checkpoint and the runs that it lists, not from the start of the log."""
-        ledger = Ledger(self._trust())
+        ledger = await self._after_archive()
         live = (checkpoint and ledger.start_from(checkpoint, await self._lasting(ledger))) or ()
         for start in range(0, len(live), _LOADS_AT_ONCE):
             await asyncio.gather(*(self._load(ledger, run_id) for run_id in live[start : start + _LOADS_AT_ONCE]))
         return ledger
 
     async def _partial_from(self, checkpoint: Entry | None) -> Ledger:
-        ledger, position = Ledger(self._trust()), max(await self.store.end() - _LOOKS_BACK, 0)
+        end, ledger = await self.store.end(), await self._after_archive()
+        position = max(end - _LOOKS_BACK, ledger.position)
         earlier = await self._lasting(ledger) if position else []
         ledger.start_partial(position, sorted([*earlier, checkpoint] if checkpoint else earlier))
         return ledger
 
+    async def _after_archive(self) -> Ledger:
+        """A ledger at the start of what the store holds."""
+        ledger = Ledger(self._trust())
+        if self.store.freed:
+            base = await self.archives.base(ledger.trust, self.store.freed)
+            ledger.start_after(base, await self.archives.lasting(base))
+        return ledger
+
     async def _lasting(self, ledger: Ledger) -> list[Entry]:
-        found = await asyncio.gather(*(self.store.find(slots.of_slot(slot)) for slot in sorted(LASTING)))
-        lasting = sorted(itertools.chain(*found))
+        """With the archives, whose runs count as archived even before they are freed."""
+        found = await asyncio.gather(*(self.store.find(slots.of_slot(s)) for s in sorted({*LASTING, Slot.ARCHIVE})))
+        await self.store.end()
+        if self.store.freed > ledger.position:
+            raise Unavailable("the log was archived while it was read")
+        later = (entry for entry in itertools.chain(*found) if entry.seq > ledger.position)
+        lasting = sorted([*await self.archives.lasting(ledger.archive), *later])
         self._note_signers(ledger, lasting)
         return lasting

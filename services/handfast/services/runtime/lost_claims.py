@@ -4,31 +4,35 @@ from collections.abc import AsyncIterator
 from itertools import accumulate
 
 from handfast.contracts.encoding import sha256
-from handfast.events.log.slots import Slot
-from handfast.events.log.store import Store
+from handfast.events.log.slots import Address, Slot
 from handfast.events.run.state import Run, continuation_id
 from handfast.events.run.steps import Step
+from handfast.services.runtime.follower import Follower
 from handfast.services.runtime.journal import Claim, Journal
 
 # A journal of version 1 names only each claim's own run. This many continuations ahead are looked for in it.
 _OLD_CONTINUATIONS = 64
 
 
-async def is_lost(store: Store, claim: Claim) -> bool:
-    entry = await store.at(claim.seq)
-    return entry is None or sha256(entry.data) != claim.digest
+async def is_lost(follower: Follower, claim: Claim) -> bool:
+    if entry := await follower.store.at(claim.seq):
+        return sha256(entry.data) != claim.digest
+    address = Address.parse(claim.subject)
+    assert address is not None
+    await follower.store.end()
+    return claim.seq > follower.store.freed or await follower.archived(address.run) is None
 
 
-async def all_lost(store: Store, journal: Journal) -> AsyncIterator[Claim]:
+async def all_lost(follower: Follower, journal: Journal) -> AsyncIterator[Claim]:
     """Between two restores nothing is claimed on a log that has gone back, so what is lost is the tail."""
     for period in await journal.periods():
         async for claim in journal.newest_first(period):
-            if not await is_lost(store, claim):
+            if not await is_lost(follower, claim):
                 break
             yield claim
 
 
-async def lost_for(store: Store, journal: Journal, run: Run, step: Step) -> list[Claim]:
+async def lost_for(follower: Follower, journal: Journal, run: Run, step: Step) -> list[Claim]:
     """Those for the same work as a step, anywhere in its run's line, each with its generation."""
     own = step.address(Slot.CLAIM)
     ahead = range(run.generation + _OLD_CONTINUATIONS * journal.has_old_claims)
@@ -40,4 +44,4 @@ async def lost_for(store: Store, journal: Journal, run: Run, step: Step) -> list
         # Work that can have no effect may be done again in a continuation.
         if claim.subject == own.subject or step.can_have_effect
     ]
-    return [claim for claim in claims if await is_lost(store, claim)]
+    return [claim for claim in claims if await is_lost(follower, claim)]

@@ -19,6 +19,7 @@ from handfast.contracts.policy import ApprovalMode, Policy, Terms
 from handfast.contracts.refusal import Refusal
 from handfast.events.log.bodies import Seconds
 from handfast.services.site.access import SEPARABLE, Access, Tls
+from handfast.services.site.archive_settings import ArchiveSettings
 from handfast.services.site.code_settings import CodeSettings
 from handfast.services.site.files import read_bytes
 from handfast.services.site.gateway_settings import GatewaySettings
@@ -162,6 +163,8 @@ class Settings(Model):
     """How early monitors hear that an admission will expire."""
     erase_after_days: float | None = Field(None, gt=0, le=36_500)
     """The age at which closed runs are erased. With none, they are kept."""
+    archive: ArchiveSettings | None = None
+    """Where finished history goes, and whether the receipt service puts it there."""
     systems: dict[Name, System]
     """The systems of record, by name."""
 

@@ -1,6 +1,7 @@
 """A backup: one ZIP file, with a manifest and the server's own snapshot of each stream."""
 
 import hashlib
+import shutil
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ from pydantic import AwareDatetime
 from handfast.contracts.encoding import Hex, Model
 from handfast.contracts.refusal import Refusal
 from handfast.contracts.trust import Role, Trust
+from handfast.events.log.slots import Slot, of_slot
 from handfast.events.log.store import Unavailable
 from handfast.operations.deployment.backups.withdrawals import Withdrawals, withdrawals_in
 from handfast.services.nats.jetstream import BLOBS_STREAM, KEYS_STREAM, LOG_STREAM
@@ -59,6 +61,10 @@ async def write_backup(admin: StreamAdmin, trust: Trust, path: Path) -> Manifest
                     hashing = _Hashing(member)
                     described = await admin.snapshot(name, cast(IO[bytes], hashing))
                 streams[name] = Snapshot(sha256=hashing.hash.hexdigest(), **described)
+        # An archive moves keys, and replaces the catalogue, that the copy of the log may name.
+        copied = streams[LOG_STREAM].state
+        if (latest := await admin.store.last(of_slot(Slot.ARCHIVE))) and latest.seq > copied["last_seq"]:
+            raise Unavailable("the log was archived while it was being copied")
         manifest = Manifest(
             taken_at=taken_at,
             server_version=admin.version,
@@ -103,6 +109,11 @@ class BackupFile:
                 raise wrong_server(admin.version, "cannot read this backup", self.manifest.server_version) from None
             cause = f"The nats-server here cannot load {self.path}: {failure}."
             raise Refusal("restore.unloadable", cause, "Check the space in data_dir, or use another backup.") from None
+
+    def copy(self, stream: str, out: IO[bytes]) -> Snapshot:
+        with self._archive.open(_member(stream)) as member:
+            shutil.copyfileobj(member, out)
+        return self.manifest.streams[stream]
 
     def damaged(self, why: str) -> Refusal:
         cause = f"{self.path} is damaged, or is not a backup: {why}."

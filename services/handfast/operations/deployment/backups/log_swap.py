@@ -6,15 +6,15 @@ last. In between, a guard stream overlaps those subjects, so that no command can
 
 import asyncio
 import tempfile
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Protocol
 
 from handfast.contracts.refusal import Refusal
 from handfast.events.log.store import Unavailable
-from handfast.services.nats.jetstream import BLOBS_STREAM, KEYS_STREAM, LOG_STREAM
+from handfast.services.nats.jetstream import BLOBS_STREAM, KEYS_STREAM, KEYS_SUBJECTS, LOG_STREAM
 from handfast.services.nats.stream_admin import StreamAdmin, StreamConfig
 from handfast.services.nats.stream_settings import CLOSED_FOR_RESTORE, LOG_SUBJECTS
 from handfast.services.runtime.follower import WATCH_INTERVAL_S
@@ -25,6 +25,7 @@ _GUARD_STREAM = "HANDFAST_RESTORING"
 _GUARD_SUBJECT = "hf.restoring.restore.restoring.restoring"
 # From 2.15 a stream can be read while it is being restored. No host follows a log that has a limit, however high.
 _ARRIVING = {"subjects": CLOSED_FOR_RESTORE, "max_msgs_per_subject": 2**53}
+_KEYS_CLOSED = ["handfast.keys-closed"]
 _NOTICED_AFTER_S = 2.5 * WATCH_INTERVAL_S
 _HEARD_WITHIN_S = 10
 _COPIED_WITHIN_S = 3600
@@ -32,7 +33,7 @@ _POLL_S = 0.1
 
 
 def is_closed(config: StreamConfig) -> bool:
-    return config.get("subjects") == CLOSED_FOR_RESTORE
+    return config.get("subjects") in (CLOSED_FOR_RESTORE, _KEYS_CLOSED)
 
 
 async def is_unfinished(admin: StreamAdmin) -> bool:
@@ -40,14 +41,30 @@ async def is_unfinished(admin: StreamAdmin) -> bool:
     return bool((log and is_closed(log["config"])) or await admin.describe(_GUARD_STREAM))
 
 
+async def purpose_of(admin: StreamAdmin) -> str | None:
+    """Of the swap that is under way, if it has got so far that streams may be missing."""
+    guard = await admin.describe(_GUARD_STREAM)
+    return str(guard["config"].get("description", "")) if guard else None
+
+
+def closed(config: StreamConfig) -> StreamConfig:
+    return config | {"subjects": CLOSED_FOR_RESTORE if config["name"] == LOG_STREAM else _KEYS_CLOSED}
+
+
 def opened(config: StreamConfig) -> StreamConfig:
     """The config of a stream that may have been copied while it was closed."""
-    return config | {"subjects": list(LOG_SUBJECTS), "max_msgs_per_subject": -1} if is_closed(config) else config
+    subjects = list(LOG_SUBJECTS) if config["name"] == LOG_STREAM else [KEYS_SUBJECTS]
+    return config | {"subjects": subjects, "max_msgs_per_subject": -1} if is_closed(config) else config
+
+
+class Snapshots(Protocol):
+    async def snapshot(self, stream: str, out: IO[bytes]) -> dict[str, Any]: ...
 
 
 class LogSwap:
-    def __init__(self, admin: StreamAdmin, replicas: int, scratch: Path) -> None:
+    def __init__(self, admin: StreamAdmin, replicas: int, scratch: Path, purpose: str = "restore") -> None:
         self.replicas = replicas
+        self._purpose = purpose
         self._admin = admin
         self._scratch = scratch
 
@@ -62,10 +79,10 @@ class LogSwap:
             await self._check_every_node_is_up(LOG_STREAM)
         try:
             if log:
-                await retry_until_timeout(partial(admin.update, log["config"] | {"subjects": CLOSED_FOR_RESTORE}))
-            if not guard:
-                config = {"name": _GUARD_STREAM, "subjects": [_GUARD_SUBJECT], "num_replicas": self.replicas}
-                await retry_until_timeout(partial(admin.create, config))
+                await retry_until_timeout(partial(admin.update, closed(log["config"])))
+            config = {"name": _GUARD_STREAM, "subjects": [_GUARD_SUBJECT], "num_replicas": self.replicas}
+            change = partial(admin.update if guard else admin.create, config | {"description": self._purpose})
+            await retry_until_timeout(change)
             if not log:
                 await self._check_every_node_is_up(_GUARD_STREAM)
             yield
@@ -75,12 +92,14 @@ class LogSwap:
                     await self._open(log["config"] if log else None)
             raise
 
-    async def replace(self, source: StreamAdmin) -> None:
+    async def replace(
+        self, source: Snapshots, others: Sequence[str] = (KEYS_STREAM, BLOBS_STREAM), *, is_same: bool = False
+    ) -> None:
         """After `closing`. If this fails the log stays closed, and only another attempt opens it."""
         await retry_until_timeout(partial(self._admin.delete, LOG_STREAM))
         # Every follower must see it gone. One that missed that could take a log of the same length for its own.
-        await asyncio.sleep(_NOTICED_AFTER_S)
-        for name in (KEYS_STREAM, BLOBS_STREAM):
+        await asyncio.sleep(0 if is_same else _NOTICED_AFTER_S)
+        for name in others:
             await self._copy(source, name)
         await self._open(await self._copy(source, LOG_STREAM, **_ARRIVING))
 
@@ -89,7 +108,7 @@ class LogSwap:
         if config:
             await retry_until_timeout(partial(self._admin.update, config))
 
-    async def _copy(self, source: StreamAdmin, name: str, **changes: object) -> StreamConfig:
+    async def _copy(self, source: Snapshots, name: str, **changes: object) -> StreamConfig:
         """Returns the stream's config, without those changes."""
         with explained(self._scratch, "write"), tempfile.TemporaryFile(dir=self._scratch) as snapshot:
             described = await source.snapshot(name, snapshot)

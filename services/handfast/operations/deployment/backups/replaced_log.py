@@ -2,15 +2,15 @@
 
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from handfast.contracts.encoding import Model
 from handfast.contracts.trust import Trust
 from handfast.events.log.bodies import Systems
 from handfast.events.log.signing import Entry
-from handfast.events.log.slots import Slot
+from handfast.events.log.slots import Slot, of_slot
 from handfast.operations.deployment.backups.file import write_backup
-from handfast.operations.deployment.backups.withdrawals import Withdrawals, signed_events, withdrawals_in
+from handfast.operations.deployment.backups.withdrawals import Freed, Withdrawals, signed_events, withdrawals_in
 from handfast.services.nats.jetstream import LOG_STREAM
 from handfast.services.nats.stream_admin import StreamAdmin
 from handfast.services.site.files import explained, read_bytes, write_bytes
@@ -24,6 +24,13 @@ class Summary(Model):
     withdrawn: Withdrawals
     later_runs: tuple[str, ...]
     later_journals: dict[str, Systems] = {}
+
+
+async def is_whole(admin: StreamAdmin, log: dict[str, Any]) -> bool:
+    """Whether it lacks no entry but those at its start, where it has been archived."""
+    state = log["state"]
+    freed = max(state["first_seq"] - 1, 0) if await admin.store.last(of_slot(Slot.ARCHIVE)) else 0
+    return bool(state["messages"] == state["last_seq"] - freed)
 
 
 class ReplacedLog:
@@ -47,14 +54,16 @@ class ReplacedLog:
             self.note_unreadable()
             return
         await write_backup(admin, self._trust, self.place_for("backup"))
+        freed = await Freed.of(admin.store, self._trust)
         continues = self._last is None or await admin.store.at(self._last.seq) == self._last
-        shared = self._last.seq if self._last and continues else 0
+        shared = self._last.seq if self._last and (continues or self._last.seq <= freed.through) else 0
+        archived = [run.id async for run in freed.runs() if run.summary and run.last > shared and run.first > shared]
         requests = await signed_events(admin.store, self._trust, Slot.REQUEST, after=shared)
         enrolments = await signed_events(admin.store, self._trust, Slot.ENROLMENT, after=shared)
         summary = Summary(
-            continues_backup=continues and log["state"]["messages"] == log["state"]["last_seq"],
+            continues_backup=continues and await is_whole(admin, log),
             withdrawn=await withdrawals_in(admin.store, self._trust),
-            later_runs=tuple(event.address.run for event in requests),
+            later_runs=(*archived, *(event.address.run for event in requests)),
             later_journals={event.body.journal: event.body.systems for event in enrolments},
         )
         self._note(summary)

@@ -20,14 +20,14 @@ from handfast.events.log.store import Unavailable
 from handfast.operations.deployment.backups.commands import Backup, Restoration
 from handfast.operations.deployment.backups.file import BackupFile, wrong_server
 from handfast.operations.deployment.backups.log_swap import LogSwap, opened
-from handfast.operations.deployment.backups.replaced_log import ReplacedLog
+from handfast.operations.deployment.backups.replaced_log import ReplacedLog, is_whole
 from handfast.operations.deployment.backups.withdrawals import withdrawals_in
 from handfast.operations.deployment.keys import retire_key
 from handfast.operations.deployment.operating import erase, revoke
 from handfast.operations.runs.restores import sign_restore
 from handfast.operations.session import Client
 from handfast.services.nats.embedded import EmbeddedServer
-from handfast.services.nats.jetstream import LOG_STREAM
+from handfast.services.nats.jetstream import KEYS_STREAM, LOG_STREAM
 from handfast.services.nats.monitor_rights import NOTICES_STREAM
 from handfast.services.nats.stream_admin import StreamAdmin, administering
 from handfast.services.nats.stream_settings import version_of
@@ -86,9 +86,10 @@ class _Attempt:
     async def _staged(self) -> AsyncIterator[StreamAdmin]:
         async with administering(self._staging) as staged:
             await self._file.load_into(staged)
-            if log := await staged.describe(LOG_STREAM):
-                await staged.update(opened(log["config"]))
-            if not log or log["state"]["messages"] < max(log["state"]["last_seq"], self._file.entries):
+            for name in (KEYS_STREAM, LOG_STREAM):
+                if log := await staged.describe(name):
+                    await staged.update(opened(log["config"]))
+            if not log or log["state"]["last_seq"] < self._file.entries or not await is_whole(staged, log):
                 raise self._file.damaged("its log lacks entries")
             last = await staged.store.at(self._file.entries) if self._file.entries else None
             self.replaced = ReplacedLog(self._settings.data_dir, self._trust, last)
@@ -138,9 +139,9 @@ class _Attempt:
                     await erase(client, run_id)
                     erased.append(run_id)
                 except Refusal as refusal:
-                    if refusal.code == "erase.open":
+                    if refusal.code in ("erase.open", "batch.archived"):
                         to_erase.append(run_id)
-                    elif refusal.code != "run.unknown":
+                    elif refusal.code not in ("run.unknown", "run.archived"):
                         raise
         for run_id in held.runs:  # The backup may have come between an erasure's event and its work.
             await staged.store.erase_keys(run_id)

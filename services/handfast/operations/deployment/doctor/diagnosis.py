@@ -7,7 +7,7 @@ from handfast.contracts.process.plan import Plan
 from handfast.contracts.refusal import Refusal
 from handfast.events.log.bodies import PlanLogged
 from handfast.events.log.signing import verify
-from handfast.events.log.slots import Slot, of_slot
+from handfast.events.log.slots import Slot
 from handfast.operations.deployment.doctor import credentials
 from handfast.operations.deployment.doctor.checks import Check, ok, refused, unknown
 from handfast.operations.deployment.doctor.rights import rights_check
@@ -18,6 +18,7 @@ from handfast.operations.plans.loading import load_plan
 from handfast.operations.session import Client, StrPath
 from handfast.services.host import Host
 from handfast.services.nats.bus import Bus
+from handfast.services.nats.history import entries_in
 
 
 async def every_check(client: Client, parents: Iterable[StrPath]) -> list[Check]:
@@ -72,7 +73,7 @@ async def _server(client: Client) -> list[Check]:
 
 async def _latest_plans(host: Host) -> list[Plan]:
     ledger, latest = host.node.ledger, {}
-    async for entry in host.store.scan(ledger.position, pattern=of_slot(Slot.PLAN)):
+    for entry in await entries_in(host.node, host.store, Slot.PLAN):
         with suppress(Refusal):  # Rejected entries have alerts of their own.
             body = verify(entry, ledger.trust).body
             if isinstance(body, PlanLogged) and body.plan.parent.kind != "trial":

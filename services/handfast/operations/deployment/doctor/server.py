@@ -102,7 +102,8 @@ async def _streams(admin: StreamAdmin, log: dict[str, Any] | None) -> Check:
         detail = f"The log's copy on {', '.join(behind)} is behind or offline."
         return warning("streams", detail, "Bring it back. The log stops if a second node goes.")
     copies = log["config"]["num_replicas"]
-    return ok("streams", f"The log has all its {entries} entries and no limits, on {copies} node{'s' * (copies > 1)}.")
+    detail = f"The log has all its {entries} entries and no limits, on {copies} node{'s' * (copies > 1)}."
+    return ok("streams", f"{detail} The first {store.freed} are archived." if store.freed else detail)
 
 
 async def _clock(store: JetStreamStore) -> Check:

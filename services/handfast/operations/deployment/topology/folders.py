@@ -94,11 +94,12 @@ class Draft:
         # One key for all nodes: steps permitted under different admission keys cannot run side by side.
         for role in (Role.ADMISSION, Role.RECEIPT):
             self._add_key(role, "hub", self._topology.hub)
-        for name, node in self._topology.hub.items():
+        archive = self._topology.settings.get("archive")
+        for place, (name, node) in enumerate(self._topology.hub.items()):
+            # The first node keeps the schedule, so that the archive is one folder.
+            own = self._replicas | ({"archive": {"dir": archive["dir"]}} if archive and place else {})
             self._add_conf(name, servers.hub_conf(self._topology, name, self._password))
-            self._add_host(
-                name, servers.hub_users(self._topology, name), self._hub_urls, [node.address], self._replicas
-            )
+            self._add_host(name, servers.hub_users(self._topology, name), self._hub_urls, [node.address], own)
 
     def _add_sites(self) -> None:
         for name, site in self._topology.sites.items():

@@ -28,6 +28,7 @@ _READING = (
 _PUT_KEYS = "hfkeys.*.*"
 _PUT_BLOBS = f"$O.{BLOBS_BUCKET}.>"
 _ERASING = (f"{API}.STREAM.MSG.DELETE.{KEYS_STREAM}", f"{API}.STREAM.PURGE.{BLOBS_STREAM}", _PUT_BLOBS)
+_ARCHIVING = (*_ERASING, *(f"{API}.STREAM.PURGE.{name}" for name in (LOG_STREAM, KEYS_STREAM)))
 _WATCHING = monitor_permissions()["publish"]["allow"]
 
 _PUBLISHING = {
@@ -61,6 +62,7 @@ class User:
     roles: tuple[Role, ...] = ()
     systems: tuple[str, ...] = ("*",)
     erases: bool = False
+    archives: bool = False
 
     @property
     def inbox(self) -> str:
@@ -69,7 +71,8 @@ class User:
     @property
     def publishes(self) -> list[str]:
         extras = (subject for role in self.roles for subject in _PUBLISHING.get(role, ()))
-        return distinct([*_READING, *self.slots(), *self._presence(), *extras, *(_ERASING if self.erases else ())])
+        freeing = _ARCHIVING if self.archives else _ERASING if self.erases else ()
+        return distinct([*_READING, *self.slots(), *self._presence(), *extras, *freeing])
 
     @property
     def subscribes(self) -> list[str]:

@@ -47,7 +47,9 @@ def service_users(host: str, *roles: Role, systems: tuple[str, ...] = ("*",)) ->
 def hub_users(topology: Topology, name: str) -> dict[Role | None, User]:
     users = service_users(name, Role.ADMISSION, Role.RECEIPT)
     # The receipt service may delete only where it has a retention period to keep.
-    return users | {Role.RECEIPT: replace(users[Role.RECEIPT], erases="erase_after_days" in topology.settings)}
+    archives = (topology.settings.get("archive") or {}).get("older_than_days") is not None
+    receipt = replace(users[Role.RECEIPT], erases="erase_after_days" in topology.settings, archives=archives)
+    return users | {Role.RECEIPT: receipt}
 
 
 def site_users(topology: Topology, name: str) -> dict[Role | None, User]:

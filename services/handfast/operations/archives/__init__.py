@@ -1,0 +1,1 @@
+"""An archive's folder, and reaching the runs that are in it."""

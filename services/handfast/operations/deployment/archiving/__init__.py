@@ -1,0 +1,1 @@
+"""Moving finished history from NATS into files."""
