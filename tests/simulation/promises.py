@@ -65,7 +65,7 @@ class Promises:
         self.require(not applied.cut_short, "archive: it took a run that was open or in doubt")
         if isinstance(event := applied.result, Rejection):
             self.require(
-                entry.data == JUNK or entry.data in self.published_again,
+                entry.data == JUNK,
                 f"P7: an honest service wrote an entry that breaks a rule: {event}",
             )
             return applied

@@ -30,7 +30,7 @@ from handfast.services.site.access import Access
 from handfast.services.site.config import Settings, System
 from handfast.services.verifier.reads import Reads
 from handfast.services.verifier.service import Verifier
-from tests.simulation import operations, plans, replicas, systems
+from tests.simulation import archiving, operations, plans, replicas, systems
 from tests.simulation.machines import Disk, Host, Log, MemoryJournal, Process, Weather, run_virtually
 from tests.simulation.operations import Defences, trust_with
 from tests.simulation.person import Person
@@ -59,7 +59,14 @@ _PLANS = {}
 
 class World:
     def __init__(
-        self, seed, executor=systems.WatchedExecutor, defences=None, shapes=plans.SHAPES, weather=None, divided=False
+        self,
+        seed,
+        executor=systems.WatchedExecutor,
+        defences=None,
+        shapes=plans.SHAPES,
+        weather=None,
+        archived=None,
+        divided=False,
     ):
         """With `defences`, the log is restored for certain. If `divided`, replicas divide the runs for certain."""
         # Most seeds let them race, as they do whenever they cannot hear each other.
@@ -71,6 +78,8 @@ class World:
         self.restore = defences or drawn
         self.rotated = rng.choice(operations.ROTATED) if rng.random() < 0.1 else None
         self.calm &= not (self.restore or self.rotated or self.weather.bad_delivery)
+        self.archived = seed % 16 == 5 if archived is None else archived
+        self.calm &= not self.archived
         self.settings = rng.choice(SETTINGS)
         self.outages = systems.Outages(self)
         self.full_trust = trust_with(self.rotated)
@@ -113,6 +122,8 @@ class World:
             self.person.start_run(f"{number:032x}", self._shapes)
         if self.restore:
             self.person.errand(operations.restore, self, self.restore)
+        if self.archived:
+            self.person.errand(archiving.keep_archiving, self)
         if self.rotated:
             self.person.errand(operations.rotate, self, self.rotated)
         asyncio.get_running_loop().call_later(STORM_S, lambda: setattr(self, "weather", Weather()))
@@ -327,6 +338,8 @@ def _endings(world):
         yield f"restored, with {world.restore}"
     if any(map(world.promises.truth.is_stray, itertools.chain(*world.rows.values()))):
         yield "saved after its last read"
+    if world.log.freed:
+        yield "archived after a restore" if world.restore else f"archives: {len(world.promises.ledger.archives)}"
     if world.rotated:
         yield f"rotated the {world.rotated} key"
     for run in world.promises.runs.values():

@@ -172,7 +172,7 @@ def _verdict_lines(audit: "api.Audit", checkpoint: Path | None, receipts: list[P
     yield f"Still open: {audit.open_runs}. Awaiting reconciliation: {audit.unresolved_runs}."
     yield from _limit_lines(audit.cannot_prove) if audit.one_run else [signed or _ENDS_WITH_AN_ARCHIVE]
     if audit.late_entries:
-        yield f"Entries that came after their run was archived, and count for nothing: {audit.late_entries}."
+        yield f"Entries that came in archived slots, and count for nothing: {audit.late_entries}."
     if checkpoint:
         yield "It extends the checkpoint that you hold."
     yield from (f"It holds the receipt {path}." for path in receipts)

@@ -145,16 +145,16 @@ async def test_old_entries_that_are_published_again_start_nothing(clinic, out):
         await publish(session, own[:1])
         await referrals(session, clinic.parent, "next")
     async with clinic.connect() as session:
-        await publish(session, [entry for entry in entries if entry in own or ".plan." in entry.subject])
+        await publish(session, entries)
         assert await referrals(session, clinic.parent, "K") == [run_id]
         await referrals(session, clinic.parent, "last")
         assert [save["number"] for save in clinic.emr.saves_received] == ["K", "next", "last"]
         audit = await whole_audit(session, out, clinic.trust)
-        assert (audit.late_entries, audit.receipts.total()) == (len(own), 3)
+        assert (audit.late_entries, audit.receipts.total()) == (len(entries) - 1, 3)  # A plan may be logged again.
         assert (await api.archive(session, out, older_than=0)).runs == 2
         await publish(session, own[:1])
         assert (await api.wait(session, run_id)).outcome == "VERIFIED"
-        assert (await whole_audit(session, out, clinic.trust)).late_entries == len(own) + 1
+        assert (await whole_audit(session, out, clinic.trust)).late_entries == len(entries)
 
 
 async def test_a_revocation_and_a_retirement_outlive_two_archives(clinic, out):

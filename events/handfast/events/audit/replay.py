@@ -94,7 +94,7 @@ class Audit:
     state: list[RunState] = field(default_factory=list)
     disclosed: list[str] = field(default_factory=list)
     acknowledged: list[Acknowledgement] = field(default_factory=list)
-    late_entries: int = 0  # They are signed, and came when their run was archived. They count for nothing.
+    late_entries: int = 0  # They are signed, and came when their run or slot was archived. They count for nothing.
 
     @property
     def holds(self) -> bool:

@@ -134,7 +134,7 @@ class Survey(Archive):
         result = applied.result
         if isinstance(result, Rejection):
             self._note_rejection(result)
-        elif result.address.slot in LASTING:
+        elif result.address.slot in LASTING and not applied.is_late:
             self._lasting.append(Entry(*entry))
         elif result.address.slot in _KEPT:
             self._keep(entry, result)

@@ -70,7 +70,7 @@ class Applied(NamedTuple):
 
     result: Event[Body] | Rejection
     runs: list[Run]  # Those that may have new work due.
-    is_late: bool = False  # It is signed, and its run is archived. It does nothing, and is no fault.
+    is_late: bool = False  # It is signed, and its run or its slot is archived. It does nothing, and is no fault.
     cut_short: tuple[str, ...] = ()  # Live runs that an archive took, as no honest one does.
 
 
@@ -348,6 +348,8 @@ class Ledger:
         try:
             event = self._open(entry)
             if event.address.slot in LASTING and self.lasting.setdefault(entry.subject, entry.seq) != entry.seq:
+                if self.lasting[entry.subject] <= self.archived_through:  # Freeing has reopened its slot.
+                    return Applied(event, [], is_late=True)
                 raise broken("repeat", "Its slot was already taken.")
         except Refusal as refusal:
             return Applied(self._reject(entry, refusal), [])
