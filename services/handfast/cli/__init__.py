@@ -35,7 +35,8 @@ EVERYDAY = {
     "reconcile": "reconciling",
 }
 
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000  # Imports make many, and next to no garbage.
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
+_BEFORE_THE_FIRST_COLLECTION = 400_000  # Starting makes about half as many, and next to no garbage.
 
 app: typer.Typer  # With every command. It is built when it is asked for.
 
@@ -62,7 +63,8 @@ def _app_of(groups: Iterable[str]) -> typer.Typer:
 
 
 def main() -> None:
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    gc.set_threshold(_BEFORE_THE_FIRST_COLLECTION)
+    gc.callbacks.append(lambda *_: gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS))
     atexit.register(gc.freeze)  # The interpreter would search every module for garbage, only to exit.
     from handfast.cli.common import TextFormatter
 

@@ -18,7 +18,6 @@ from handfast.events.run.continuations import changed_inputs
 from handfast.events.run.inheritance import inherited_facts
 from handfast.events.run.sealing import Opened, RunKeys, Secret
 from handfast.events.run.state import Run, continuation_id
-from handfast.operations.runs.inputs import to_seal
 from handfast.operations.runs.persons import as_person
 from handfast.operations.session import StrPath
 from handfast.services.runtime.node import Node
@@ -56,6 +55,8 @@ async def request(
 
     `files` names the inputs that are paths, each with the digest that its file must have.
     """
+    from handfast.operations.runs.inputs import to_seal  # It brings the bundles' readers, which `status` never needs.
+
     _check_may_request(node, Role.SUBMITTER, plan)
     if caller and node.store.version < 2:
         raise not_upgraded("A request over HTTP")
