@@ -106,7 +106,7 @@ groups:
       - alert: HandfastSystemDown
         expr: max by (about) (handfast_trouble{code="system.down"}) > 0
         for: 1m
-        labels: {severity: page}
+        labels: {severity: ticket}
         annotations:
           summary: "{{ $labels.about }} is not available."
           remedy: "Bring it back. Steps that wait go on by themselves. Resume the runs that have stopped."

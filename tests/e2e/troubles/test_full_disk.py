@@ -156,3 +156,27 @@ async def test_the_embedded_server_goes_on_by_itself_once_its_disk_is_cleared(cl
             assert (await api.wait(session, run_id)).outcome == "VERIFIED"
             await services.readiness("ready")
     assert [len(app.saves_received) for app in (clinic.emr, clinic.billing)] == [1, 1]
+
+
+@pytest.mark.slow
+async def test_three_nodes_are_as_full_as_the_smallest_and_one_replica_says_so(tmp_path, nats_server):
+    with Network(tmp_path, nodes=3) as network:
+        network.topology["hub"]["hub2"]["store_gb"] = 0.01
+        await network.lay_out().start_servers()
+        await asyncio.to_thread(network.hub[2].serve, "receipt")
+        await asyncio.to_thread(network.hub[0].serve, "receipt")
+        async with (
+            network.operator.connect() as operator,
+            operator.open_log() as host,
+            api.connect(network.out / "pager/deploy.yaml") as pager,
+            watching(pager) as heard,
+        ):
+            await api.health(operator)  # So the replicas have heard each other.
+            await host.store.put_blob("most", os.urandom(9_600_000))
+            assert "of hub2" in (await notice(heard, "alert", "log.full", "the log")).cause
+            for _ in range(5):  # Whichever node it asks first.
+                async with network.portal.connect() as portal:
+                    await refusal_of_a_run(portal, network.parent)
+            await host.store.delete_blob("most")
+            await notice(heard, "recovery", "log.full", "the log")
+    assert [one.data.kind for one in heard if one.data.code == "log.full"] == ["alert", "recovery"]

@@ -74,15 +74,20 @@ class Bus:
             self._broker = await self._stack.enter_async_context(running_application(self.connection))
         return self._broker
 
-    async def server_reports(self, expected: int) -> list[dict[str, Any]]:
+    async def server_reports(self, expected: int = 1, *, others_within_s: float = 2) -> list[dict[str, Any]]:
         """What the hub's servers say of themselves. It is empty where nothing offers that."""
         connection, reports = self.connection, []
         replies = await connection.subscribe(connection.new_inbox())
-        with suppress(nats.errors.Error, TimeoutError, orjson.JSONDecodeError):
+        try:
             await connection.publish(SERVERS_SUBJECT, reply=replies.subject)
-            for _ in range(expected):
-                reports.append(orjson.loads((await replies.next_msg(timeout=2)).data))
-        await replies.unsubscribe()
+            while len(reports) < expected:
+                reply = await replies.next_msg(timeout=others_within_s if reports else 2)
+                reports.append(report := orjson.loads(reply.data))
+                expected = max(expected, report.get("data", {}).get("meta_cluster", {}).get("cluster_size", 1))
+        except (nats.errors.Error, TimeoutError, orjson.JSONDecodeError):
+            pass
+        finally:
+            await replies.unsubscribe()
         return reports
 
     def server_certificates(self) -> list[Certificate]:

@@ -18,6 +18,7 @@ from handfast.services.site.config import Settings
 MEASURED_EVERY_S = 5.0
 _WHILE_UNKNOWN_EVERY_S = 60  # The server logs each question that a login may not ask.
 _SUBMITTER_WAITS_S = 1
+_OTHER_NODES_WITHIN_S = 0.3  # One may be down.
 
 logger = logging.getLogger("handfast")
 
@@ -90,7 +91,7 @@ class RoomGauge:
 
     async def _ask_for_limits(self) -> list[Room]:
         with suppress(nats.errors.Error, TimeoutError, KeyError, TypeError):
-            reports = await self._bus.server_reports(self._settings.replicas)
+            reports = await self._bus.server_reports(others_within_s=_OTHER_NODES_WITHIN_S)
             self._servers_report |= bool(reports)
             if self._servers_report:
                 stores = ((one["server"]["name"], one["data"]) for one in reports if not one["data"].get("disabled"))
