@@ -72,6 +72,7 @@ nav:
       - operator/monitoring.md
       - operator/trouble.md
       - operator/backup.md
+      - operator/archiving.md
       - operator/upgrade.md
   - Auditors:
       - auditor/README.md
