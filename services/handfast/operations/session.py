@@ -72,7 +72,7 @@ class Client(Session):
         self.archive_dir: Path | None = None  # In place of the one that deploy.yaml names.
         self.hosts: dict[Login | None, Host] = {}
         self._server: EmbeddedServer | None = None
-        self._changed: dict[str, set[asyncio.Event]] = {}
+        self._changed: dict[str, dict[asyncio.Event, Callable[[Run], bool] | None]] = {}
         self._starts_services = True
         self._opening = asyncio.Lock()
         self._stack = AsyncExitStack()
@@ -167,10 +167,14 @@ class Client(Session):
         needed: Iterable[ServiceName] = (),
         *,
         names_rivals: bool = False,
+        may_hold: Callable[[Run], bool] | None = None,
     ) -> Run:
-        """Wait until a run meets `condition`, which is tested at each change, and every second or so."""
+        """Wait until a run meets `condition`, which is tested at each change, and every second or so.
+
+        `may_hold` is a quick test of whether a change is worth waking for.
+        """
         changed = asyncio.Event()
-        self._changed.setdefault(run_id, set()).add(changed)
+        self._changed.setdefault(run_id, {})[changed] = may_hold
         self.own_runs.add(run_id)
         try:
             while not condition(run := await find_run(host.node, run_id)):
@@ -189,15 +193,16 @@ class Client(Session):
                 changed.clear()
             return run
         finally:
-            self._changed[run_id].discard(changed)
+            del self._changed[run_id][changed]
             if not self._changed[run_id]:
                 del self._changed[run_id]
                 self.own_runs.discard(run_id)
 
     def _on_applied(self, applied: Applied) -> None:
         for run in applied.runs:
-            for changed in self._changed.get(run.id, ()):
-                changed.set()
+            for changed, may_hold in self._changed.get(run.id, {}).items():
+                if may_hold is None or may_hold(run):
+                    changed.set()
 
     async def close(self, *, wait_for_others: bool) -> None:
         try:

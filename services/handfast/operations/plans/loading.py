@@ -20,6 +20,10 @@ from handfast.services.site.config import Settings
 from handfast.services.site.files import explained, read_bytes, read_json
 
 REVOKED_VARIABLE = "OPENADAPT_REVOKED_ADMISSION_IDS"
+_PLANS_KEPT = 64
+
+# The files are read for every run. What is worked out from a plan, such as its digests, is kept while it is the same.
+_sound_plans: dict[Path, Plan] = {}
 
 
 class Spec(NamedTuple):
@@ -79,6 +83,8 @@ def read_parent(
         problems = list(v1.problems(parent, steps))
         package = v1.package_digest(parent, steps, lambda pointer: read_bytes(folder / pointer))
     plan = Plan(parent=parent, steps=steps, parent_path=str(folder) if with_paths else None, package_digest=package)
+    if not problems and (known := _sound_plans.get(folder)) and known.parent is parent and known == plan:
+        return known, bundles
     lines = spec.lines if spec else {}
     for index, handoff in enumerate(parent.graph.handoffs):
         line = f"{where(('handoffs', index), lines)}: " if ("handoffs", index) in lines else ""
@@ -87,6 +93,9 @@ def read_parent(
         problems += [f"{where(mistake.place, lines)}: {mistake}" for mistake in mistakes(plan)]
     if problems:
         raise refused_parent(problems).at(spec.name if spec else path)
+    if len(_sound_plans) >= _PLANS_KEPT:
+        _sound_plans.clear()
+    _sound_plans[folder] = plan
     return plan, bundles
 
 
@@ -118,10 +127,8 @@ def parent_file(given: Path) -> Path | None:
     """The file that makes a folder a parent. That file itself may be named too."""
     names = (PROCESS_FILE, COMPOSITION_FILE)
     with explained(given):
-        candidates = (
-            [given.parent.resolve() / given.name] if given.name in names else [given.resolve() / name for name in names]
-        )
-        found = [path for path in candidates if path.exists()]
+        folder, wanted = (given.parent, (given.name,)) if given.name in names else (given, names)
+        found = list(filter(Path.exists, map(folder.resolve().joinpath, wanted)))
     if len(found) > 1:
         cause = f"{given} holds both {PROCESS_FILE} and {COMPOSITION_FILE}."
         raise Refusal("parent.invalid", cause, "Give each parent a folder of its own.")

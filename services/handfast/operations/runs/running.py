@@ -137,10 +137,17 @@ async def _wait(client: Client, run_id: str, run_dir: StrPath | None, on_progres
                 on_progress(now)
             return run.ended or now.waiting_for_person
 
-        rested = await client.wait_until(host, run_id, rests, SERVICES, names_rivals=on_progress is not None)
+        if on_progress is None:
+            rested = await client.wait_until(host, run_id, rests, SERVICES, may_hold=_may_rest)
+        else:
+            rested = await client.wait_until(host, run_id, rests, SERVICES, names_rivals=True)
         if run_dir is not None:
             write_run_folder(rested, Path(run_dir))
         return await with_outputs(host.node, rested, await with_continuation(host.node, rested))
+
+
+def _may_rest(run: Run) -> bool:
+    return run.ended or may_wait_for_a_person(run)
 
 
 async def dry_run(

@@ -31,6 +31,7 @@ logger = logging.getLogger("handfast")
 
 class ReceiptService(Service):
     role = Role.RECEIPT
+    counts_entries = True
 
     def __init__(self, node: Node, settings: Settings, open_runs: OpenRunLimit | None = None) -> None:
         super().__init__(node)

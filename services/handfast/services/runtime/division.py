@@ -50,6 +50,9 @@ class Division:
         if self._heard.get(system, {}).pop(replica, None) is not None:
             self.on_leaving()
 
+    def has_left(self, run_id: str) -> bool:
+        return run_id in self._left
+
     def leave(self, run_id: str, jobs: Mapping[str, str | None], now: float) -> dict[str, float]:
         """Those of a run's jobs that are another replica's for now, each with the seconds after which to ask again.
 

@@ -85,7 +85,9 @@ class Follower:
     @property
     def bar(self) -> Reason | None:
         """Why this host must write nothing from its view of the log, if it must not."""
-        return next(iter(self.ledger.unjudged.values()), REWOUND if self.rewound else None)
+        for reason in self.ledger.unjudged.values():
+            return reason
+        return REWOUND if self._lost and self.rewound else None
 
     @property
     def in_touch(self) -> bool:

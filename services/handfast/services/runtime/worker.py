@@ -48,6 +48,7 @@ class Job:
 
 class Service(ABC):
     role: ClassVar[Role]
+    counts_entries: ClassVar[bool] = False  # Whether an entry of a run can make a job of no run due.
 
     def __init__(self, node: Node) -> None:
         self.node = node
@@ -146,7 +147,9 @@ class Worker:
     def _on_applied(self, applied: Applied) -> None:
         for run in applied.runs:
             self._consider(run.id)
-        self._consider(NONE)
+        address = applied.result.address
+        if self.service.counts_entries or address is None or address.run == NONE:
+            self._consider(NONE)
 
     def _on_rebuild(self) -> None:
         for attempt in self._attempts.values():  # They were decided on a history that is gone.
@@ -177,7 +180,8 @@ class Worker:
     def _consider(self, run_id: str) -> None:
         if timer := self._timers.pop(run_id, None):
             timer.cancel()
-        due = self._due(run_id)
+        if not (due := self._due(run_id)) and not (self._division and self._division.has_left(run_id)):
+            return
         jobs = [job for job in due if isinstance(job, Job) and (run_id, job.name) not in self._attempts]
         left = self._leave_to_others(run_id, jobs)
         for name in dict.fromkeys(job.name for job in jobs if job.name not in left):
