@@ -65,7 +65,7 @@ def test_the_coordinators_example_saves_everything_once(tmp_path, nats_server):
 @pytest.mark.slow
 def test_the_operators_example_repeats_no_save_after_its_restore(tmp_path, nats_server):
     printed = follow_and_see_what_it_shows("operator/README.md", tmp_path)
-    assert "RECONCILIATION_REQUIRED" in printed.rpartition("Run ")[2] and printed.endswith("exit 1\n")
+    assert "Runs submitted after the backup" in printed and printed.endswith("exit 1\n")
     referrals, charges = saved_in_the_clinic(tmp_path)
     assert referrals == [number for number, _ in charges] == ["R-1001", "R-1003", "R-1004", "R-2001"]
 
