@@ -8,6 +8,7 @@ import pytest
 
 from handfast import api
 from handfast.gateway.problems import problem_of
+from tests.support.archives import referrals
 from tests.support.deployment import Clinic
 from tests.support.faults import Held, until
 from tests.support.monitors import watching
@@ -180,3 +181,20 @@ async def test_three_nodes_are_as_full_as_the_smallest_and_one_replica_says_so(t
             await host.store.delete_blob("most")
             await notice(heard, "recovery", "log.full", "the log")
     assert [one.data.kind for one in heard if one.data.code == "log.full"] == ["alert", "recovery"]
+
+
+@pytest.mark.slow
+@pytest.mark.no_settling
+async def test_archiving_makes_room_in_a_log_that_is_full_under_its_accounts_limit(clinic):
+    account = "accounts: {ours: {jetstream: {max_file: 1000000}, users: [{user: us}]}}\nno_auth_user: us"
+    with plain_server(clinic, config=account):
+        async with serving(clinic) as services, clinic.connect() as session, session.open_log() as host:
+            await referrals(session, clinic.parent, "R-1", "R-2", "R-3", "R-4")
+            used = (await host.bus.connection.jetstream().account_info()).storage
+            await host.store.put_blob("most", os.urandom(1_000_000 - used - 30_000))
+            assert "of its NATS account" in (await services.readiness("log.full"))["causes"][0]
+
+            await api.archive(session, clinic.folder / "archive", older_than=0)
+            await services.readiness("ready")
+            await referrals(session, clinic.parent, "R-5")
+    assert len(clinic.billing.records()) == 5
