@@ -9,6 +9,7 @@ import pytest
 from handfast import api
 from handfast.demo import apps
 from tests.release.upgrading import STEPS, ReleasedNetwork
+from tests.support.archives import whole_audit
 from tests.support.deployment import Clinic
 from tests.support.faults import Held, status_when, until
 
@@ -86,7 +87,7 @@ async def test_open_work_is_neither_lost_nor_repeated_and_a_site_left_behind_say
         saving = Held(network.billing)
         cut_off = await api.submit(desk, network.parent, Clinic.params(referral_no="cut-off", mrn="00126"))
         await saving.reached()
-        await network.follow(5, network.operator)
+        await network.follow(5, network.operator, leaving_out=(DOCTOR,))
         await says(network.services[office], "log.unsafe_config")
         saving.release()
         assert "max_msgs" in failures(office)["streams"]
@@ -97,6 +98,7 @@ async def test_open_work_is_neither_lost_nor_repeated_and_a_site_left_behind_say
         await until(lambda: network.emr.records(number="later"))
         (later,) = [status.run_id for status in await api.statuses(operator, last=1)]
         await status_when(operator, later, overdue_for("the verifier of billing"))
+        assert list(failures(network.operator)) == ["service executor of billing", "service verifier of billing"]
         assert network.billing.records(reference="later") == []
 
         await network.follow(3, office)
@@ -114,13 +116,18 @@ async def test_open_work_is_neither_lost_nor_repeated_and_a_site_left_behind_say
         for stopped in (halted, doubt):
             assert (await api.resume(desk, stopped, parent=network.parent)).outcome == "VERIFIED"
 
-    once = Counter(["done", "asking", "halted", "doubt", "mixed", "cut-off", "later"])
+        # What the release wrote can now be archived, and its keys still find their runs.
+        await asyncio.to_thread(network.operator.cli, "archive", "--older-than=0", "--out", network.folder / "archive")
+        assert run(network, "done") == done
+        run(network, "last")
+        audit = await whole_audit(operator, network.folder / "archive", network.operator.trust)
+
+    once = Counter(["done", "asking", "halted", "doubt", "mixed", "cut-off", "later", "last"])
     assert Counter(record["number"] for record in network.emr.records()) == once
     assert Counter(record["reference"] for record in network.billing.records()) == once
     assert Counter(save["number"] for save in network.emr.saves_received) == once
     assert Counter(save["reference"] for save in network.billing.saves_received) == once + Counter(["doubt"])
-    audit = await network.audit()
-    assert (audit.findings, audit.open_runs, audit.unresolved_runs) == ([], 0, 0)
+    assert (audit.open_runs, audit.unresolved_runs) == (0, 0)
     assert api.verify(portal.folder / "done/receipt.json", portal.trust).predicate.run_id == done
 
 

@@ -154,6 +154,18 @@ async def test_a_forged_receipt_passes_verify_and_not_replay(desk):
     assert api.verify(file, desk.trust).predicate.outcome == "VERIFIED"
 
 
+@pytest.mark.parametrize("thief", ["receipt", "operator"])
+async def test_a_false_archive_makes_hosts_forget_an_open_run_and_replay_finds_it(desk, thief):
+    log = History(version=2)
+    run_id = log.request().id
+    through, nothing = log.ledger.position, "0" * 64
+    parts = {"digest": nothing, "shards": (nothing,), "lasting": nothing, "kept": nothing}
+    false = bodies.Archived(after=0, through=through, chain=log.ledger.chain, file="nowhere", runs=1, **parts)
+    log.append(Address(Slot.ARCHIVE, mark=str(through)), false, thief)
+    assert (log.rejections, log.ledger.live_ids) == ([], [])
+    assert (run_id, "rule.archive") in [(run, code) for _, run, code in found(await desk.replay(log))]
+
+
 def test_an_operators_key_can_retire_every_key_for_good():
     log = History()
     for role in sorted(Role, key=Role.OPERATOR.__eq__):
