@@ -36,7 +36,7 @@ EVERYDAY = {
 }
 
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
-_BEFORE_THE_FIRST_COLLECTION = 400_000  # Starting makes about half as many, and next to no garbage.
+_BEFORE_THE_FIRST_COLLECTION = 200_000  # Starting makes about half as many, and next to no garbage.
 
 app: typer.Typer  # With every command. It is built when it is asked for.
 
