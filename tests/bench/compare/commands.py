@@ -50,15 +50,15 @@ def _one_run(contender):
 
     def timed(*arguments, expect=0):
         began, cpu = time.perf_counter(), sum(os.times()[2:4])
-        done = contender.deployment.cli(*arguments, expect=expect)
+        printed = contender.command(*arguments, expect=expect)
         costs[arguments[0]] = {"seconds": time.perf_counter() - began, "cpu_s": sum(os.times()[2:4]) - cpu}
-        return done.stdout
+        return printed
 
     run_id = json.loads(timed("run", "job", f"--param=owner={key}", f"--param=run={key}", "--json", expect=3))["run_id"]
-    assert json.loads(timed("status", run_id, "--json", expect=None))["run_id"] == run_id
+    assert json.loads(timed("status", run_id, "--json"))["run_id"] == run_id
     timed("approve", run_id, "referrals")
     eventually(lambda: contender.ask_app("/saves", key).get(key) == {"referrals": 1})
-    contender.deployment.cli("resume", run_id, expect=3)
-    contender.deployment.cli("approve", run_id, "charges")
+    contender.command("resume", run_id, expect=3)
+    contender.command("approve", run_id, "charges")
     eventually(lambda: contender.ask_app("/saves", key)[key] == {"referrals": 1, "charges": 1})
     return costs

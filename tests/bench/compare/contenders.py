@@ -170,6 +170,14 @@ class Handfast(Contender):
                 while not self._hear(name).startswith("ready"):
                     pass
 
+    def command(self, *arguments, expect=0) -> str:
+        """In an interpreter of its own, where the tests would fork one, and with no limit of time."""
+        argv = [*HANDFAST, *map(str, arguments)]
+        options = {"cwd": self.folder, "env": os.environ | self.env, "stdin": subprocess.DEVNULL}
+        done = subprocess.run(argv, capture_output=True, text=True, **options)
+        assert done.returncode == expect, done.stdout + done.stderr
+        return done.stdout
+
     def kill_worker(self):
         for name, services in self._serving.items():
             if "executor" in services:
@@ -187,7 +195,8 @@ class ReleasedHandfast(Handfast):
     def start_server(self):
         super().start_server()
         release = Released.unpack(self._stack.enter_context(scratch()))
-        self.deployment = release.on(self.deployment)
+        # nats-py takes the time to import it wherever it is installed, and the release did not bring it.
+        (release.folder / "services/aiohttp.py").write_text("raise ImportError")
         self.env["PYTHONPATH"] = os.pathsep.join([release.env["PYTHONPATH"], str(programs.ROOT)])
         call(sys.executable, "-m", "compileall", "-q", release.folder)  # As an installed copy is.
 

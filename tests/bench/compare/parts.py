@@ -25,6 +25,7 @@ _MEMORY_SAMPLES = 10
 _BARE_SIGNATURES = 20_000
 _SLOW_READ_S = 0.2
 _SLOW_READS_AT_ONCE = 4
+_UNTIL_REPLICAS_MEET_S = 3
 
 
 def speed(options):
@@ -97,7 +98,7 @@ def replicas(options):
         serving |= {f"verifier-{number}": ["verifier"] for number in range(count)}
         with Handfast(serving, reads_at_once=_SLOW_READS_AT_ONCE) as contender:
             contender.ask_app("/slow-reads", _SLOW_READ_S)
-            contender.load(options.at_once, may_read_more=True, seconds=options.seconds / 3)
+            contender.load(options.at_once, may_read_more=True, seconds=_UNTIL_REPLICAS_MEET_S)
             results[count].append(contender.load(4 * options.at_once, may_read_more=True, seconds=4 * options.seconds))
     return results
 

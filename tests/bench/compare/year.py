@@ -26,11 +26,11 @@ def year(options):
                 outcomes = contender.ask(start=[f"late-{month}-{number}" for number in range(_DOUBTS)])
                 assert all(outcome.startswith("RECONCILIATION_REQUIRED") for outcome in outcomes), outcomes
             before, began = _footprint(contender), time.monotonic()
-            deployment.cli("archive", "--older-than", 0, "--out", archive, timeout=None)
+            contender.command("archive", "--older-than", 0, "--out", archive)
             figures = {"rate": load["rate"], "cpu_ms": sum(load["cpu_ms"].values()), "before": before}
             months.append(figures | {"archive_s": time.monotonic() - began, "after": _footprint(contender)})
             print(f"month {month}: {months[-1]}", file=sys.stderr, flush=True)
-        audit = _replay_all(deployment, archive)
+        audit = _replay_all(contender, archive)
         assert audit.holds and audit.receipts["VERIFIED"] >= monthly * _MONTHS, audit
         results = {"months": months, "entries": audit.entries, "archive_mb": _disk_mb(archive)}
         results["archived"] = _footprint(contender)
@@ -45,9 +45,9 @@ async def _settle(deployment):
             await api.reconcile(session, run.run_id, step.name, "handled_outside", note="Entered by hand.")
 
 
-def _replay_all(deployment, archive):
-    deployment.cli("export", "--out", last := deployment.folder / "last.jsonl", timeout=None)
-    return asyncio.run(api.replay([*sorted(archive.glob("*.jsonl")), last], deployment.trust))
+def _replay_all(contender, archive):
+    contender.command("export", "--out", last := contender.folder / "last.jsonl")
+    return asyncio.run(api.replay([*sorted(archive.glob("*.jsonl")), last], contender.deployment.trust))
 
 
 def _never_archived(runs, options):
