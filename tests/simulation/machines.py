@@ -3,6 +3,7 @@
 import asyncio
 import random
 import sqlite3
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache, cached_property
@@ -258,6 +259,10 @@ class Process:
         await self.moment()
         self._check_up(life)
         return seq
+
+    async def send(self, entry):
+        with suppress(Unavailable):
+            await self.append(entry)
 
     async def _ask(self):
         life = self._log.life

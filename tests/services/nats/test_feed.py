@@ -8,6 +8,7 @@ import pytest
 
 from handfast.events.log.signing import Entry
 from handfast.services.nats.feed import LogFeed
+from handfast.services.nats.jetstream import JetStreamStore
 from tests.support.faults import until
 
 OURS, THEIRS = "a" * 32, "b" * 32
@@ -66,7 +67,7 @@ asyncio.run(main())
     assert ran.stdout.split() == ["[]", "True", "False"]
 
 
-async def test_in_a_run_a_site_asks_the_hub_for_its_keys_once_and_otherwise_only_appends(clinic, monkeypatch):
+async def test_in_a_run_a_site_asks_the_hub_for_its_keys_once_and_for_its_claims_acknowledgements(clinic, monkeypatch):
     clinic.serve("admission", "receipt")
     async with clinic.connect() as session, session.open_log() as site:
         await site.start(["executor", "verifier"])
@@ -79,6 +80,22 @@ async def test_in_a_run_a_site_asks_the_hub_for_its_keys_once_and_otherwise_only
 
         monkeypatch.setattr(site.bus.connection, "request", noting)
         assert (await clinic.run()).outcome == "VERIFIED"
-    appended = [subject.split(".")[2] for subject in asked if subject.startswith("hf.")]
-    assert appended == ["baseline", "claim", "action", "check"] * 2
+    acknowledged = [subject.split(".")[2] for subject in asked if subject.startswith("hf.")]
+    assert acknowledged == ["claim"] * 2
     assert [subject for subject in asked if "MSG.GET" in subject] == ["$JS.API.STREAM.MSG.GET.HANDFAST_KEYS"]
+
+
+async def test_an_entry_that_is_lost_unacknowledged_is_offered_again(clinic, monkeypatch):
+    send, lost = JetStreamStore.send, []
+
+    async def losing(store, entry):
+        if ".action." in entry.subject and not lost:
+            lost.append(entry)
+        else:
+            await send(store, entry)
+
+    monkeypatch.setattr(JetStreamStore, "send", losing)
+    assert (await clinic.run()).outcome == "VERIFIED"
+    async with clinic.connect() as session, session.open_log() as host:
+        assert (await host.store.first(lost[0].subject)).data == lost[0].data
+    assert len(clinic.emr.saves_received) == 1

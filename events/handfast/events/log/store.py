@@ -25,6 +25,9 @@ class Store(Protocol):
     async def append(self, entry: Entry) -> int:
         """Offer an entry for its slot. Returns the sequence number of whichever entry holds the slot."""
 
+    async def send(self, entry: Entry) -> None:
+        """Offer an entry for its slot, and ask for no answer."""
+
     async def at(self, seq: int) -> Entry | None: ...
 
     async def first(self, subject: str) -> Entry | None: ...

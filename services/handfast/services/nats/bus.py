@@ -76,7 +76,7 @@ class Bus:
 
     async def server_reports(self, expected: int = 1, *, others_within_s: float = 2) -> list[dict[str, Any]]:
         """What the hub's servers say of themselves. It is empty where nothing offers that."""
-        connection, reports = self.connection, []
+        connection, reports = self.connection, list[dict[str, Any]]()
         replies = await connection.subscribe(connection.new_inbox())
         try:
             await connection.publish(SERVERS_SUBJECT, reply=replies.subject)

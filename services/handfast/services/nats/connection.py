@@ -4,6 +4,8 @@ import re
 
 from nats.aio.client import Client
 
+from handfast.events.log.signing import Entry
+
 KEY_HEADER = "Handfast-Key-Id"
 SIGNATURE_HEADER = "Handfast-Signature"
 ONLY_IF_EMPTY = "Nats-Expected-Last-Subject-Sequence"
@@ -12,6 +14,11 @@ _VALUE = r"([\w+/=-]+)"
 _OURS = re.compile(
     f"NATS/1\\.0\r\n{ONLY_IF_EMPTY}: 0\r\n{KEY_HEADER}: {_VALUE}\r\n{SIGNATURE_HEADER}: {_VALUE}\r\n\r\n".encode()
 )
+
+
+def headers_for(entry: Entry) -> dict[str, str]:
+    # Never Nats-Msg-Id: a rival with the same id would be told that it had won.
+    return {ONLY_IF_EMPTY: "0", KEY_HEADER: entry.key_id, SIGNATURE_HEADER: entry.signature}
 
 
 class ExactHeaders(dict[str, str]):

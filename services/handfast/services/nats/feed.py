@@ -10,9 +10,7 @@ from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 from nats.js import api
 
-from handfast.events.log.signing import DatedEntry
 from handfast.events.log.store import Deliver
-from handfast.services.nats.connection import ExactHeaders
 from handfast.services.nats.jetstream import LOG_STREAM, JetStreamStore, on_a_live_node
 from handfast.services.runtime.worker import without_values
 
@@ -54,8 +52,7 @@ class LogFeed:
                 is_whole = False
                 self.on_loss()
                 return
-            if isinstance(entry := self._store.delivered(message), DatedEntry):
-                entry.is_first = isinstance(message.headers, ExactHeaders)
+            entry = self._store.delivered(message)
             try:
                 await deliver(entry)
             except Exception as error:  # nats-py would only pass it to the connection's error callback.

@@ -16,9 +16,12 @@ from nats.js.errors import APIError, NotFoundError
 
 from handfast.contracts.refusal import Refusal
 from handfast.events.log import versions
-from handfast.events.log.signing import Entry, dated
+from handfast.events.log.signing import DatedEntry, Entry, dated
 from handfast.events.log.slots import Slot, of_slot
 from handfast.events.log.store import Unavailable, entries_lost
+from handfast.services.nats.connection import KEY_HEADER as KEY_HEADER
+from handfast.services.nats.connection import ONLY_IF_EMPTY, ExactHeaders, headers_for
+from handfast.services.nats.connection import SIGNATURE_HEADER as SIGNATURE_HEADER
 from handfast.services.nats.monitor_rights import NOTICE_SUBJECTS, NOTICES_STREAM
 from handfast.services.nats.stream_settings import (
     CLOSED_FOR_RESTORE,
@@ -34,12 +37,9 @@ KEYS_STREAM = "HANDFAST_KEYS"
 KEYS_SUBJECTS = "hfkeys.*.*"
 BLOBS_BUCKET = "HANDFAST_BLOBS"
 BLOBS_STREAM = f"OBJ_{BLOBS_BUCKET}"
-KEY_HEADER = "Handfast-Key-Id"
-SIGNATURE_HEADER = "Handfast-Signature"
 OLDEST_SERVER = (2, 10)
 STREAM_NOT_FOUND = 10059
 
-_ONLY_IF_EMPTY = "Nats-Expected-Last-Subject-Sequence"
 _SLOT_TAKEN = 10071
 _REQUEST_TIMEOUT_S = 3.0
 _REPEATS_DROPPED_FOR_NS = 600 * 10**9
@@ -56,7 +56,7 @@ def entry_of(seq: int, subject: str, headers: Mapping[str, str] | None, data: by
     headers = headers or {}
     # The server keeps these headers. Ours asks for an empty slot, and any other could change what that means.
     to_server = {name: value for name, value in headers.items() if name.lower().startswith("nats-")}
-    signature = headers.get(SIGNATURE_HEADER, "") if to_server == {_ONLY_IF_EMPTY: "0"} else ""
+    signature = headers.get(SIGNATURE_HEADER, "") if to_server == {ONLY_IF_EMPTY: "0"} else ""
     return Entry(seq, _plain(subject), _plain(headers.get(KEY_HEADER, "")), _plain(signature), data or b"")
 
 
@@ -100,7 +100,9 @@ class JetStreamStore:
 
     def delivered(self, message: Msg) -> Entry:
         entry = entry_of(message.metadata.sequence.stream, message.subject, message.headers, message.data)
-        return self._dated(entry, message.metadata.timestamp)
+        entry = self._dated(entry, message.metadata.timestamp)
+        entry.is_first = isinstance(message.headers, ExactHeaders)
+        return entry
 
     async def create(self, replicas: int = 1) -> None:
         """Make whichever streams are missing. Existing ones are never changed."""
@@ -156,17 +158,19 @@ class JetStreamStore:
         return None if "error" in info else info
 
     async def append(self, entry: Entry) -> int:
-        # Never Nats-Msg-Id: a rival with the same id would be told that it had won.
-        headers = {_ONLY_IF_EMPTY: "0", KEY_HEADER: entry.key_id, SIGNATURE_HEADER: entry.signature}
         with self._asking(entry.subject):
             try:
-                return (await self._js.publish(entry.subject, entry.data, headers=headers)).seq
+                return (await self._js.publish(entry.subject, entry.data, headers=headers_for(entry))).seq
             except APIError as error:
                 if error.err_code != _SLOT_TAKEN:
                     raise
         if winner := await self.first(entry.subject):
             return winner.seq
         raise Unavailable("the slot's winner is not stored yet")
+
+    async def send(self, entry: Entry) -> None:
+        with outages():
+            await self.connection.publish(entry.subject, entry.data, headers=headers_for(entry))
 
     async def at(self, seq: int) -> Entry | None:
         return await self._known_to_exist(LOG_STREAM, seq)
@@ -360,7 +364,7 @@ class JetStreamStore:
         entry = entry_of(message.seq or 0, message.subject or "", message.headers, message.data)
         return self._dated(entry, message.time)
 
-    def _dated(self, entry: Entry, stored_at: datetime | None) -> Entry:
+    def _dated(self, entry: Entry, stored_at: datetime | None) -> DatedEntry:
         now = datetime.now(UTC)
         return dated(entry, min(stored_at - self._server_ahead, now) if stored_at else now)
 

@@ -1,6 +1,7 @@
 """One participant's view of the log, and its way of adding to it."""
 
 import asyncio
+import itertools
 import secrets
 from collections import OrderedDict
 from collections.abc import Collection
@@ -34,6 +35,7 @@ from handfast.events.run.ledger import Applied, Ledger
 from handfast.events.run.sealing import RunKeys, Secret
 from handfast.events.run.state import Run
 from handfast.events.run.steps import Step
+from handfast.services.runtime.arrivals import ROUTINE, Arrivals
 from handfast.services.runtime.follower import REWOUND, Follower
 from handfast.services.runtime.holders import hidden_run
 from handfast.services.runtime.retry import retry_forever
@@ -57,6 +59,7 @@ class Node:
         self.keys = keys
         self.now = follower.now
         self.writes = Writes()
+        self._arrivals = Arrivals(follower)
         self._site_keys = site_keys or keys
         self._offered: set[bytes] = set()  # Our own signatures, on their way to the log.
         self._announcing = asyncio.Lock()
@@ -139,9 +142,9 @@ class Node:
         self, key: PrivateKey, address: Address, body: Body, at: datetime | None = None, *, may_refuse: bool = False
     ) -> int:
         entry, ledger = sign(body, address, key, at or self.now()), self.ledger
+        tries = itertools.count()
 
         async def offer() -> int | None:
-            nonlocal may_refuse
             if self.follower.trouble:
                 raise Unavailable(self.follower.trouble.cause)
             if not self.follower.in_touch:
@@ -149,8 +152,10 @@ class Node:
             self._check_may_write(body, key)
             if self.ledger is not ledger:
                 return None
-            refuses, may_refuse = may_refuse, False  # An earlier try may have been stored, unanswered.
-            with refused_if_full() if refuses else nullcontext(), self.writes.trying():
+            is_first = next(tries) == 0  # An earlier try may have been stored, unanswered.
+            with refused_if_full() if may_refuse and is_first else nullcontext(), self.writes.trying():
+                if is_first and self._arrivals.will_tell(address, body):
+                    return await self._arrivals.append(address, entry)
                 return await self.store.append(entry)
 
         ledger.verified = self._offered  # If these very bytes come back, their signature needs no check.
@@ -161,7 +166,8 @@ class Node:
             await self.follower.reach(seq)
         finally:
             self._offered.discard(ours)
-        self.follower.remember()
+        if not isinstance(body, ROUTINE):  # Those wait for the follower's next look, a second at most.
+            self.follower.remember()
         return seq
 
     def _check_may_write(self, body: Body, key: PrivateKey | None = None) -> None:
