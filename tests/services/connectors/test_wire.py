@@ -119,6 +119,54 @@ async def test_the_rest_of_a_request_that_was_given_up_is_not_sent_later():
         assert await received < len(body)
 
 
+@pytest.mark.parametrize("after_s", [0, 0.02])
+async def test_a_reply_of_no_length_is_whole_only_if_its_connection_ends_in_order(after_s):
+    def ending(end, answer=b"HTTP/1.1 200 OK\r\n\r\nid\n1\n"):
+        def send(writer):
+            writer.write(answer)
+            asyncio.get_running_loop().call_later(after_s, end, writer) if after_s else end(writer)
+
+        return send
+
+    async with line(ending(close), ending(reset), ending(reset, reply(body=b"id\n1\n"))) as it:
+        assert (await it.ask()).body == b"id\n1\n"
+        with pytest.raises(Disconnected):
+            await it.ask()
+        assert (await it.ask()).body == b"id\n1\n"
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+@pytest.mark.parametrize("takes_it", [False, True])
+async def test_an_early_reply_is_heard_and_cuts_no_upload_short(streamed, takes_it):
+    piece, count, received = bytes(1 << 20), 24, asyncio.get_running_loop().create_future()
+
+    async def pieces():
+        for _ in range(count):
+            yield piece
+
+    async def answer_first(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(reply(status=202 if takes_it else 413))
+        await asyncio.sleep(0.05)
+        received.set_result(len(await reader.read()) if takes_it else 0)
+        writer.close()
+
+    async with await asyncio.start_server(answer_first, "127.0.0.1", 0) as server:
+        url = parse_url(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}")
+        size = len(piece) * count
+        request = Request("PUT", url, {"Content-Length": str(size)}, content=pieces() if streamed else piece * count)
+        async with aclosing(Wire(default_trust())) as wire:
+            status = (await wire.exchange(request, 100)).status
+        assert (status, await received) == ((202, size) if takes_it else (413, 0))
+
+
+async def test_a_body_that_waits_for_leave_is_sent_once_it_has_that():
+    async with line(b"HTTP/1.1 100 Continue\r\n\r\n") as it:
+        request = Request("PUT", parse_url(it.url), {"Expect": "100-continue"}, content=b"body\r\n\r\n")
+        assert (await it.wire.exchange(request, 100)).status == 200
+        assert it.heard[1] == b"body\r\n\r\n"
+
+
 @pytest.mark.parametrize("loop_has_heard_s", [None, 0.02])
 @pytest.mark.parametrize("unasked", [None, reply(status=408)])
 async def test_an_idle_connection_that_was_closed_or_spoken_on_is_not_used(unasked, loop_has_heard_s):

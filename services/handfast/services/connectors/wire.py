@@ -3,11 +3,13 @@
 By default aiohttp repeats a request, follows redirects, keeps cookies and inflates without limit. All that is off here.
 """
 
+import asyncio
 import select
 import ssl
 import zlib
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 from weakref import WeakSet
@@ -87,6 +89,7 @@ class Wire:
         departures.on_request_headers_sent.append(_note_departure)
         return aiohttp.ClientSession(
             connector=_Connector(self._tls, self._proxy_tls),
+            response_class=_Response,
             middlewares=(_only_once,),
             trace_configs=[departures],
             cookie_jar=aiohttp.DummyCookieJar(),
@@ -99,9 +102,26 @@ class Wire:
         )
 
 
+class _Response(aiohttp.ClientResponse):
+    async def start(self, connection: Connection) -> aiohttp.ClientResponse:
+        """aiohttp stops sending once it has a reply, so a system that answers first would be left with half a file."""
+        if self._writer is not None and self._continue is None:
+            await asyncio.wait([self._writer])
+        return await super().start(connection)
+
+
+class _Protocol(ResponseHandler):
+    def connection_lost(self, exc: BaseException | None) -> None:
+        """aiohttp takes even a reset for the end of a reply that has no length, so part of a list would pass as all."""
+        if exc is not None and self._payload is not None and not self._payload.is_eof():
+            self._payload.set_exception(aiohttp.ClientPayloadError(), exc)
+        super().connection_lost(exc)
+
+
 class _Connector(aiohttp.TCPConnector):
     def __init__(self, tls: ssl.SSLContext, proxy_tls: ssl.SSLContext | None) -> None:
         super().__init__(ssl=tls, limit=0, keepalive_timeout=_IDLE_S, use_dns_cache=False)
+        self._factory = partial(_Protocol, loop=self._loop)
         self._proxy_tls = proxy_tls
         self._used = WeakSet[ResponseHandler]()
 
