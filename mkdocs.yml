@@ -87,6 +87,11 @@ nav:
       - reference/http-reads.md
       - reference/databases.md
       - reference/code.md
+      - reference/browser.md
+      - reference/learning.md
+      - reference/trials.md
+      - reference/parents.md
+      - reference/openadapt.md
       - reference/spreadsheets.md
       - reference/limits.md
       - reference/log-format.md
