@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import json
 from datetime import UTC, datetime
 
@@ -6,6 +7,7 @@ import pytest
 
 from handfast import api
 from handfast.demo import apps
+from handfast.services.runtime.node import Node
 from tests.support.deployment import outcomes
 from tests.support.faults import until
 from tests.support.people import add_person, assert_replays, key_id, logged, refused, stored
@@ -210,3 +212,13 @@ def test_with_no_terminal_the_commands_take_a_run_through_its_approvals(clinic):
     signed = api.verify(clinic.folder / "runs" / run_id / "receipt.json", clinic.trust).predicate
     assert {child.approved_by for child in signed.children} == {key_id(own)}
     assert stored(clinic) == (["R-1"], ["R-1"])
+
+
+async def test_a_session_keeps_no_persons_key_once_their_call_has_ended(clinic):
+    person = add_person(clinic, "first")
+    async with clinic.connect() as session:
+        await api.approve(session, await asked(session, clinic), "intake", person=person)
+        [host] = session.hosts.values()
+        gc.collect()
+        nodes = [item for item in gc.get_objects() if type(item) is Node and item.follower is host.node.follower]
+        assert nodes == [host.node]

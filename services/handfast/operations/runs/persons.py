@@ -35,7 +35,7 @@ class _OneKey:
 
 def as_person(node: Node, key: PrivateKey | None) -> Node:
     """The same log, with this person's key or else the deployment's. Refuses a key that is not trusted now."""
-    own = node if key is None else Node(node.follower, _OneKey(key, node.keys), site_keys=node.keys)
+    own = node if key is None else Node(node.follower, _OneKey(key, node.keys), host=node)
     own.signer(Role.PERSON)
     return own
 

@@ -7,6 +7,7 @@ from collections import OrderedDict
 from collections.abc import Collection
 from contextlib import nullcontext, suppress
 from datetime import datetime
+from weakref import WeakSet
 
 from handfast.contracts.encoding import sha256
 from handfast.contracts.keys import PrivateKey
@@ -52,21 +53,25 @@ def new_mark() -> str:
 
 
 class Node:
-    def __init__(self, follower: Follower, keys: Keys, site_keys: Keys | None = None) -> None:
-        """`site_keys` are the host's, where `keys` are one person's. They serve only to announce keys."""
+    def __init__(self, follower: Follower, keys: Keys, host: "Node | None" = None) -> None:
+        """Where `keys` are one person's, `host` is the node that outlives this one. Its keys only announce others."""
         self.follower = follower
         self.store = follower.store
         self.keys = keys
         self.now = follower.now
         self.writes = Writes()
         self._arrivals = Arrivals(follower)
-        self._site_keys = site_keys or keys
+        self._site_keys: Keys = host._site_keys if host else keys  # noqa: SLF001
         self._offered: set[bytes] = set()  # Our own signatures, on their way to the log.
         self._announcing = asyncio.Lock()
         self._nothing_to_announce: tuple[Ledger, Trust, int] | None = None  # The view in which that was seen.
         self._secrets: OrderedDict[str, tuple[RunKeys, dict[tuple[Role, str | None], Secret]]] = OrderedDict()
         self._fetching: dict[str, asyncio.Task[None]] = {}  # By the digest of the keys.
-        follower.listeners.append(self._forget_erased)
+        # Weakly, so that a person's key and secrets go when their call or their sign-in ends.
+        self._kin: WeakSet[Node] = host._kin if host else WeakSet()  # noqa: SLF001
+        self._kin.add(self)
+        if host is None:
+            follower.listeners.append(self._forget_erased)
 
     @property
     def ledger(self) -> Ledger:
@@ -285,4 +290,5 @@ class Node:
 
     def _forget_erased(self, applied: Applied) -> None:
         if isinstance(applied.result, Event) and isinstance(applied.result.body, Erased):
-            self._secrets.pop(applied.runs[0].request.body.keys_digest, None)
+            for node in self._kin:
+                node._secrets.pop(applied.runs[0].request.body.keys_digest, None)  # noqa: SLF001
