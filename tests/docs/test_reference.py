@@ -4,6 +4,8 @@ import re
 
 from handfast import api
 from handfast.contracts.process.own import _KNOWN_STOPS
+from handfast.events.log.slots import Slot
+from handfast.events.views.troubles import KINDS
 from handfast.services.site.config import Settings
 from tests.docs import generated
 from tests.docs.generated import codes, commands, settings
@@ -33,6 +35,21 @@ def test_every_code_that_a_spec_may_allow_is_listed_with_its_words():
     catalogue = codes.catalogue()
     assert set(_KNOWN_STOPS) <= set(catalogue)
     assert ("The run has not ended.", "Let it end, or cancel it.") in catalogue["resume.open"]
+
+
+def test_every_code_has_a_cause_and_every_rule_and_trouble_is_listed():
+    catalogue = codes.catalogue()
+    wordless = [code for code, said in catalogue.items() if not any(re.search("[a-z]{2}", cause) for cause, _ in said)]
+    assert wordless == [], "Add them to DESCRIBED in tests/docs/generated/codes.py."
+    assert set(KINDS) <= set(catalogue)
+    rules = (DOCS / "reference/log-format.md").read_text().partition("| `rule.` |")[2].partition("\n\n")[0]
+    stated = {f"rule.{name}" for row in rules.splitlines()[2:] for name in re.findall(r"`(\w+)`", row.split("|")[1])}
+    assert stated == {code for code in catalogue if code.startswith("rule.")}
+
+
+def test_the_logs_format_has_every_slot():
+    rows = re.findall(r"^\| (`.*?) \| (?:log|run|step)", (DOCS / "reference/log-format.md").read_text(), re.MULTILINE)
+    assert set(Slot) <= set(re.findall(r"`(\w+)`", " ".join(rows)))
 
 
 def typed_commands(page):
