@@ -93,6 +93,11 @@ nav:
       - reference/parents.md
       - reference/openadapt.md
       - reference/spreadsheets.md
+      - reference/decisions.md
+      - reference/connections.md
+      - reference/topology.md
+      - reference/web.md
+      - reference/monitoring.md
       - reference/limits.md
       - reference/log-format.md
       - reference/lifecycles.md
