@@ -58,7 +58,7 @@ def _lines(result: "api.Restoration") -> Iterator[str]:
         ("Admissions revoked again", result.revoked),
         ("Keys retired again", result.retired),
         ("Runs erased again", result.erased),
-        ("Runs that had been erased and are open again; erase each once it is settled", result.to_erase),
+        ("Runs that had been erased; erase each again once it is settled, or with `--archive DIR`", result.to_erase),
     ):
         if names:
             yield f"{heading} ({len(names):,}):"

@@ -134,6 +134,22 @@ async def test_a_backup_from_before_an_archive_gets_what_the_archive_had_taken_b
         await whole_audit(session, out / "again", clinic.trust)
 
 
+@pytest.mark.parametrize("has_an_empty_folder", [False, True])
+async def test_a_restore_names_the_erasures_that_it_needs_the_folder_to_repeat(clinic, out, has_an_empty_folder):
+    backup, empty = clinic.folder / "log.backup", clinic.folder / "empty"
+    async with api.connect(clinic.config, archive=out) as session:
+        [old] = await referrals(session, clinic.parent, "old")
+        await api.archive(session, out, older_than=0)
+        await api.backup(session, backup)
+        await api.erase(session, old)
+    if has_an_empty_folder:
+        empty.mkdir()
+        clinic.configure(archive={"dir": str(empty)})
+    async with clinic.connect() as session:
+        result = await api.restore(session, backup)
+    assert (result.erased, result.to_erase) == ((), (old,))
+
+
 async def test_the_console_lists_what_is_left_and_says_where_the_rest_went(clinic, out, open_console):
     async with clinic.connect() as session, open_console(session) as visitor:
         await visitor.sign_in(clinic.data_dir / "keys/person.pem")

@@ -129,3 +129,13 @@ async def test_a_row_that_was_corrected_is_found_under_its_corrected_values(clin
         assert (await api.archive(session, out, older_than=0)).runs == 2
         again = await work(session, clinic, [line], reading=by_number, retry_halted=True)
     assert (again.verified, again.started, again.rows[0].run_id) == (True, 0, row.run_id)
+
+
+async def test_keys_that_name_no_run_do_not_stop_it(clinic, out):
+    async with clinic.connect() as session:
+        async with Client.of(session).open_log() as host:
+            await host.store.put_keys("stray", b"junk")
+        [run_id] = await referrals(session, clinic.parent, "first")
+        assert (await api.archive(session, out, older_than=0)).runs == 1
+    async with api.connect(clinic.config, archive=out) as session:
+        assert (await api.evidence(session, run_id, "posting")).inputs

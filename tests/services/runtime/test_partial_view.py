@@ -197,3 +197,28 @@ async def test_a_newer_version_before_its_start_bars_it_once_it_has_waited_on_a_
     await asyncio.sleep(0.02)
     await follower.widen_if_stalled()
     assert follower.bar.code == "log.newer_version"
+
+
+async def test_a_view_that_was_once_whole_is_whole_when_the_log_is_read_again():
+    """A service may have been started on it meanwhile."""
+    more = trust(deputy=TrustedKey.of(key("deputy"), Role.SUBMITTER, "deputy"))
+    log, known = History(more, version=2), [trust()]
+    log.announce_keys()
+    log.request(run_id=OURS, by="deputy")
+    store = Replayed(with_later_requests(log, 5), len(log.entries))
+    follower = Follower(store, store, lambda: known[-1], whole=False)
+    await follower.start()
+    first = follower.ledger
+    assert first.is_whole
+    known.append(more)
+    follower.refresh_trust()
+    at = store.at
+
+    async def widen_meanwhile(seq):
+        if follower.ledger is first:
+            await follower.widen()
+        return await at(seq)
+
+    store.at = widen_meanwhile
+    await follower._resubscribe()
+    assert follower.ledger is not first and follower.ledger.is_whole

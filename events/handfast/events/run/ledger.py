@@ -271,6 +271,8 @@ class Ledger:
         self.chain, self.unreported = whole.chain, whole.unreported
         self.unjudged |= whole.unjudged
         self._unfollowed = None
+        for archive in whole.archives:  # It may lack runs that they took, and `knows_live_runs` must say so.
+            self.foresee(archive)
         for run_id, run in whole._live.items():  # noqa: SLF001
             if run_id not in self._live:
                 self._file(run_id, run)

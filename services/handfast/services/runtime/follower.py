@@ -390,6 +390,7 @@ class Follower:
             ledger = await self._whole_from(checkpoint)
         self._last = await self.store.at(ledger.position) if ledger.position else None
         self.ledger = ledger
+        self._whole |= ledger.is_whole  # For good: `widen` does not wait for a rebuild if the last ledger was whole.
         self._unknown_signers -= ledger.trust.keys.keys()
         self._misjudged = False
         waiting, self._waiting = self._waiting, []

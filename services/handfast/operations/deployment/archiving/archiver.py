@@ -107,7 +107,7 @@ class Archiver:
         if is_moved or any(run.began_at <= through for run in ledger.live_runs):
             raise Unavailable("the log was restored, or an old run went on, while it was being archived")
         await self._node.append(self._role, _slot(through), body)
-        if self._node.ledger.archived_through != through:
+        if (logged := self._node.ledger.archive) is None or logged.body != body:
             raise Refusal("archive.overtaken", "Another archive, or junk, got into the log first.", "Archive again.")
         return Archival(self._folder.path / Stretch.of(body).name, through - body.after, runs, through, held_back)
 

@@ -13,6 +13,7 @@ from handfast.contracts.refusal import Refusal
 from handfast.events.log.bodies import Archived
 from handfast.events.log.catalogue import RunArchived
 from handfast.events.log.signing import Event
+from handfast.events.log.slots import RUN_ID
 from handfast.operations.archives.erasing import repeat_erasures
 from handfast.operations.archives.folder import Folder
 from handfast.operations.archives.values import Values
@@ -95,6 +96,8 @@ async def _first_needed_keys(host: "Host", values: Values, through: int) -> tupl
 
 
 async def _may_be_needed(host: "Host", stored: StoredKeys) -> bool:
+    if not RUN_ID.fullmatch(stored.owner):
+        return False
     try:
         run = await retry_until_timeout(partial(host.node.follower.run, stored.owner))
     except RunArchived:  # A submitter stored them, and lost the race for its slot.

@@ -26,7 +26,7 @@ class Restoration:
     revoked: tuple[str, ...]  # These three were carried over from the log that was replaced.
     retired: tuple[str, ...]
     erased: tuple[str, ...]
-    to_erase: tuple[str, ...]  # Erased after the backup, and now open again. Erase each once it is settled.
+    to_erase: tuple[str, ...]  # Erased after the backup, and now open, or in an archive that is not at hand.
     complete: bool  # False if the replaced log could not be read in full, so that the five lists above may be short.
     replaced: Path | None  # The folder in which that log is kept.
 

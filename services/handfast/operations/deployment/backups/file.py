@@ -61,9 +61,7 @@ async def write_backup(admin: StreamAdmin, trust: Trust, path: Path) -> Manifest
                     hashing = _Hashing(member)
                     described = await admin.snapshot(name, cast(IO[bytes], hashing))
                 streams[name] = Snapshot(sha256=hashing.hash.hexdigest(), **described)
-        # An archive moves keys, and replaces the catalogue, that the copy of the log may name.
-        copied = streams[LOG_STREAM].state
-        if (latest := await admin.store.last(of_slot(Slot.ARCHIVE))) and latest.seq > copied["last_seq"]:
+        if await _was_archived_since(admin, streams[LOG_STREAM].state):
             raise Unavailable("the log was archived while it was being copied")
         manifest = Manifest(
             taken_at=taken_at,
@@ -74,6 +72,14 @@ async def write_backup(admin: StreamAdmin, trust: Trust, path: Path) -> Manifest
         )
         archive.writestr(_MANIFEST, manifest.model_dump_json(indent=2))
     return manifest
+
+
+async def _was_archived_since(admin: StreamAdmin, copied: dict[str, Any]) -> bool:
+    """An archive's event is followed by moving keys, and its freeing by deleting the catalogue, that the copy names."""
+    if (latest := await admin.store.last(of_slot(Slot.ARCHIVE))) is None:
+        return False
+    now = await admin.describe(LOG_STREAM)
+    return bool(now is None or latest.seq > copied["last_seq"] or now["state"]["first_seq"] > copied["first_seq"])
 
 
 class BackupFile:

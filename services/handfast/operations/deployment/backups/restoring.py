@@ -36,6 +36,9 @@ from handfast.services.site import locks
 from handfast.services.site.config import Settings
 from handfast.services.site.files import explained
 
+# A run that is open again, or whose archive's folder is not at hand, is no reason to give up a restore.
+_ERASED_LATER = ("erase.open", "run.archived", "batch.archived", "archive.missing", "archive.damaged", "archive.values")
+
 logger = logging.getLogger("handfast")
 
 
@@ -139,9 +142,9 @@ class _Attempt:
                     await erase(client, run_id)
                     erased.append(run_id)
                 except Refusal as refusal:
-                    if refusal.code in ("erase.open", "batch.archived"):
+                    if refusal.code in _ERASED_LATER:
                         to_erase.append(run_id)
-                    elif refusal.code not in ("run.unknown", "run.archived"):
+                    elif refusal.code != "run.unknown":
                         raise
         for run_id in held.runs:  # The backup may have come between an erasure's event and its work.
             await staged.store.erase_keys(run_id)
