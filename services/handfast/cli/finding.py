@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from handfast.cli.common import DEPLOY, ConfigOption, Exit, JsonOption, command, show
+from handfast.cli.common import DEPLOY, ConfigOption, Exit, JsonOption, command, say, show
 from handfast.cli.lazy import api
 from handfast.cli.people import PersonOption
 
@@ -29,6 +29,8 @@ async def search(
     config: ConfigOption = DEPLOY,
 ) -> None:
     """Find work by its inputs, facts and outputs, newest first. A run and its continuations are one line."""
+    from handfast.operations.runs.searching import has_archived
+
     async with api.connect(config) as session:
         found = await api.search(
             session,
@@ -41,6 +43,8 @@ async def search(
             limit=limit,
             person=person,
         )
+        if await has_archived(session):
+            say("Archived runs are not searched.", err=True)
     lines = []
     for work in found:
         about = work.title or ", ".join(f"{label}: {text}" for label, text in (work.summary or {}).items())

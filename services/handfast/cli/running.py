@@ -69,6 +69,7 @@ async def run(
     hidden_rows: Annotated[Literal["include", "skip"] | None, _for_rows("whether hidden rows are run.")] = None,
     hidden_columns: Annotated[Literal["include", "skip"] | None, _for_rows("whether hidden columns count.")] = None,
     merged_cells: Annotated[Literal["all", "first"] | None, _for_rows("which cells have a merge's value.")] = None,
+    archive: ArchiveOption = None,
     person: PersonOption = None,
     as_json: JsonOption = False,
     config: ConfigOption = DEPLOY,
@@ -87,7 +88,7 @@ async def run(
     if worklist is not None and key is not None:
         raise Refusal("usage", "Each row of a worklist has a key of its own.", "Use --key-column, not --key.")
     code = code_options(code_trust, code_runtime_environment_digest, allow_trusted_code)
-    async with api.connect(config, code=code) as session:
+    async with api.connect(config, code=code, archive=archive) as session:
         check_filled(session, parent, params, admission)
         if worklist is not None:
             from handfast.cli.worklist import run_rows
@@ -147,6 +148,8 @@ async def status(
     config: ConfigOption = DEPLOY,
 ) -> None:
     """Show one run, or all and then the live services."""
+    from handfast.operations.runs.searching import has_archived
+
     if services and (run_id or last):
         raise Refusal("usage", "--services shows no run.", "Leave out the one or the other.")
     if (show_values or run_dir or files) and run_id is None:
@@ -158,7 +161,8 @@ async def status(
             return
         if run_id is None:
             runs = await api.statuses(session, last=last)
-            show(as_json, runs, map(views.list_line, runs) if runs else ["There are no runs yet."])
+            none = "Every run is archived." if not runs and await has_archived(session) else "There are no runs yet."
+            show(as_json, runs, map(views.list_line, runs) if runs else [none])
             if not as_json and ((health := await api.health(session)).services or health.troubles):
                 say("", *_health_lines(health))
             return

@@ -44,6 +44,9 @@ def test_the_commands_archive_runs_and_then_say_where_they_went(clinic, out):
 
     again = printed(clinic.cli(*run))
     assert (again["run_id"], again["outcome"], again["archived"]) == (run_id, "VERIFIED", str(file))
+    assert again["steps"] == [] and len(printed(clinic.cli(*run, "--archive", out))["steps"]) == 2
+    assert "Archived runs are not searched" in clinic.cli("search", "00123").stderr
+    assert "Every run is archived" in clinic.cli("status").stdout
     assert "run.key_conflict" in clinic.cli(*clinic.arguments(amount="9"), "--key=K", expect=2).stderr
     assert len(clinic.emr.saves_received) == len(clinic.billing.saves_received) == 1
 

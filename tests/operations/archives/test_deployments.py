@@ -154,8 +154,9 @@ async def test_the_console_lists_what_is_left_and_says_where_the_rest_went(clini
     async with clinic.connect() as session, open_console(session) as visitor:
         await visitor.sign_in(clinic.data_dir / "keys/person.pem")
         [old] = await referrals(session, clinic.parent, "old")
-        await visitor.sees("/runs", old)
+        assert "archived" not in await visitor.sees("/runs", old)
         await api.archive(session, out, older_than=0)
         [new] = await referrals(session, clinic.parent, "new")
         assert old not in await visitor.sees("/runs", new)
+        await visitor.sees("/runs?q=old", "is not listed or searched here")
         await visitor.sees(f"/runs/{old}", "archived")

@@ -29,5 +29,6 @@ async def runs(context: ConsoleContext, visit: Visit, wanted: Wanted, batch: str
         "batches": [
             event for place, event in enumerate(known) if place < _BATCHES_OFFERED or event.body.batch == batch
         ],
+        "has_archived": context.node.ledger.archived_through > 0,
         "covered": opened.count if wanted.words and not opened.complete else None,
     }

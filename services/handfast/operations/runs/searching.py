@@ -65,6 +65,12 @@ async def search(
             return (await find_work(index, opened, wanted, limit))[0]
 
 
+async def has_archived(session: Session) -> bool:
+    """If so, work that no list or search shows may have been done all the same."""
+    async with Client.of(session).open_log() as host:
+        return host.node.ledger.archived_through > 0
+
+
 async def origins_in(client: Client, batch: str | None) -> set[str] | None:
     """The first run of each of a batch's rows, whichever copy of its file started that."""
     if not batch:
