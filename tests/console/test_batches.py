@@ -9,6 +9,7 @@ import pytest
 
 from handfast import api
 from handfast.services.runtime.worker import background
+from tests.operations.worklist.test_running import referrals, work
 from tests.support.people import add_patients, add_person, stored
 
 pytestmark = pytest.mark.no_settling
@@ -55,6 +56,7 @@ async def test_a_batch_that_keeps_stopping_pauses_until_a_person_carries_it_on(c
         await visitor.get(visitor.link)
         batch = await start(visitor, await give(visitor, lines))
         await visitor.sees(batch, "Paused, because 5 rows stopped")
+        await visitor.sees(batch, "give a corrected file")
         await asyncio.sleep(0.5)  # For the list of runs to have the last of them.
         chosen = re.findall('name="chosen" value="(.*?)"', (await visitor.get(batch)).text)
         chosen = list(dict.fromkeys(chosen))
@@ -66,6 +68,15 @@ async def test_a_batch_that_keeps_stopping_pauses_until_a_person_carries_it_on(c
         await visitor.submit(f"{batch}/carry-on")
         await visitor.sees(batch, "Done and checked <strong>9")
     assert len(clinic.emr.records()) == len(clinic.billing.records()) == 9
+
+
+async def test_a_console_that_takes_no_files_does_not_ask_for_a_corrected_one(clinic, open_console):
+    clinic.configure(offers={})
+    async with clinic.connect() as session, open_console(session) as visitor:
+        await visitor.get(visitor.link)
+        await work(session, clinic, ["0" + referrals(clinic, 1)[0]])
+        [done] = await api.batches(session)
+        assert "corrected file" not in await visitor.sees(f"/batches/{done.batch_id}", "open each row and correct it")
 
 
 async def test_uploads_past_a_limit_are_refused_and_none_touches_the_disk(clinic, open_console, monkeypatch):

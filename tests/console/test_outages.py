@@ -40,7 +40,8 @@ async def test_a_banner_names_what_is_not_running_and_what_is_waited_for(shop, o
         async with shop.connect() as other, background(api.serve(other, ["admission", "receipt", "verifier"])):
             await api.submit(session, shop.parent, shop.params())
             await visitor.sees("/runs", "Nothing is running to save to shop.")
-            assert "1 step is waiting" in await visitor.sees("/runs", "Waiting for shop.")
+            page = await visitor.sees("/runs", "Waiting for shop.")
+            assert "1 step is waiting" in page and "HTTP 503" in page and "shop is not available" not in page
             found = [(one.missing, one.system, one.waiting_steps) for one in await api.outages(session)]
             assert found == [("executor", "shop", 0), ("system", "shop", 1)]
 

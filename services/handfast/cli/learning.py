@@ -66,7 +66,8 @@ async def try_(
 
 
 def _exchange_lines(result: "api.Tried | api.Learned") -> Iterator[str]:
-    for heading, lines in (("Sent:", result.request), ("Reply:", result.reply)):
+    replied = [" ".join(map(str.strip, text.splitlines())) for text in result.reply]  # Many APIs indent their JSON.
+    for heading, lines in (("Sent:", result.request), ("Reply:", replied)):
         yield from (heading, *(f"  {line.strip()}" for line in lines)) if lines else ()
 
 

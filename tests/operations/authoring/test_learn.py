@@ -172,3 +172,25 @@ async def test_a_command_that_files_a_scan_is_learned_and_judged_again_by_the_fi
         assert yaml.safe_load(path.read_text())["effects"]["referral"]["match"]["reason"] == "{scan}"
         assert (await api.try_save(session, path.parent, {"mrn": "00002", "scan": other})).confirmed
         assert (await api.try_again(session, path.parent)).confirmed
+
+
+def test_it_shows_an_indented_reply_on_one_line_and_says_what_to_do_about_inner_fields(deployment, web):
+    issues = []
+
+    def answer(request):
+        if request.method == "POST":
+            issues.append({"id": "1", "status": {"id": "7", "name": "unread"}} | request.fields)
+            return Reply(json.dumps({"data": {"id": "1"}}, indent=4).encode(), 201)
+        return issues
+
+    web.answer = answer
+    deployment.configure(systems={"tracker": {"act": {"url": web.url}, "read": {"url": web.url}}})
+    (deployment.folder / "issue").mkdir()
+    (deployment.folder / "issue/capability.yaml").write_text(
+        "params: {title: text}\n"
+        "reads: {issues: {kind: rest, path: /issues}}\n"
+        "action: {kind: http, path: /issues, json: {title: '{title}'}}\n"
+    )
+    shown = deployment.cli("learn", "issue", "--yes", "--param=title=Cracked screen").stdout
+    assert '  { "data": { "id": "1" } }\n' in shown
+    assert "in `status`, only what `match` or `expect` names is checked" in shown

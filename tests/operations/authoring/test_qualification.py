@@ -118,6 +118,11 @@ async def test_a_fault_case_that_saves_refuses_admission(clinic):
     assert_refused(clinic, await qualify(clinic, OTHER | {"expect": "halted"}, NORMAL), "should have stopped")
 
 
+async def test_a_fault_case_that_the_system_turns_down_is_told_to_declare_that_reply(clinic):
+    clinic.emr.behaviour = lambda commit: (400, "No such reason")
+    assert_refused(clinic, await qualify(clinic, OTHER | {"expect": "halted"}, NORMAL), "the action's `refused`")
+
+
 async def test_a_fault_case_that_stops_on_a_broken_read_proves_nothing(clinic):
     clinic.emr.sql("drop table patients")
     assert_refused(clinic, await qualify(clinic, FAULT, NORMAL), "not on reads that show the fault")

@@ -130,7 +130,7 @@ async def test_a_system_that_is_down_fails_with_no_bundle_to_try(deployment):
     deployment.configure(systems={name: {"read": read} for name, read in down.items()})
     checks = await checks_at(deployment)
     assert (checks["read emr"].status, checks["read billing"].status) == ("failed", "failed")
-    assert down["emr"]["url"] in checks["read emr"].remedy
+    assert down["emr"]["url"] in checks["read emr"].remedy and "is running" in checks["read emr"].remedy
     assert "absent.db, which does not exist" in checks["read billing"].remedy
 
 

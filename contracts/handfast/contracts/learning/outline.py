@@ -68,5 +68,5 @@ class Outline:
             if paths := [path for path, way in ways if way.doubt == doubt]:
                 doubts.append(words.format(listed(paths)))
         if paths := [path.partition(".")[0] for path, way in ways if way.verb == "unchecked"]:
-            doubts.append(f"nothing explains all of {listed(paths)}, which is not checked.")
+            doubts.append(f"in {listed(paths)}, only what `match` or `expect` names is checked. Add what matters.")
         return doubts

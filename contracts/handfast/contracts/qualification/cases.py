@@ -123,6 +123,11 @@ def _why_it_is_no_halt(seen: Observed) -> str | None:
         return "It should have stopped, and it found its record. If that is right, write `expect: found`."
     if seen.code == "action.refused":
         return "It should have stopped before sending. If the system is right to refuse it, write `expect: refused`."
+    if seen.reply in ("replied", "failed") and seen.unchanged:
+        return (
+            "It should have stopped before sending. If the system is right to refuse it, list its reply under the "
+            "action's `refused`, and write `expect: refused`."
+        )
     if seen.outcome != StepOutcome.HALTED_BEFORE_EFFECT:
         return "It should have stopped before saving."
     if not (seen.code or "").startswith(("identity.", "baseline.")) or not seen.unchanged:

@@ -60,6 +60,7 @@ async def batch(context: ConsoleContext, visit: Visit, batch_id: str, status: st
             (_group(context, found, stop, plan) for stop in found.stops), key=lambda one: one.kind != "check"
         ),
         "held": None if found.replaced_by else context.batches.held.get(found.batch_id),
+        "takes_files": bool(context.client.settings.offers),
         "is_idle": unstarted and not found.replaced_by and not context.batches.is_running(found.batch_id),
     }
 

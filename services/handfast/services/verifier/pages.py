@@ -24,7 +24,7 @@ from handfast.contracts.values.records import (
 )
 from handfast.contracts.values.typed import number
 from handfast.contracts.values.xml_replies import is_soap_fault
-from handfast.services.connectors.failures import NO_REPLY, classified, login_rejected
+from handfast.services.connectors.failures import NO_REPLY, ConnectError, classified, login_rejected
 from handfast.services.connectors.http import Endpoint
 from handfast.services.connectors.messages import Reply, as_answered, merged
 from handfast.services.connectors.urls import joined
@@ -122,7 +122,8 @@ class PagedReader(Reader[S]):
         try:
             reply = await self.endpoint.fetch(ask.method, ask.url, headers, limit, **arguments)
         except NO_REPLY as error:
-            problem = f"the system gave no whole reply ({type(error).__name__})"
+            what = "could not be reached" if isinstance(error, ConnectError) else "gave no whole reply"
+            problem = f"the system {what} ({type(error).__name__})"
             raise classified(unreadable("read.failed", problem), error) from None
         status = reply.status
         if reply.body.lstrip()[:1] not in b"[{" and is_soap_fault(reply.body):

@@ -9,13 +9,13 @@ from pathlib import Path
 from sqlalchemy.exc import DBAPIError
 
 from handfast.contracts.capability.definition import Capability
-from handfast.contracts.refusal import Refusal
+from handfast.contracts.refusal import Refusal, Transient
 from handfast.contracts.templates.text import Bindings
 from handfast.contracts.values.params import Bound, Param
 from handfast.contracts.values.typed import Value
 from handfast.operations.deployment.doctor.checks import Check, failed, ok, refused, unknown
 from handfast.services.connectors.database import Database
-from handfast.services.connectors.failures import NO_REPLY
+from handfast.services.connectors.failures import NO_REPLY, error_can_pass
 from handfast.services.connectors.http import Endpoint
 from handfast.services.sandbox.steps import ARCHIVE_FILE
 from handfast.services.site.access import Access
@@ -29,7 +29,7 @@ _NO_BUNDLE = "List its `bundles` in deploy.yaml, or name a parent's folder, and 
 
 
 async def read_check(system: str, access: Access, bundles: Iterable[Path]) -> Check:
-    name, remedy, taken, doubt = f"read {system}", _correct(access), 0, None
+    name, taken, doubt = f"read {system}", 0, None
     try:
         async with aclosing(Reads({system: access})) as reads:
             for folder in filter(_may_read, bundles):
@@ -40,6 +40,7 @@ async def read_check(system: str, access: Access, bundles: Iterable[Path]) -> Ch
                         taken += 1
                     except Refusal as refusal:
                         if not (refusal.code.startswith("template.") or _DISLIKES_THE_VALUE.search(refusal.cause)):
+                            remedy = _correct(access, is_down=isinstance(refusal, Transient))
                             return failed(name, f"{capability.name}: {refusal.cause} [{refusal.code}]", remedy)
                         doubt = f"{capability.name}: {refusal.cause} That may be only because its values were made up."
         if doubt:
@@ -53,14 +54,15 @@ async def read_check(system: str, access: Access, bundles: Iterable[Path]) -> Ch
         return refused(name, refusal)
 
 
-def _correct(access: Access) -> str:
+def _correct(access: Access, *, is_down: bool = False) -> str:
     """It says where the read went, which the log's own causes never do."""
     places = [access.url] if access.url else []
     if access.database and access.database.startswith(SQLITE):  # Another database's URL may hold a password.
         file = Path(access.database.removeprefix(SQLITE))
         places.append(str(file) if file.exists() else f"{file}, which does not exist")
     where = f", which names {' and '.join(places)}" if places else ""
-    return f"Correct the system's grants, or its `read` in deploy.yaml{where}."
+    first = "See that the system is running, or correct" if is_down else "Correct the system's grants, or"
+    return f"{first} its `read` in deploy.yaml{where}."
 
 
 def _may_read(bundle: Path) -> bool:
@@ -90,9 +92,10 @@ async def _try_connecting(name: str, access: Access) -> Check:
                 async with aclosing(Endpoint(access)) as endpoint:
                     status = (await endpoint.fetch("GET", endpoint.url("/"), {}, 1 << 10)).status
                 if status == 401 or status >= 500:
-                    return failed(name, f"The system answered HTTP {status}.", _correct(access))
+                    return failed(name, f"The system answered HTTP {status}.", _correct(access, is_down=status >= 500))
     except (*NO_REPLY, DBAPIError) as error:
-        return failed(name, f"The system cannot be reached ({type(error).__name__}).", _correct(access))
+        remedy = _correct(access, is_down=error_can_pass(error))
+        return failed(name, f"The system cannot be reached ({type(error).__name__}).", remedy)
     seen = "The system answers, but no" if access.url or access.database else "No"
     return unknown(name, f"{seen} bundle of it is known here.", _NO_BUNDLE)
 
