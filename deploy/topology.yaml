@@ -36,4 +36,5 @@ settings:
   policy: standard
   approval: each_item
   # patience: 900    # Seconds for which a step waits out a system that is down. New hosts get this unless you choose.
+  # archive: {dir: archive, older_than_days: 90}    # The first hub node moves finished runs out of NATS each day.
   # keep_bundles: true    # A run ends on the version of each bundle that it began on. New hosts get this too.

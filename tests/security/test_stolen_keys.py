@@ -160,6 +160,7 @@ async def test_a_false_archive_makes_hosts_forget_an_open_run_and_replay_finds_i
     run_id = log.request().id
     through, nothing = log.ledger.position, "0" * 64
     parts = {"digest": nothing, "shards": (nothing,), "lasting": nothing, "kept": nothing}
+    parts["fingerprint"] = log.entries[through - 1].fingerprint
     false = bodies.Archived(after=0, through=through, chain=log.ledger.chain, file="nowhere", runs=1, **parts)
     log.append(Address(Slot.ARCHIVE, mark=str(through)), false, thief)
     assert (log.rejections, log.ledger.live_ids) == ([], [])

@@ -9,12 +9,13 @@ from handfast.events.audit.survey import Earlier, Survey
 from handfast.events.log.bodies import Archived
 from handfast.events.log.catalogue import Part
 from handfast.events.log.slots import Address, Slot
+from tests.simulation.plans import OF_CAPABILITIES
 from tests.simulation.promises import JUNK
 
 
 async def keep_archiving(world):
     rng, log = world.rng, world.log
-    for _ in range(2):
+    for number in range(3):
         await asyncio.sleep(rng.choice([0.3, 2, 6, 20]))
         if (body := _next_archive(world)) is None:
             continue
@@ -25,6 +26,8 @@ async def keep_archiving(world):
         log.free_through(body.through)
         log.blobs = {digest: log.blobs[digest] for digest in body.parts}
         await _publish_again(world, [entry for entry in log.entries[: log.freed] if entry.data != JUNK])
+        if rng.random() < 0.7:  # New work, under whatever plans and revocations were freed.
+            world.person.start_run(f"{0xA0 + number:032x}", [*OF_CAPABILITIES, "one save"])
     await asyncio.sleep(5)  # For whatever those may start.
 
 
@@ -55,6 +58,7 @@ def _next_archive(world):
         parts = {"lasting": put(survey.lasting(through)), "kept": put(survey.kept(through))}
         shards = tuple(map(put, survey.shards(through, "file")))
         place = {"after": survey.after, "through": through, "chain": survey.chain_at(through)}
+        place["fingerprint"] = survey.fingerprint_at(through)
         return Archived(**place, **parts, shards=shards, file="file", digest="0" * 64, runs=survey.count(through))
 
 

@@ -6,6 +6,7 @@ import pytest
 
 from handfast.contracts.outcomes import StepOutcome
 from handfast.contracts.process.conditions import Condition
+from handfast.events.audit import survey
 from handfast.events.log.announcements import Announcements
 from handfast.events.log.restores import RollCall
 from handfast.events.run import continuations, decisions, outputs, rules, transitions, waits
@@ -13,6 +14,7 @@ from handfast.events.run.state import Run
 from handfast.events.run.steps import Step
 from handfast.services.executor.attesting import Attester
 from handfast.services.runtime.acting import ActingService
+from handfast.services.runtime.archives import Archives
 from handfast.services.runtime.division import Division
 from handfast.services.runtime.follower import Follower
 from handfast.services.runtime.node import Node
@@ -117,6 +119,12 @@ def test_every_promise_holds_where_junk_is_written_during_a_rotation():
     assert simulate([seed for seed in SEEDS if World(seed).rotated])["log.rejected_entry"]
 
 
+def test_every_promise_holds_where_the_log_is_archived_and_old_entries_come_again():
+    endings = simulate(SEEDS[:60], archived=True)
+    assert endings.keys() >= {"archives: 1", "archives: 2"}
+    assert simulate(SEEDS[:20], archived=True, defences=Defences())["archived after a restore"]
+
+
 def test_other_changes_are_accepted_only_beside_a_right_save():
     assert simulate(SEEDS[:80], shapes=["one save"], weather=Weather(bad_save=0.9))["other changes accepted"]
 
@@ -169,6 +177,14 @@ class Bug:
 
 def rotating(world):
     return world.rotated
+
+
+def archiving(world):
+    return world.archived
+
+
+async def nothing_found(*_):
+    return None
 
 
 def patient(world):
@@ -304,6 +320,12 @@ BUGS = {
     ),
     "beats that are believed for ever": Bug(
         Division, "_stuck_at", lambda *_: math.inf, "P6", dividing, weather=Weather()
+    ),
+    "a catalogue that hosts do not read": Bug(
+        Archives, "run", nothing_found, "archive: an archived run was started again", archiving, shapes=["one save"]
+    ),
+    "an archive that takes a run in doubt": Bug(
+        survey, "why_unfinished", lambda run: None if run.ended else "open", "archive: it took a run", archiving
     ),
     "no patience": Bug(Patience, "applies", lambda *_: False, "patience: a step gave up", patient),
     "a budget that a restart renews": Bug(

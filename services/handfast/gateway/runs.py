@@ -35,6 +35,7 @@ from handfast.operations.runs.statuses import RunStatus, status_of_archived, wit
 from handfast.operations.session import Client
 from handfast.services.host import Host
 from handfast.services.runtime.node import Node
+from handfast.services.runtime.retry import retry_forever
 from handfast.services.site.acceptance import check_accepted
 from handfast.services.site.config import Settings
 from handfast.services.site.keyring import Keys
@@ -167,9 +168,9 @@ class Runs:
     async def _own(self, caller: str, run_id: str) -> Run:
         """Another's run is answered as one that is not there. So is a prefix, which could match another's."""
         follower = self._node.follower
-        await follower.catch_up()
+        await retry_forever(follower.catch_up)
         try:
-            run = await follower.run(run_id) if RUN_ID.fullmatch(run_id) else None
+            run = await retry_forever(lambda: follower.run(run_id)) if RUN_ID.fullmatch(run_id) else None
         except RunArchived as archived:
             if archived.run.summary and is_callers(self._node, archived.run.summary, caller):
                 raise

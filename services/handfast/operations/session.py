@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from handfast.contracts.refusal import Refusal
 from handfast.events.log.slots import RUN_ID, Address, Slot, of_slot
-from handfast.events.log.store import Unavailable
+from handfast.events.log.store import Closed, Unavailable
 from handfast.events.run.ledger import Applied
 from handfast.events.run.prefixes import MAX_CANDIDATES, PREFIX, ambiguous
 from handfast.events.run.state import Run
@@ -106,6 +106,8 @@ class Client(Session):
             await self.start_services(host, needed)
             try:
                 yield host
+            except Closed:
+                raise
             except Unavailable as outage:
                 remedy = "Try again when the server is back. Repeating a command with its --key is safe."
                 raise Refusal("nats.unavailable", f"The log does not answer: {outage}.", remedy) from None

@@ -139,11 +139,11 @@ class Host:
                 for name, workers in list(self.workers.items()):
                     behind = lag > _READY_WITHIN_ENTRIES
                     problems[name] = "log.behind" if behind else await _problem(workers) or stopping
+        except Refusal as refusal:
+            problems = dict.fromkeys(self.workers, refusal.code)
         except (Unavailable, TimeoutError):
             expired = (trouble.code for trouble in self.lookout.seen if trouble.code == "certificate.expired")
             problems = dict.fromkeys(self.workers, stopping or next(expired, "nats.unavailable"))
-        except Refusal as refusal:
-            problems = dict.fromkeys(self.workers, refusal.code)
         return Condition(lag, problems, troubles)
 
     async def drain(self) -> None:

@@ -101,6 +101,9 @@ class Survey(Archive):
         """Of the runs that an archive through this entry would take."""
         return int(self._db.execute("select count(summary) from met where first <= ?", (through,)).fetchone()[0])
 
+    def fingerprint_at(self, seq: int) -> str:
+        return self._entries("seq", seq)[0].fingerprint
+
     def holdings(self, through: int) -> Iterator[Holding]:
         for (stored,) in self._db.execute("select holding from met where first <= ? and holding not null", (through,)):
             yield Holding(*orjson.loads(stored))

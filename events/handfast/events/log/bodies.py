@@ -439,6 +439,7 @@ class Archived(SinceVersion2):
     after: Annotated[int, Field(ge=0, lt=2**53)]  # It counts only if the last archive ended here.
     through: Sequence  # Also its slot's mark.
     chain: Hex
+    fingerprint: Hex  # Of that entry, for a host that has read up to it and no further.
     file: str = Field(max_length=4096)  # Where it was written.
     digest: Hex  # Of that file, but for its last line.
     runs: Annotated[int, Field(ge=0, lt=2**53)]

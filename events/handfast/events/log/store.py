@@ -13,6 +13,10 @@ class Unavailable(Exception):
     """The store did not answer. Whatever was asked may have happened, may yet happen, or may not."""
 
 
+class Closed(Refusal, Unavailable):
+    """The log's stream is being made again, or was left so. It is worth waiting for, as an outage is."""
+
+
 def entries_lost(count: int, detail: str = "") -> Refusal:
     cause = f"The log has lost {count} entries. {detail}".strip()
     return Refusal("log.entries_lost", cause, "Put a backup back with `handfast restore`.")

@@ -121,7 +121,7 @@ async def wait(
 async def _wait(client: Client, run_id: str, run_dir: StrPath | None, on_progress: Progress | None) -> RunStatus:
     async with client.open_log(*SERVICES, fresh=False, whole=False) as host:
         if host.node.ledger.live_run(run_id) is None:
-            await host.node.follower.catch_up()
+            await retry_until_timeout(host.node.follower.catch_up)
             run_id = (await find_run(host.node, run_id)).id
 
         told_at = -math.inf
@@ -143,7 +143,8 @@ async def _wait(client: Client, run_id: str, run_dir: StrPath | None, on_progres
             rested = await client.wait_until(host, run_id, rests, SERVICES, names_rivals=True)
         if run_dir is not None:
             write_run_folder(rested, Path(run_dir))
-        return await with_outputs(host.node, rested, await with_continuation(host.node, rested))
+        found = await retry_until_timeout(lambda: with_continuation(host.node, rested))
+        return await with_outputs(host.node, rested, found)
 
 
 def _may_rest(run: Run) -> bool:
@@ -208,7 +209,7 @@ async def submit_plan(
             warn_of_later_stops(host.node, plan, terms, done=skipped_by(plan, texts))
             with follower.expecting(run_id):
                 await requests.request(host.node, run_id, plan, terms, texts, tag, content.files, caller=caller)
-        joined = await joined_id(host.node, run_id, plan, tag, caller)
+        joined = await retry_until_timeout(lambda: joined_id(host.node, run_id, plan, tag, caller))
         if joined is None:
             cause = f"The request slot of run {run_id} holds a rejected entry."
             raise Refusal("log.rejected_entry", cause, "Look at the systems, then use another key.")

@@ -7,17 +7,19 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from handfast.contracts.refusal import Refusal
 from handfast.events.log.bodies import Batched
+from handfast.events.log.catalogue import RunArchived
 from handfast.events.log.signing import Event
 from handfast.events.run import decisions, waits
 from handfast.events.run.ledger import Applied
 from handfast.events.run.state import Run
 from handfast.events.views import attention
-from handfast.operations.runs.statuses import RunStatus, may_wait_for_a_person, status_of
+from handfast.operations.runs.statuses import RunStatus, may_wait_for_a_person, status_of, status_of_archived
 from handfast.operations.worklist.history import RowState
 from handfast.operations.worklist.intake import Intake
 from handfast.operations.worklist.results import (
     NOT_STARTED,
     RowResult,
+    ended_result,
     for_each_member,
     refused,
     result_of,
@@ -133,6 +135,8 @@ class Pacer:
                 self._aside_in_a_row.clear()
             elif not attention.stopped_by_a_person(run) and not self._waited_alone(row, run):
                 self._stops += 1
+        except RunArchived as archived:  # Between its end and our hearing of that.
+            self._report(row, ended_result(row.number, await status_of_archived(history.node, archived.run)))
         except Refusal as refusal:
             for member in row.members:
                 self._report_one(refused(self.intake.results[member.number], refusal.reason))

@@ -18,7 +18,7 @@ from handfast.contracts.refusal import Refusal
 from handfast.events.log import versions
 from handfast.events.log.signing import DatedEntry, Entry, dated
 from handfast.events.log.slots import Slot, of_slot
-from handfast.events.log.store import Unavailable, entries_lost
+from handfast.events.log.store import Closed, Unavailable, entries_lost
 from handfast.services.nats.connection import KEY_HEADER as KEY_HEADER
 from handfast.services.nats.connection import ONLY_IF_EMPTY, ExactHeaders, headers_for
 from handfast.services.nats.connection import SIGNATURE_HEADER as SIGNATURE_HEADER
@@ -95,6 +95,7 @@ class JetStreamStore:
         self._js = connection.jetstream(timeout=_REQUEST_TIMEOUT_S)
         self.version = 1
         self.freed = 0
+        self._was_there = False
         self._replicated = False
         self._server_ahead = timedelta(0)  # Of our clock. The reply's way back only makes entries look younger.
 
@@ -254,7 +255,7 @@ class JetStreamStore:
             raise versions.too_new("The log", version)
         unsafe = unsafe_settings(config)
         if unsafe and config["subjects"] == CLOSED_FOR_RESTORE:
-            raise unfinished_restore()
+            raise Closed.of(unfinished_restore().reason)
         if unsafe:
             raise Refusal(
                 "log.unsafe_config",
@@ -370,7 +371,11 @@ class JetStreamStore:
 
     async def _log_info(self) -> dict[str, Any]:
         if (info := await self.describe(LOG_STREAM)) is None:
-            raise missing_stream(LOG_STREAM)
+            if not self._was_there:
+                raise missing_stream(LOG_STREAM)
+            cause = f"The stream {LOG_STREAM} is gone. A restore or the first archive removes it for a while."
+            raise Closed("log.missing", cause, f"If one was cut short, run it again. Otherwise: {_RESTORE}")
+        self._was_there = True
         if "ts" in info:
             self._server_ahead = datetime.fromisoformat(info["ts"]) - datetime.now(UTC)
         return info

@@ -59,6 +59,7 @@ class Follower:
         self.on_change: list[Callable[[], None]] = []  # Of the trust file, the store's version, or `bar`.
         self.trouble: Refusal | None = None  # While the store is unsafe, nothing is appended.
         self.session = 0  # Counts the times that the feed was restarted; the store may have changed.
+        self.history = 0  # Counts the times that what was read proved wrong, with whatever was decided on it.
         self._feed = feed
         self._trust = trust
         self._whole = whole
@@ -119,14 +120,14 @@ class Follower:
                 self.trouble = None
                 self.remember()
                 self._tell_changes()
-            except Unavailable:
-                self.interrupted()  # Behind a leaf node, this is the only sign that the hub was lost.
-                await asyncio.sleep(WATCH_INTERVAL_S / 4)
             except Refusal as refusal:
                 if self.trouble is None:
                     logger.error("%s", refusal)
                 self.trouble = refusal
                 await asyncio.sleep(WATCH_INTERVAL_S)
+            except Unavailable:
+                self.interrupted()  # Behind a leaf node, this is the only sign that the hub was lost.
+                await asyncio.sleep(WATCH_INTERVAL_S / 4)
 
     def interrupted(self) -> None:
         """The connection was lost, so the feed may be gone, and the store may be another."""
@@ -352,10 +353,8 @@ class Follower:
             if self._misjudged:
                 logger.warning("The trust file now vouches for entries that were rejected. Reading the log again.")
                 await self._rebuild()
-            elif self.store.freed and self.ledger.position <= self.store.freed:  # An archive has overtaken us.
-                has_just_begun = self._last is None and self.ledger.position == self.ledger.archived_through
-                if not has_just_begun:
-                    await self._rebuild()
+            elif self.store.freed and self.ledger.position <= self.store.freed:
+                await self._pass_freed()
             elif self._last is not None and await self.store.at(self._last.seq) != self._last:
                 logger.warning("The log no longer holds entry %d as it was. Reading it again.", self._last.seq)
                 await self._rebuild()
@@ -374,6 +373,14 @@ class Follower:
             self._broken.set()
             raise
 
+    async def _pass_freed(self) -> None:
+        """An archive has freed the last entry that we read, and perhaps some that we had not."""
+        base = (await self.archives.base(self.ledger.trust, self.store.freed)).body
+        if self.ledger.position != base.through:
+            await self._rebuild(is_overtaken=True)
+        elif self._last and self._last.fingerprint != base.fingerprint:
+            await self._rebuild()
+
     async def _compare_with_mark(self) -> None:
         mark = self._watermark.read() if self._watermark else None
         there = await self.store.at(mark.seq) if mark else None
@@ -382,21 +389,25 @@ class Follower:
         is_held = mark and (there.fingerprint == mark.fingerprint if there else mark.seq <= self.store.freed)
         self._lost = None if is_held else mark
 
-    async def _rebuild(self) -> None:
+    async def _rebuild(self, *, is_overtaken: bool = False) -> None:
         checkpoint = await self.store.last(slots.of_slot(Slot.CHECKPOINT))
         ledger = None if self._whole else await self._partial_from(checkpoint)
         # Only the whole log shows whether anything rests on a key that this host lacks.
         if ledger is None or ledger.announced.know_better(ledger.trust):
             ledger = await self._whole_from(checkpoint)
         self._last = await self.store.at(ledger.position) if ledger.position else None
-        self.ledger = ledger
+        earlier, self.ledger = self.ledger, ledger
         self._whole |= ledger.is_whole  # For good: `widen` does not wait for a rebuild if the last ledger was whole.
         self._unknown_signers -= ledger.trust.keys.keys()
         self._misjudged = False
-        waiting, self._waiting = self._waiting, []
-        for _, _, reached in waiting:
-            if not reached.done():
-                reached.set_exception(Unavailable("the log was replaced"))
+        if is_overtaken and ledger.restores.latest_time == earlier.restores.latest_time:
+            self._wake()
+        else:
+            self.history += 1
+            waiting, self._waiting = self._waiting, []
+            for _, _, reached in waiting:
+                if not reached.done():
+                    reached.set_exception(Unavailable("the log was replaced"))
         for listener in self.on_rebuild:
             listener()
 

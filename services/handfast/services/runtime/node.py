@@ -130,12 +130,12 @@ class Node:
 
     async def append(self, role: Role, address: Address, body: Body, at: datetime | None = None) -> int:
         """Offer an event for its slot. Returns once the ledger shows whichever entry holds the slot."""
-        key, ledger = self.signer(role, address.system), self.ledger
+        key, history = self.signer(role, address.system), self.follower.history
         self._check_may_write(body)
         announces = role in Announced.roles and not isinstance(body, Acknowledged | Acted | Extended)
         if self.has_keys_to_announce and (announces or not self._is_announced(key.id)):
             await self.announce(role)
-            if self.ledger is not ledger:
+            if self.follower.history != history:
                 raise Unavailable("the log was replaced")
         return await self._offer(key, address, body, at, may_refuse=role in _TOLD_IF_FULL)
 
@@ -147,7 +147,7 @@ class Node:
         self, key: PrivateKey, address: Address, body: Body, at: datetime | None = None, *, may_refuse: bool = False
     ) -> int:
         entry, ledger = sign(body, address, key, at or self.now()), self.ledger
-        tries = itertools.count()
+        tries, history = itertools.count(), self.follower.history
 
         async def offer() -> int | None:
             if self.follower.trouble:
@@ -155,7 +155,7 @@ class Node:
             if not self.follower.in_touch:
                 raise Unavailable("the link was interrupted")
             self._check_may_write(body, key)
-            if self.ledger is not ledger:
+            if self.follower.history != history:
                 return None
             is_first = next(tries) == 0  # An earlier try may have been stored, unanswered.
             with refused_if_full() if may_refuse and is_first else nullcontext(), self.writes.trying():

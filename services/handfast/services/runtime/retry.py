@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from typing import TypeVar
 
 from handfast.contracts.refusal import NoRoom, Refusal
-from handfast.events.log.store import Unavailable
+from handfast.events.log.store import Closed, Unavailable
 from handfast.services.runtime.writes import fullness
 
 _TIMEOUT_S = 15
@@ -60,6 +60,8 @@ async def retry_until_timeout(attempt: Callable[[], Awaitable[T]]) -> T:
         except Unavailable as outage:
             if asyncio.get_running_loop().time() < give_up_at:
                 raise
+            if isinstance(outage, Closed):
+                raise Refusal.of(outage.reason) from None
             remedy = "Check that the server is up with JetStream on, and that this user may use it."
             raise Refusal("nats.unavailable", f"The log does not answer: {outage}.", remedy) from None
 

@@ -54,13 +54,14 @@ class Archiver:
     async def run(self, age: timedelta) -> Archival:
         await retry_until_timeout(self._follower.catch_up)
         self._check_may_archive()
+        old_at = self._node.now() - age  # Now, since hosts come back at different moments if the log is closed next.
         await unlock(StreamAdmin(self._store), self._node.ledger.trust, self._folder)
         with open_values(self._folder.values, write=True) as values:
             await free(self._host, self._folder, values)
             if (days := self._host.config.settings.erase_after_days) is not None:
                 await erase_overdue(self._node, self._role, values, timedelta(days=days))
             try:
-                done = await self._archive(values, self._node.now() - age)
+                done = await self._archive(values, old_at)
             except sqlite3.OperationalError as error:
                 cause = f"Cannot keep the stretch in the temporary folder, or its values in the archive's: {error}."
                 raise Refusal(
@@ -172,6 +173,7 @@ class Archiver:
             after=survey.after,
             through=through,
             chain=chain,
+            fingerprint=survey.fingerprint_at(through),
             file=file,
             digest=digest,
             runs=runs,
