@@ -3,7 +3,6 @@
 from typing import Literal, TypeAlias
 
 from handfast.contracts.encoding import digest_of
-from handfast.contracts.outcomes import AS_PLANNED
 from handfast.contracts.process.plan import Plan
 from handfast.events.log.catalogue import TAG_DIGITS, Summary
 from handfast.events.run.state import Run
@@ -15,8 +14,7 @@ def why_unfinished(run: Run) -> Unfinished | None:
     """By its own events. A run that has been carried on is finished with once its continuation is."""
     if run.live:
         return "in_doubt" if run.ended else "open"
-    is_done = all(step.outcome in AS_PLANNED for step in run.steps.values())
-    return None if is_done or run.closure or run.erased or run.plan.parent.kind == "trial" else "resumable"
+    return None if run.went_as_planned or run.closure or run.erased or run.plan.parent.kind == "trial" else "resumable"
 
 
 def bundles_of(plan: Plan) -> str:

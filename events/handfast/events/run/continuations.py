@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping
 
-from handfast.contracts.outcomes import AS_PLANNED, StepOutcome
+from handfast.contracts.outcomes import StepOutcome
 from handfast.contracts.policy import Terms, check_rank
 from handfast.contracts.process.items import child_of, position_of
 from handfast.contracts.process.plan import Plan
@@ -61,7 +61,7 @@ def _check_continuable(run: Run) -> None:
             raise _unresolved(step)
         if step.resolution and step.resolution.body.finding == "handled_outside":
             raise Refusal("resume.closed", "The run was dealt with outside Handfast.", "Start a new run.")
-    if all(step.outcome in AS_PLANNED for step in run.steps.values()):
+    if run.went_as_planned:
         raise Refusal("resume.finished", "Every step of the run is already done.", "There is nothing to do.")
 
 

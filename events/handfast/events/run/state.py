@@ -104,6 +104,10 @@ class Run:
         return self.statement.predicate.outcome if self.statement and self.ended else None
 
     @property
+    def went_as_planned(self) -> bool:
+        return all(step.outcome in AS_PLANNED for step in self.steps.values())
+
+    @property
     def live(self) -> bool:
         return not self.ended or any(step.unresolved for step in self.watched.values())
 

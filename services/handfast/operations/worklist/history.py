@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import Literal, NamedTuple, cast
 
-from handfast.contracts.outcomes import AS_PLANNED
 from handfast.contracts.policy import Terms
 from handfast.contracts.process.describing import skipped_by
 from handfast.contracts.process.plan import Plan
@@ -115,7 +114,7 @@ class History:
         runs, run = [], await self._run(origin)
         while run:
             runs.append(run)
-            run = await self._run(continuation_id(run.id)) if run.ended and not _all_done(run) else None
+            run = await self._run(continuation_id(run.id)) if run.ended and not run.went_as_planned else None
         return runs
 
     def has_values_of(self, run: Run, row: Row) -> bool:
@@ -142,7 +141,7 @@ class History:
 
     async def _move(self, row: Row, runs: list[Run], retry: bool, *, is_edit: bool) -> Move:
         run = runs[-1]
-        is_stopped = run.ended and not run.closure and not _all_done(run)
+        is_stopped = run.ended and not run.closure and not run.went_as_planned
         is_harmless = is_stopped and attention.saved_nothing(run)
         if any(self.has_values_of(other, row) for other in runs):
             if not run.ended:
@@ -220,7 +219,3 @@ def _closing_mark(run: Run | ArchivedRun) -> str | None:
     if isinstance(run, ArchivedRun):
         return run.summary.closure if run.summary else None
     return run.closure.address.mark if run.closure else None
-
-
-def _all_done(run: Run) -> bool:
-    return all(step.outcome in AS_PLANNED for step in run.steps.values())

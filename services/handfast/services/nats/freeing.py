@@ -8,7 +8,14 @@ import orjson
 from nats.js.errors import NotFoundError
 
 from handfast.contracts.encoding import b64
-from handfast.services.nats.jetstream import BLOBS_BUCKET, BLOBS_STREAM, KEYS_STREAM, JetStreamStore, outages
+from handfast.services.nats.jetstream import (
+    BLOBS_BUCKET,
+    BLOBS_STREAM,
+    KEYS_STREAM,
+    KEYS_SUBJECTS,
+    JetStreamStore,
+    outages,
+)
 
 _WITHIN_S = 10
 _MAY_NOT = "Use the operator's deploy.yaml. For the receipt service, set `archive` in topology.yaml."
@@ -23,7 +30,7 @@ class StoredKeys(NamedTuple):
 async def next_keys(store: JetStreamStore, start: int) -> StoredKeys | None:
     """The first that are stored at or after this place."""
     with outages(), suppress(NotFoundError):
-        found = await store.connection.jetstream(timeout=3).get_msg(KEYS_STREAM, start, "hfkeys.*.*", next=True)
+        found = await store.connection.jetstream(timeout=3).get_msg(KEYS_STREAM, start, KEYS_SUBJECTS, next=True)
         assert found.seq and found.subject and found.time
         return StoredKeys(found.seq, found.subject.split(".")[1], found.time)
     return None

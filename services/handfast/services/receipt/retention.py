@@ -5,15 +5,13 @@ import logging
 from collections.abc import AsyncIterator
 from datetime import datetime, timedelta
 
-from nats.aio.client import Client
-from nats.js.errors import NotFoundError
-
 from handfast.contracts.refusal import Refusal
 from handfast.contracts.trust import Role
 from handfast.events.log.slots import RUN_ID
 from handfast.events.log.store import Unavailable
 from handfast.services.nats.batches import batch_events
-from handfast.services.nats.jetstream import KEYS_STREAM, JetStreamStore, outages
+from handfast.services.nats.freeing import next_keys
+from handfast.services.nats.jetstream import JetStreamStore
 from handfast.services.receipt.erasure import erase_batch, erase_run
 from handfast.services.runtime.node import Node
 
@@ -35,7 +33,7 @@ async def keep_erasing(node: Node, store: JetStreamStore, period: timedelta) -> 
 async def sweep(node: Node, store: JetStreamStore, period: timedelta) -> None:
     now = node.now()
     await node.follower.catch_up()
-    async for run_id, stored_at in _keys_stored(store.connection, before=now - period):
+    async for run_id, stored_at in _keys_stored(store, before=now - period):
         if await node.follower.archived(run_id):  # Its keys are on their way to the archive's folder.
             continue
         run = await node.follower.run(run_id)
@@ -49,18 +47,10 @@ async def sweep(node: Node, store: JetStreamStore, period: timedelta) -> None:
             logger.info("Erased the values of run %s.", run_id, extra={"run_id": run_id})
 
 
-async def _keys_stored(connection: Client, before: datetime) -> AsyncIterator[tuple[str, datetime]]:
+async def _keys_stored(store: JetStreamStore, before: datetime) -> AsyncIterator[tuple[str, datetime]]:
     """The runs and batches that still have keys, oldest first. So a sweep never looks at one that is already erased."""
-    js, seq = connection.jetstream(timeout=3), 1
-    while True:
-        with outages():
-            try:
-                message = await js.get_msg(KEYS_STREAM, seq=seq, subject="hfkeys.*.*", next=True)
-            except NotFoundError:
-                return
-        assert message.seq and message.subject and message.time
-        if message.time > before:
-            return
-        if RUN_ID.fullmatch(run_id := message.subject.split(".")[1]):
-            yield run_id, message.time
-        seq = message.seq + 1
+    place = 1
+    while (stored := await next_keys(store, place)) and stored.stored_at <= before:
+        if RUN_ID.fullmatch(stored.owner):
+            yield stored.owner, stored.stored_at
+        place = stored.seq + 1

@@ -80,10 +80,17 @@ class Archives:
     async def part(self, digest: str) -> Part:
         if digest not in self._parts:
             packed = await self._store.get_blob(digest)
-            if packed is None or sha256(packed) != digest:  # A later archive deletes it, and we then learn of that one.
-                raise Unavailable("the catalogue of archived runs cannot be read")
+            if packed is None or sha256(packed) != digest:
+                raise await self._why_missing(digest)
             self._parts[digest] = Part(packed)
             if len(self._parts) > _PARTS_KEPT:
                 self._parts.popitem(last=False)
         self._parts.move_to_end(digest)
         return self._parts[digest]
+
+    async def _why_missing(self, digest: str) -> Exception:
+        """A later archive deletes the parts that it does not name, and we then learn of that one."""
+        latest = await self._store.last(of_slot(Slot.ARCHIVE))
+        if latest is not None and digest.encode() in latest.data:
+            return entries_lost(self._store.freed, "They are archived, and the object store lacks their catalogue.")
+        return Unavailable("the catalogue of archived runs cannot be read")

@@ -50,14 +50,14 @@ class Freed:
         return self.latest.body.through if self.latest else 0
 
     async def entries(self, slot: Slot) -> list[Entry]:
-        with suppress(Unavailable):
+        with suppress(Unavailable, Refusal):
             kept = self.archives.lasting if slot in LASTING else self.archives.kept
             return await kept(self.latest, slot)
         return []
 
     async def runs(self) -> AsyncIterator[ArchivedRun]:
         for digest in self.latest.body.shards if self.latest else ():
-            with suppress(Unavailable):
+            with suppress(Unavailable, Refusal):
                 for line in (await self.archives.part(digest)).lines:
                     yield ArchivedRun.model_validate_json(line)
 
