@@ -13,6 +13,7 @@ from handfast.events.log.slots import Address, Slot
 from handfast.events.run.ledger import Ledger
 from handfast.events.run.unfollowed import Unfollowed
 from handfast.services.runtime import follower as following
+from handfast.services.runtime import loader
 from handfast.services.runtime.follower import Follower
 from tests.events.run.test_one_fold import TRUST, generate, holders, view
 from tests.simulation.machines import Log
@@ -65,7 +66,7 @@ class Replayed:
 
 @pytest.fixture(autouse=True)
 def short_look_back(monkeypatch):
-    monkeypatch.setattr(following, "_LOOKS_BACK", 2)
+    monkeypatch.setattr(loader, "_LOOKS_BACK", 2)
 
 
 async def follow_some_runs(seed):

@@ -4,28 +4,24 @@ import asyncio
 import heapq
 import itertools
 import logging
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from functools import partial
-from typing import TypeVar
 
 from handfast.contracts.refusal import Reason, Refusal
 from handfast.contracts.trust import Trust
 from handfast.events.log import slots
 from handfast.events.log.catalogue import ArchivedRun
-from handfast.events.log.signing import Entry, dated, is_known_first
+from handfast.events.log.signing import Entry, dated
 from handfast.events.log.slots import LASTING, Address, Slot
 from handfast.events.log.store import Feed, Mark, Store, Unavailable, Watermark
-from handfast.events.run.ledger import Applied, Ledger, PlanNotLoaded, RunNotLoaded
+from handfast.events.run.ledger import Applied, Ledger, RunNotLoaded
 from handfast.events.run.state import Run
 from handfast.services.runtime.archives import Archives
+from handfast.services.runtime.loader import Loader
 
 WATCH_INTERVAL_S = 1.0
-_LOADS_AT_ONCE = 32
-_UNKNOWN_SIGNERS_KEPT = 1000
-# Hosts write nothing after an entry of a newer version, so a partial view looks for one near the log's end.
-_LOOKS_BACK = 32
 _STALLED_AFTER_S = 10
 
 REWOUND = Reason(
@@ -34,7 +30,6 @@ REWOUND = Reason(
     remedy="Nothing is written or sent until an operator runs `handfast restored`.",
 )
 
-T = TypeVar("T")
 logger = logging.getLogger("handfast")
 
 
@@ -61,6 +56,7 @@ class Follower:
         self.session = 0  # Counts the times that the feed was restarted; the store may have changed.
         self.history = 0  # Counts the times that what was read proved wrong, with whatever was decided on it.
         self._feed = feed
+        self._loader = Loader(store, self.archives, trust)
         self._trust = trust
         self._whole = whole
         self._expected: set[str] = set()
@@ -70,7 +66,6 @@ class Follower:
         self._last: Entry | None = None
         self._live_from = 1  # Later entries are stored while we listen.
         self._told: tuple[object, Reason | None] = None, None
-        self._unknown_signers: set[str] = set()  # Signers of entries that the trust file did not list at the time.
         self._misjudged = False
         self._subscribed_at = 0.0
         self._turn = asyncio.Lock()
@@ -112,7 +107,7 @@ class Follower:
             try:
                 self.refresh_trust()
                 end = await self.store.end()
-                await self._account_for_freed(self.ledger)
+                await self._loader.account_for_freed(self.ledger)
                 position = self.ledger.position
                 if self._broken.is_set() or self.trouble or (end != position and behind_at == position):
                     await self._resubscribe()
@@ -163,12 +158,12 @@ class Follower:
         with suppress(RunNotLoaded):
             return self.ledger.run(run_id)
         async with self._turn:
-            return await self._loading(self.ledger, lambda: self.ledger.run(run_id))
+            return await self._loader.loading(self.ledger, lambda: self.ledger.run(run_id))
 
     async def archived(self, run_id: str) -> ArchivedRun | None:
         """What an archive has left of a run. `run` raises `RunArchived` for those."""
         try:
-            await self._account_for_freed(self.ledger)
+            await self._loader.account_for_freed(self.ledger)
             return await self.archives.run(self.ledger.archive, run_id)
         except Unavailable:
             await self.store.end()  # A later archive may have replaced the catalogue. The next try then knows.
@@ -177,12 +172,12 @@ class Follower:
     async def kept(self, slot: Slot) -> list[Entry]:
         """The entries of a slot that archives have freed and kept."""
         await self.store.end()
-        await self._account_for_freed(self.ledger)
+        await self._loader.account_for_freed(self.ledger)
         return await (self.archives.lasting if slot in LASTING else self.archives.kept)(self.ledger.archive, slot)
 
     async def entry_at(self, seq: int) -> Entry | None:
         """A plan, or an event that bears on every later one, even if it has been freed."""
-        return await self._entry_at(self.ledger, seq)
+        return await self._loader.entry_at(self.ledger, seq)
 
     @contextmanager
     def expecting(self, run_id: str) -> Iterator[None]:
@@ -211,12 +206,12 @@ class Follower:
         async with self._turn:
             if (ours := self.ledger).is_whole:
                 return
-            whole, last = await self._whole_from(checkpoint), self._last
+            whole, last = await self._loader.whole_from(checkpoint), self._last
             async for last in self.store.scan(ours.position, start=whole.position + 1):
                 if last.seq != whole.position + 1:
                     raise Unavailable("the log was archived while it was read")
-                self._note_signers(whole, [last])
-                await self._loading(whole, partial(whole.apply, last), last)
+                self._loader.note_signers(whole, [last])
+                await self._loader.loading(whole, partial(whole.apply, last), last)
             if (whole.position, last) != (ours.position, self._last) or whole.trust is not ours.trust:
                 raise Unavailable("the log or the trust file changed while it was read")
             ours.widen(whole)
@@ -249,11 +244,11 @@ class Follower:
             self._last = entry
             self._wake()
             return
-        self._note_signers(ledger, [entry])
+        self._loader.note_signers(ledger, [entry])
         if entry.seq >= self._live_from:  # No clock but ours is needed, not even the server's.
             entry = dated(entry, self.now())
         try:
-            applied = await self._loading(ledger, lambda: ledger.apply(entry), entry)
+            applied = await self._loader.loading(ledger, lambda: ledger.apply(entry), entry)
         except (Unavailable, Refusal):
             self._broken.set()
             return
@@ -282,67 +277,15 @@ class Follower:
         unadmitted = new.qualification != old.qualification and any(
             rejection.reason.code == "rule.admission" for rejection in rejections
         )
-        if unadmitted or self.ledger.unjudged or self._unknown_signers & new.keys.keys():
+        if unadmitted or self.ledger.unjudged or self._loader.unknown_signers & new.keys.keys():
             self._misjudged = True
             self._broken.set()
-
-    def _note_signers(self, ledger: Ledger, entries: Iterable[Entry]) -> None:
-        for entry in entries:
-            if entry.key_id not in ledger.trust.keys and len(self._unknown_signers) < _UNKNOWN_SIGNERS_KEPT:
-                self._unknown_signers.add(entry.key_id[:64])
 
     def _wake(self) -> None:
         while self._waiting and self._waiting[0][0] <= self.ledger.position:
             reached = heapq.heappop(self._waiting)[2]
             if not reached.done():
                 reached.set_result(None)
-
-    async def _loading(self, ledger: Ledger, attempt: Callable[[], T], arrived: Entry | None = None) -> T:
-        while True:
-            try:
-                return attempt()
-            except PlanNotLoaded as missing:
-                plan = await self._entry_at(ledger, missing.seq)
-                if plan is None and missing.seq > ledger.archived_through:
-                    raise Unavailable("a plan cannot be read") from None
-                ledger.load_plan(missing.seq, plan)
-            except RunNotLoaded as missing:
-                may_be_new = not ledger.may_have_passed_over(missing.run_id)
-                known_new = may_be_new and arrived is not None and await self._opens(arrived, missing.run_id)
-                await self._load(ledger, missing.run_id, missing.before, known_new)
-
-    async def _opens(self, entry: Entry, run_id: str) -> bool:
-        """Whether this is the run's first request, so that it has no past worth fetching."""
-        is_request = entry.subject == Address(Slot.REQUEST, run_id).subject
-        return is_request and (is_known_first(entry) or await self.store.first(entry.subject) == entry)
-
-    async def _load(self, ledger: Ledger, run_id: str, before: int | None = None, known_new: bool = False) -> None:
-        entries: list[Entry] = []
-        await self._account_for_freed(ledger)
-        if archived := await self.archives.run(ledger.archive, run_id):
-            return ledger.load_archived(archived, before)
-        if not known_new:
-            if await self.store.end() < ledger.position:  # A lagging node would list only part of the run.
-                raise Unavailable("the server is behind what it has delivered")
-            entries = await self.store.find(slots.of_run(run_id))
-            self._note_signers(ledger, entries)
-            await self.store.end()
-            if self.store.freed > ledger.archived_through:  # Perhaps some of this run, as it was being listed.
-                return await self._load(ledger, run_id, before)
-        return await self._loading(ledger, lambda: ledger.load_run(run_id, entries, before))
-
-    async def _account_for_freed(self, ledger: Ledger) -> None:
-        """Refuses if no archive covers what the store lacked at its latest `end`."""
-        if (freed := self.store.freed) > ledger.archived_through:
-            ledger.foresee(await self.archives.base(ledger.trust, freed))
-
-    async def _entry_at(self, ledger: Ledger, seq: int) -> Entry | None:
-        if seq > self.store.freed and (entry := await self.store.at(seq)):
-            return entry
-        if seq > self.store.freed:
-            await self.store.end()
-        await self._account_for_freed(ledger)
-        return await self.archives.entry_at(ledger.archive, seq)
 
     async def _resubscribe(self) -> None:
         self._broken.set()  # Deliveries are dropped until the store is known to be the same one.
@@ -391,14 +334,14 @@ class Follower:
 
     async def _rebuild(self, *, is_overtaken: bool = False) -> None:
         checkpoint = await self.store.last(slots.of_slot(Slot.CHECKPOINT))
-        ledger = None if self._whole else await self._partial_from(checkpoint)
+        ledger = None if self._whole else await self._loader.partial_from(checkpoint)
         # Only the whole log shows whether anything rests on a key that this host lacks.
         if ledger is None or ledger.announced.know_better(ledger.trust):
-            ledger = await self._whole_from(checkpoint)
+            ledger = await self._loader.whole_from(checkpoint)
         self._last = await self.store.at(ledger.position) if ledger.position else None
         earlier, self.ledger = self.ledger, ledger
         self._whole |= ledger.is_whole  # For good: `widen` does not wait for a rebuild if the last ledger was whole.
-        self._unknown_signers -= ledger.trust.keys.keys()
+        self._loader.unknown_signers -= ledger.trust.keys.keys()
         self._misjudged = False
         if is_overtaken and ledger.restores.latest_time == earlier.restores.latest_time:
             self._wake()
@@ -410,37 +353,3 @@ class Follower:
                     reached.set_exception(Unavailable("the log was replaced"))
         for listener in self.on_rebuild:
             listener()
-
-    async def _whole_from(self, checkpoint: Entry | None) -> Ledger:
-        """Start from the latest checkpoint and the runs that it lists, not from the start of the log."""
-        ledger = await self._after_archive()
-        live = (checkpoint and ledger.start_from(checkpoint, await self._lasting(ledger))) or ()
-        for start in range(0, len(live), _LOADS_AT_ONCE):
-            await asyncio.gather(*(self._load(ledger, run_id) for run_id in live[start : start + _LOADS_AT_ONCE]))
-        return ledger
-
-    async def _partial_from(self, checkpoint: Entry | None) -> Ledger:
-        end, ledger = await self.store.end(), await self._after_archive()
-        position = max(end - _LOOKS_BACK, ledger.position)
-        earlier = await self._lasting(ledger) if position else []
-        ledger.start_partial(position, sorted([*earlier, checkpoint] if checkpoint else earlier))
-        return ledger
-
-    async def _after_archive(self) -> Ledger:
-        """A ledger at the start of what the store holds."""
-        ledger = Ledger(self._trust())
-        if self.store.freed:
-            base = await self.archives.base(ledger.trust, self.store.freed)
-            ledger.start_after(base, await self.archives.lasting(base))
-        return ledger
-
-    async def _lasting(self, ledger: Ledger) -> list[Entry]:
-        """With the archives, whose runs count as archived even before they are freed."""
-        found = await asyncio.gather(*(self.store.find(slots.of_slot(s)) for s in sorted({*LASTING, Slot.ARCHIVE})))
-        await self.store.end()
-        if self.store.freed > ledger.position:
-            raise Unavailable("the log was archived while it was read")
-        later = (entry for entry in itertools.chain(*found) if entry.seq > ledger.position)
-        lasting = sorted([*await self.archives.lasting(ledger.archive), *later])
-        self._note_signers(ledger, lasting)
-        return lasting
