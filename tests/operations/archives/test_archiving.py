@@ -226,6 +226,20 @@ async def test_a_purge_that_no_archive_covers_still_stops_every_host(clinic, out
             await api.statuses(session)
 
 
+async def test_a_catalogue_that_is_lost_stops_a_command_and_does_not_hang_it(clinic, out):
+    async with clinic.connect() as session:
+        await referrals(session, clinic.parent, "first")
+        await api.archive(session, out, older_than=0)
+        await referrals(session, clinic.parent, "second")
+        async with Client.of(session).open_log() as host:
+            await host.store.delete_blob(host.node.ledger.archive.body.shards[0])
+    for ask in (api.statuses, lambda session: referrals(session, clinic.parent, "first")):
+        with refused("log.entries_lost"):
+            async with asyncio.timeout(30), clinic.connect() as session:
+                await ask(session)
+    assert len(clinic.billing.saves_received) == 2
+
+
 async def test_bad_input_is_refused_and_frees_nothing(clinic, out):
     async with clinic.connect() as session:
         [run_id] = await referrals(session, clinic.parent, "first")

@@ -119,6 +119,8 @@ class Follower:
                 if self.trouble is None:
                     logger.error("%s", refusal)
                 self.trouble = refusal
+                if refusal.code == "log.entries_lost":  # No waiting mends that.
+                    self._fail_waiters(refusal)
                 await asyncio.sleep(WATCH_INTERVAL_S)
             except Unavailable:
                 self.interrupted()  # Behind a leaf node, this is the only sign that the hub was lost.
@@ -226,6 +228,10 @@ class Follower:
             return any(rejection.seq == entry.seq for rejection in run.rejections)
         return (address is not None and address.run != slots.NONE) or self.ledger.rejects(entry)
 
+    async def _from_feed(self, session: int, entry: Entry) -> None:
+        with suppress(Refusal):  # `keep_up` fetches that entry again, and reports it.
+            await self._deliver(session, entry)
+
     async def _deliver(self, session: int, entry: Entry) -> None:
         async with self._turn:
             if session == self.session:  # An earlier subscription's backlog would look like a gap in this one.
@@ -249,9 +255,12 @@ class Follower:
             entry = dated(entry, self.now())
         try:
             applied = await self._loader.loading(ledger, lambda: ledger.apply(entry), entry)
-        except (Unavailable, Refusal):
+        except Unavailable:
             self._broken.set()
             return
+        except Refusal:
+            self._broken.set()
+            raise
         self._last = entry
         self._tell_changes()
         for listener in () if applied.is_late else self.listeners:
@@ -281,6 +290,12 @@ class Follower:
             self._misjudged = True
             self._broken.set()
 
+    def _fail_waiters(self, error: Exception) -> None:
+        waiting, self._waiting = self._waiting, []
+        for _, _, reached in waiting:
+            if not reached.done():
+                reached.set_exception(error)
+
     def _wake(self) -> None:
         while self._waiting and self._waiting[0][0] <= self.ledger.position:
             reached = heapq.heappop(self._waiting)[2]
@@ -305,13 +320,13 @@ class Follower:
             self.session += 1
             self._subscribed_at = asyncio.get_running_loop().time()
             self._broken.clear()
-        deliver = partial(self._deliver, self.session)
+        session = self.session
         try:
             # A feed can choke on one entry for good, so the first is fetched by itself.
             following = self.ledger.position + 1
             if following < self._live_from and (first := await self.store.at(following)):
-                await deliver(first)
-            await self._feed.restart(self.ledger.position + 1, deliver)
+                await self._deliver(session, first)
+            await self._feed.restart(self.ledger.position + 1, partial(self._from_feed, session))
         except Unavailable:
             self._broken.set()
             raise
@@ -347,9 +362,6 @@ class Follower:
             self._wake()
         else:
             self.history += 1
-            waiting, self._waiting = self._waiting, []
-            for _, _, reached in waiting:
-                if not reached.done():
-                    reached.set_exception(Unavailable("the log was replaced"))
+            self._fail_waiters(Unavailable("the log was replaced"))
         for listener in self.on_rebuild:
             listener()
