@@ -135,6 +135,17 @@ async def test_a_reply_of_no_length_is_whole_only_if_its_connection_ends_in_orde
         assert (await it.ask()).body == b"id\n1\n"
 
 
+@pytest.mark.parametrize("end", [close, reset])
+@pytest.mark.parametrize(
+    "whole", [reply(body=b"id\n1\n"), b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n3\r\nid\n\r\n0\r\n\r\n"]
+)
+async def test_no_part_of_a_reply_that_says_where_it_ends_passes_for_all(whole, end):
+    for size in range(len(whole)):
+        async with line(lambda writer, part=whole[:size]: (writer.write(part), end(writer))) as it:
+            with pytest.raises(NO_REPLY):
+                await it.ask()
+
+
 @pytest.mark.parametrize("streamed", [False, True])
 @pytest.mark.parametrize("takes_it", [False, True])
 async def test_an_early_reply_is_heard_and_cuts_no_upload_short(streamed, takes_it):
