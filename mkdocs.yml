@@ -98,6 +98,7 @@ nav:
       - reference/topology.md
       - reference/web.md
       - reference/monitoring.md
+      - reference/restores.md
       - reference/limits.md
       - reference/log-format.md
       - reference/lifecycles.md
