@@ -1,6 +1,7 @@
 """Reading a run wherever it is: in the log, or in an archive's folder."""
 
 import asyncio
+from collections.abc import Container
 from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
@@ -10,7 +11,7 @@ from handfast.contracts.outcomes import Outcome
 from handfast.contracts.refusal import Refusal
 from handfast.events.audit.archive import Archive
 from handfast.events.log.bodies import Requested
-from handfast.events.log.catalogue import ArchivedRun, RunArchived
+from handfast.events.log.catalogue import ArchivedRun, RunArchived, Summary
 from handfast.events.log.signing import Entry, verify
 from handfast.events.log.slots import Address, Slot, of_run
 from handfast.events.run.sealing import RunKeys
@@ -110,7 +111,14 @@ def _fold(node: Node, folder: Folder, listed: ArchivedRun, entries: list[Entry])
     with closing(Archive(node.ledger.trust)) as past:
         for entry in entries:
             past.apply(entry)
-        run, summary = past.run(listed.id), listed.summary
-    if not (run and summary and run.outcome == summary.outcome and bool(run.closure) == bool(summary.closure)):
+        run = past.run(listed.id)
+    if not (run and _is_as_archived(run, listed.summary, node.ledger.acknowledged)):
         raise damaged(folder.path / Path(listed.file).name)
     return run
+
+
+def _is_as_archived(run: Run, summary: Summary | None, acknowledged: Container[int]) -> bool:
+    """No run is archived while it is live, or has a rejected entry that nobody acknowledged."""
+    if run.live or any(rejection.seq not in acknowledged for rejection in run.rejections):
+        return False
+    return summary is not None and run.outcome == summary.outcome and bool(run.closure) == bool(summary.closure)

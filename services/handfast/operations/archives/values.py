@@ -10,6 +10,7 @@ from typing import Any
 from handfast.contracts.refusal import Refusal
 from handfast.events.audit.survey import Holding
 from handfast.services.site.files import explained
+from handfast.services.site.sqlite import UNUSABLE
 
 _VERSION = 1
 # `through` names the archive that takes a row. Rows are written before its event, and filled after it.
@@ -145,6 +146,6 @@ def open_values(path: Path, *, write: bool) -> Iterator[Values]:
             if write:
                 db.executescript(f"pragma secure_delete = on; {_TABLES}")
             yield Values(db)
-    except sqlite3.Error as error:
-        remedy = "Check that disk's space and the file's permissions."
+    except UNUSABLE as error:
+        remedy = "Check that disk's space and the file's permissions. If it is damaged, put back a whole copy."
         raise Refusal("archive.values", f"Cannot use {path}: {error}.", remedy) from None

@@ -17,6 +17,7 @@ from handfast.events.run.state import Run
 from handfast.events.views import attention
 from handfast.operations.runs.searchable import Searchable, edition_of
 from handfast.services.site.files import explained
+from handfast.services.site.sqlite import UNUSABLE
 
 FILE = "runs.db"
 NEWEST = 2**53  # Past every place in a log.
@@ -190,7 +191,7 @@ class RunIndex:
         self._db.create_function("holds", 2, holds)
         where = [*_narrowing(wanted), ("first < ?", [wanted.before])]
         where.append(("state = ?", [wanted.state]) if wanted.state else ("state not in (?, ?)", list(APART)))
-        for word in set(folded(wanted.words.encode(errors="replace").decode()).split()):
+        for word in set(folded(_storable(wanted.words)).split()):
             of_id = f" {word}" if len(word) >= _SHORTEST_ID else "none"
             where.append(
                 (
@@ -315,18 +316,23 @@ class RunIndex:
     def _explained(self) -> Iterator[None]:
         try:
             yield
-        except sqlite3.DatabaseError as error:
+        except UNUSABLE as error:
             remedy = "Check the disk and the permissions, or delete the file: it is rebuilt from the log."
             raise Refusal("index.unusable", f"Cannot use {self._path}: {error}.", remedy) from None
 
 
 def _narrowing(wanted: Wanted) -> list[tuple[str, list[Any]]]:
-    given = {"name = ?": wanted.process, "day >= ?": wanted.since, "day <= ?": wanted.until}
+    given = {"name = ?": _storable(wanted.process), "day >= ?": wanted.since, "day <= ?": wanted.until}
     if wanted.origins is not None:
         given["first in (select seq from run where id in (select value from json_each(?)))"] = json.dumps(
             [*wanted.origins]
         )
     return [("state != 'continued'", []), *((test, [str(value)]) for test, value in given.items() if value)]
+
+
+def _storable(typed: str) -> str:
+    """A command line can hold bytes that are not UTF-8."""
+    return typed.encode(errors="replace").decode()
 
 
 def _all_of(where: list[tuple[str, list[Any]]]) -> tuple[str, list[Any]]:

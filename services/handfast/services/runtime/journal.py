@@ -12,6 +12,7 @@ import orjson
 
 from handfast.contracts.encoding import sha256
 from handfast.contracts.refusal import Refusal
+from handfast.services.site.sqlite import UNUSABLE
 
 # One for each version of the file.
 _MIGRATIONS = (
@@ -51,7 +52,7 @@ class Journal:
             self._db = sqlite3.connect(path, timeout=30, isolation_level=None, check_same_thread=False)
             self._db.executescript("pragma journal_mode = wal; pragma synchronous = full;")
             self.id = self._identity(self._migrate())
-        except (sqlite3.Error, OSError) as error:
+        except (*UNUSABLE, OSError) as error:
             raise self._unusable(error) from None
         self.has_old_claims = bool(self._db.execute("select 1 from claim where origin is null limit 1").fetchall())
 
@@ -126,7 +127,7 @@ class Journal:
     async def _query(self, query: str, arguments: Sequence[object] = ()) -> list[Any]:
         try:
             return await asyncio.wrap_future(self._thread.submit(lambda: self._db.execute(query, arguments).fetchall()))
-        except sqlite3.Error as error:
+        except UNUSABLE as error:
             raise self._unusable(error) from None
 
     def _unusable(self, error: Exception) -> Refusal:

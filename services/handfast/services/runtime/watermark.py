@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from handfast.events.log.store import Mark
+from handfast.services.site.sqlite import UNUSABLE
 
 FILE = "seen.db"
 
@@ -56,7 +57,7 @@ class FileWatermark:
             if self._db is None:
                 self._db = self._connect().executescript(_TABLES).connection
             return work(self._db)
-        except (sqlite3.Error, OSError) as error:
+        except (*UNUSABLE, OSError) as error:
             if not self._warned:
                 logger.warning("Cannot use %s (%s), so this host would not notice a restored log.", self._path, error)
             self._warned = True
