@@ -104,7 +104,7 @@ def load_yaml(data: bytes, source: str) -> tuple[Any, dict[Place, int]]:
         return ({} if root is None else build(root, ())), lines
     except yaml.MarkedYAMLError as error:
         last = error.problem_mark.line if error.problem_mark else 0
-        first = min(last - 1, error.context_mark.line if error.context_mark else last)
+        first = min(last - 1, error.context_mark.line if error.context_mark else 0)
         for number, text in enumerate(data.decode("utf-8-sig", "replace").splitlines()):
             if first <= number <= last and (odd := _ODD_IN_LAYOUT.match(text)):
                 raise odd_character(f"{source}, line {number + 1}", odd[1]) from None

@@ -4,10 +4,11 @@ import binascii
 import hashlib
 import json
 import re
+from datetime import datetime
 from typing import Annotated, Any
 
 import rfc8785
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints
+from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field, StringConstraints
 
 # The letters and marks of scripts that use joiners: Arabic, Devanagari to Sinhala, and their neighbours.
 _JOINING = r"(?:(?!\d)[\u0620-\u07ff\u0860-\u0dff\u1000-\u109f\u1780-\u17b3\u17b6-\u17d3\u1820-\u18aa\ufb50-\ufdff])"
@@ -90,6 +91,12 @@ def _holding(size: int) -> AfterValidator:
     return AfterValidator(check)
 
 
+def _in_every_zone(moment: datetime) -> datetime:
+    if not 2 <= moment.year <= 9998:
+        raise ValueError("it is too near an end of the calendar")
+    return moment
+
+
 NAME = r"[A-Za-z][A-Za-z0-9_-]{0,127}"
 POSITION = r"[1-9][0-9]{0,3}"
 
@@ -101,5 +108,6 @@ StepName = Annotated[str, StringConstraints(pattern=f"^{NAME}(:{POSITION})?$")] 
 # A parameter's, a fact's, a file's or an item's name. A checker's input is `verify_<child>_<output>`.
 ValueName = Annotated[str, StringConstraints(pattern=f"^[A-Za-z_][A-Za-z0-9_-]{{0,271}}(:{POSITION})?$")]
 Label = Annotated[str, StringConstraints(min_length=1, max_length=80)]  # What people call a step or a value.
+Instant = Annotated[AwareDatetime, AfterValidator(_in_every_zone)]  # A time that any host can show.
 PublicKey = Annotated[str, _holding(32)]
 Signature = Annotated[str, _holding(64)]

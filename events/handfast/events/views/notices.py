@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias, get_args
 
 from pydantic import AwareDatetime, ConfigDict, Field
 
-from handfast.contracts.encoding import Model, added, sha256
+from handfast.contracts.encoding import Instant, Model, added, sha256
 from handfast.contracts.outcomes import Outcome, StepOutcome
 from handfast.contracts.refusal import Reason
 from handfast.events.log.bodies import Alert, Attested, PlanLogged
@@ -69,7 +69,7 @@ class Notice(Model):
     source: Literal["urn:handfast:notices"] = "urn:handfast:notices"
     type: str
     subject: str
-    time: AwareDatetime
+    time: Instant
     datacontenttype: Literal["application/json"] = "application/json"
     data: NoticeData
 

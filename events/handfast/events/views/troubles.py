@@ -4,12 +4,11 @@ A row of `KINDS` and a finder in `services/lookout/` make one known to `doctor`,
 `handfast_trouble` and monitors. They are observations, not entries of the log, and no rule reads them.
 """
 
-from datetime import datetime
 from typing import Annotated, NamedTuple
 
 from pydantic import AfterValidator, ConfigDict, Field
 
-from handfast.contracts.encoding import Model, Name, as_text
+from handfast.contracts.encoding import Instant, Model, Name, as_text
 from handfast.contracts.refusal import Reason
 
 
@@ -104,7 +103,7 @@ class Trouble(Model):
     system: Name | None = None
     service: Name | None = None
     waiting_steps: int = Field(0, ge=0)
-    first_gives_up_at: datetime | None = None
+    first_gives_up_at: Instant | None = None
 
     @property
     def name(self) -> tuple[str, str]:

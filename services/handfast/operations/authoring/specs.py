@@ -48,7 +48,7 @@ def process_from_spec(spec: StrPath, out: StrPath) -> WrittenProcess:
         if Path(pointer).is_absolute() or os.pardir in Path(os.path.normpath(pointer)).parts:
             cause = f"{spec}, {where(place, lines)}: {pointer} is outside the spec's folder, or is not a path from it."
             raise Refusal("parent.invalid", cause, "Put the spec in a folder above all that it points at.")
-    missing = tuple(pointer for pointer in pointers if not (source / pointer).exists())
+    missing = tuple(pointer for pointer in pointers if not _exists(source / pointer))
     with explained(folder, "write"):
         if folder.exists() and any(folder.iterdir()):
             raise Refusal("parent.exists", f"{out} is not empty.", "Name a new folder, or remove that one.")
@@ -73,7 +73,7 @@ def _pinned(document: Any, source: Path, spec: Spec) -> Any:
         if not isinstance(child, dict) or child.keys() & _PINS:
             continue
         place = f"{spec.name}, {where(('children', index), spec.lines)}"
-        if not isinstance(child.get("envelope"), str):
+        if not isinstance(child.get("envelope"), str) or "\0" in child["envelope"]:
             cause = f"{place}: the child names no admission."
             raise Refusal("file.invalid", cause, "Qualify its bundle, and give the file as `envelope: FILE`.")
         try:
@@ -91,6 +91,11 @@ def _pointers(parent: ProcessContractV1) -> dict[Place, str]:
         for field in fields
         if (pointer := getattr(child, field))
     }
+
+
+def _exists(path: Path) -> bool:
+    with explained(path):
+        return path.exists()
 
 
 def _copy(source: Path, target: Path) -> None:

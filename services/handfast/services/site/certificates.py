@@ -3,7 +3,7 @@
 import ssl
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from pathlib import Path
 
 from pydantic import AwareDatetime
@@ -28,7 +28,7 @@ class Certificate(Model):
         if self.expires_at - now > WARNED_WITHIN:
             return None
         code, verb = ("expired", "expired") if self.expires_at <= now else ("expiring", "expires")
-        when = f"{self.expires_at.astimezone(UTC):%Y-%m-%d at %H:%M} UTC"
+        when = f"{self.expires_at:%Y-%m-%d at %H:%M %Z}"
         cause = f"The certificate of {self.name} ({self.place}) {verb} on {when}."
         return Trouble(code=f"certificate.{code}", about=self.name, cause=cause)
 
