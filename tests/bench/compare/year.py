@@ -11,6 +11,7 @@ from tests.bench.compare.contenders import HANDFASTS, scratch
 _MONTHS = 12
 _DOUBTS_IN = (2, 5, 8)  # Each of these months leaves saves in doubt, which are settled two months later.
 _DOUBTS = 3
+_UNTIL_MEMORY_IS_RETURNED_S = 300  # Go hands freed memory back to the system only after some minutes.
 
 
 def year(options):
@@ -30,9 +31,11 @@ def year(options):
             figures = {"rate": load["rate"], "cpu_ms": sum(load["cpu_ms"].values()), "before": before}
             months.append(figures | {"archive_s": time.monotonic() - began, "after": _footprint(contender)})
             print(f"month {month}: {months[-1]}", file=sys.stderr, flush=True)
+        shrunk_at = time.monotonic() + _UNTIL_MEMORY_IS_RETURNED_S
         audit = _replay_all(contender, archive)
         assert audit.holds and audit.receipts["VERIFIED"] >= monthly * _MONTHS, audit
         results = {"months": months, "entries": audit.entries, "archive_mb": _disk_mb(archive)}
+        time.sleep(max(0, shrunk_at - time.monotonic()))
         results["archived"] = _footprint(contender)
     return results | {"runs": monthly * _MONTHS, "never_archived": _never_archived(monthly * _MONTHS, options)}
 
