@@ -18,7 +18,7 @@ with atheris.instrument_imports(include=["handfast", "zipfile"]):
     from handfast.contracts.templates import text as templates
     from handfast.contracts.values.typed import Value
     from handfast.events.audit import export
-    from handfast.events.audit.archive import Archive
+    from handfast.events.audit.folded_log import FoldedLog
     from handfast.events.audit.replay import Auditor
     from handfast.events.log.signing import Entry
     from handfast.operations.worklist.reading import Reading
@@ -56,7 +56,7 @@ def fuzz_exports(_):
     lines = export_of(log)
 
     def attempt(data):
-        with closing(Archive(log.trust)) as archive:
+        with closing(FoldedLog(log.trust)) as archive:
             auditor = Auditor(archive)
             auditor.read([lines[0], data])
             assert not auditor.finish().holds

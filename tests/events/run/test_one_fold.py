@@ -10,7 +10,7 @@ import pytest
 from handfast.contracts.policy import Terms
 from handfast.contracts.refusal import Refusal
 from handfast.contracts.trust import Role, TrustedKey
-from handfast.events.audit.archive import Archive
+from handfast.events.audit.folded_log import FoldedLog
 from handfast.events.log import bodies
 from handfast.events.log.slots import LASTING, Address, Slot
 from handfast.events.run import continuations
@@ -185,10 +185,10 @@ def test_every_reader_folds_the_same_log_to_the_same_state(part):
             assert (ledger.chain, holders(ledger)) == (log.ledger.chain, holders(log.ledger)), seed
             later_first = [view(loading(ledger, log.entries, partial(ledger.run, run_id))) for run_id in run_ids[::-1]]
             assert later_first[::-1] == live, seed
-        with closing(Archive(TRUST)) as archive:
-            results = [archive.apply(entry).result for entry in log.entries]
+        with closing(FoldedLog(TRUST)) as folded:
+            results = [folded.apply(entry).result for entry in log.entries]
             assert [result for result in results if isinstance(result, Rejection)] == log.rejections, seed
-            assert [view(archive.run(run_id)) for run_id in run_ids] == live, seed
+            assert [view(folded.run(run_id)) for run_id in run_ids] == live, seed
         seen |= set(log.broken_rules)
         seen |= {what for run_id in run_ids for what in features(log, run_id)}
     assert seen >= {"rule.continuation", "rule.repeat", "rule.order", "rule.signer"}

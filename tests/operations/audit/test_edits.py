@@ -9,14 +9,14 @@ from hypothesis import strategies as st
 
 from handfast.contracts.encoding import b64
 from handfast.events.audit import export
-from handfast.events.audit.archive import Archive
+from handfast.events.audit.folded_log import FoldedLog
 from handfast.events.audit.replay import Auditor
 from tests.support.exports import export_of, found
 
 
 def replayed(story, lines):
-    with closing(Archive(story.trust)) as archive:
-        auditor = Auditor(archive)
+    with closing(FoldedLog(story.trust)) as folded:
+        auditor = Auditor(folded)
         auditor.read(lines)
         return auditor.finish()
 

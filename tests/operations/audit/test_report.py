@@ -12,7 +12,7 @@ import pytest
 from handfast import api
 from handfast.contracts.policy import Terms
 from handfast.contracts.trust import Role, TrustedKey
-from handfast.events.audit.archive import Archive
+from handfast.events.audit.folded_log import FoldedLog
 from handfast.events.audit.replay import Audit
 from handfast.events.log.bodies import Resolved, Shared, Stopped
 from handfast.operations.audit.report import write_report
@@ -146,14 +146,14 @@ def test_no_decision_is_cut_off_and_they_are_not_kept_in_memory(tmp_path):
     cancel, path = log.record(None, Stopped()), tmp_path / "report.html"
 
     def peak(count):
-        with closing(Archive(log.trust)) as archive, closing(Tally(archive, Period())) as tally:
+        with closing(FoldedLog(log.trust)) as folded, closing(Tally(folded, Period())) as tally:
             for entry in log.entries:
-                archive.apply(entry)
+                folded.apply(entry)
             tracemalloc.start()
             try:
                 for seq in range(count):
                     tally.count(replace(cancel, seq=seq))
-                write_report(path, Audit(), tally, archive.ledger, [])
+                write_report(path, Audit(), tally, folded.ledger, [])
                 return tracemalloc.get_traced_memory()[1]
             finally:
                 tracemalloc.stop()

@@ -10,8 +10,8 @@ from handfast.contracts.encoding import Model
 from handfast.contracts.process.plan import SealedCode
 from handfast.contracts.refusal import Reason, Refusal
 from handfast.events.audit import export
-from handfast.events.audit.archive import Archive
 from handfast.events.audit.export import CLOSING_MARK, Header
+from handfast.events.audit.folded_log import FoldedLog
 from handfast.events.log.bodies import (
     Acknowledged,
     Acted,
@@ -106,17 +106,17 @@ class Auditor:
 
     def __init__(
         self,
-        archive: Archive,
+        folded: FoldedLog,
         on_entry: Callable[[Event[Body] | Rejection], None] = lambda _: None,
         code_signers: Mapping[str, str] | None = None,
     ) -> None:
         self.audit = Audit()
-        qualifiers = archive.ledger.trust.qualification.root.items()
+        qualifiers = folded.ledger.trust.qualification.root.items()
         self._code_signers = {name: signer.public_key for name, signer in qualifiers} | dict(code_signers or {})
         # In order. A rejected entry's key is its fingerprint, and it is True if it may follow from an earlier fault.
         self._findings: dict[object, tuple[Finding, bool]] = {}
-        self._archive = archive
-        self._ledger = archive.ledger
+        self._folded = folded
+        self._ledger = folded.ledger
         self._on_entry = on_entry
         self._header: Header | None = None  # Of the export being read, until its closing checkpoint.
         self._started = False
@@ -160,7 +160,7 @@ class Auditor:
             kept = self._checkpoint(held).body
             if self.audit.one_run:
                 raise broken("checkpoint", "An export of one run cannot show that.")
-            if kept.chain != self._archive.chain_at(kept.through):
+            if kept.chain != self._folded.chain_at(kept.through):
                 raise broken("checkpoint", f"It lacks the {kept.through} entries that your checkpoint covers.")
         except Refusal as refusal:
             cause = f"This log does not extend the checkpoint that you hold. {refusal.cause}"
@@ -228,7 +228,7 @@ class Auditor:
         self.chain_broken = True
 
     def _apply(self, entry: Entry) -> None:
-        applied = self._archive.apply(entry)
+        applied = self._folded.apply(entry)
         result = applied.result
         self.audit.entries += 1
         if applied.is_late:
@@ -257,7 +257,7 @@ class Auditor:
             return
         self.audit.late_entries += 1
         # Hosts know an archived run only by the catalogue. One that it left out could be started afresh.
-        run = self._archive.run(event.address.run) if isinstance(event.body, Acted) and not self._base else None
+        run = self._folded.run(event.address.run) if isinstance(event.body, Acted) and not self._base else None
         if run and not {earlier.digest for earlier in run.events}.issuperset(event.body.causes):
             self.note(broken("archive", "An executor acted for this run after it was archived.").reason, run.id)
 
@@ -304,7 +304,7 @@ class Auditor:
     def _check_chain(self, through: int, chain: str) -> None:
         if self.chain_broken or (self._base and through <= self._base.body.through):
             return  # Every later checkpoint would fail for the same reason. Or those entries were not read.
-        if chain != self._archive.chain_at(through):
+        if chain != self._folded.chain_at(through):
             self.chain_broken = True
             since = self.vouched + 1 if self.vouched < through else 1
             cause = f"Entries {since} to {through} are not those that this checkpoint covers."
@@ -317,7 +317,7 @@ class Auditor:
         if self.chain_broken or (self._base and through < self._base.seq):
             return
         # A service that restarts loads only the listed runs, so leaving one out would free its scope.
-        if checkpoint.live is not None and (wrong := set(checkpoint.live) ^ self._archive.live_at(through)):
+        if checkpoint.live is not None and (wrong := set(checkpoint.live) ^ self._folded.live_at(through)):
             self._run_id = min(wrong)
             raise broken("checkpoint", "The checkpoint is wrong about whether this run was open.")
 
@@ -351,7 +351,7 @@ class Auditor:
         if header.entries != self.audit.entries:
             cause = f"The header counts {header.entries} entries; the export has {self.audit.entries}."
             raise Refusal("export.incomplete", cause, _ASK_AGAIN)
-        if self._archive.run(header.run) is None:
+        if self._folded.run(header.run) is None:
             raise Refusal("export.incomplete", "The export holds no sound request of this run.", _ASK_AGAIN)
 
     def _checkpoint(self, entry: Entry) -> Event[Checkpoint]:
@@ -361,6 +361,6 @@ class Auditor:
         return event
 
     def _run_of(self, event: Event[Body]) -> Run:
-        run = self._archive.run(event.address.run)
+        run = self._folded.run(event.address.run)
         assert run is not None
         return run

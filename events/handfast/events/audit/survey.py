@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import orjson
 
 from handfast.contracts.trust import Trust
-from handfast.events.audit.archive import Archive
+from handfast.events.audit.folded_log import FoldedLog
 from handfast.events.audit.replay import Audit, Auditor
 from handfast.events.log import catalogue
 from handfast.events.log.bodies import Archived, Batched, Erased
@@ -62,7 +62,7 @@ class Earlier(NamedTuple):
     kept: list[Entry]
 
 
-class Survey(Archive):
+class Survey(FoldedLog):
     def __init__(self, trust: Trust, earlier: Earlier | None, acknowledged: Container[int]) -> None:
         super().__init__(trust)
         self._db.executescript(_TABLES)

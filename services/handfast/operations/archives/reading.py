@@ -9,7 +9,7 @@ from pathlib import Path
 from handfast.contracts.encoding import sha256
 from handfast.contracts.outcomes import Outcome
 from handfast.contracts.refusal import Refusal
-from handfast.events.audit.archive import Archive
+from handfast.events.audit.folded_log import FoldedLog
 from handfast.events.log.bodies import Requested
 from handfast.events.log.catalogue import ArchivedRun, RunArchived, Summary
 from handfast.events.log.signing import Entry, verify
@@ -108,7 +108,7 @@ def _request_among(node: Node, folder: Folder, run: ArchivedRun, entries: list[E
 
 
 def _fold(node: Node, folder: Folder, listed: ArchivedRun, entries: list[Entry]) -> Run:
-    with closing(Archive(node.ledger.trust)) as past:
+    with closing(FoldedLog(node.ledger.trust)) as past:
         for entry in entries:
             past.apply(entry)
         run = past.run(listed.id)

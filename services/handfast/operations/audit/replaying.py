@@ -17,9 +17,9 @@ from handfast.contracts.receipts.parent import Receipt
 from handfast.contracts.refusal import Reason, Refusal
 from handfast.contracts.trust import Trust
 from handfast.contracts.values.typed import Value
-from handfast.events.audit.archive import Archive
 from handfast.events.audit.conditions import judge_conditions
 from handfast.events.audit.disclosure import Disclosure, check_disclosure
+from handfast.events.audit.folded_log import FoldedLog
 from handfast.events.audit.replay import Audit, Auditor
 from handfast.events.log.bodies import Body, Revoked
 from handfast.events.log.signing import Entry, Event
@@ -104,8 +104,8 @@ def _check_files(paths: Sequence[Path], report: Path | None) -> None:
         check_writable(report.parent)
 
 
-def _named(archive: Archive, given: str) -> list[Run]:
-    return archive.runs_beginning(given) if PREFIX.fullmatch(given) else list(filter(None, [archive.run(given)]))
+def _named(folded: FoldedLog, given: str) -> list[Run]:
+    return folded.runs_beginning(given) if PREFIX.fullmatch(given) else list(filter(None, [folded.run(given)]))
 
 
 @dataclass
@@ -131,20 +131,20 @@ class _Replay:
 
     def run(self) -> Audit:
         verified = deque[bytes](maxlen=1)  # The signature of the current line, if the lookahead found it valid.
-        with closing(Archive(self.trust, verified)) as archive, closing(Tally(archive, self.period)) as tally:
-            auditor = Auditor(archive, lambda result: self._gather(archive, tally, result), self.code_signers)
+        with closing(FoldedLog(self.trust, verified)) as folded, closing(Tally(folded, self.period)) as tally:
+            auditor = Auditor(folded, lambda result: self._gather(folded, tally, result), self.code_signers)
             total = sum(path.stat().st_size for path in self.paths)
             for path in self.paths:
                 with closing(verified_ahead(path, self.trust_file, verified)) as lines:
                     auditor.read(self._reported(lines, total), str(path) if len(self.paths) > 1 else None)
             if self.held is not None:
                 auditor.check_extends(self.held)
-            self._check_receipts(archive, auditor)
-            self._check_disclosed(archive, auditor)
+            self._check_receipts(folded, auditor)
+            self._check_disclosed(folded, auditor)
             audit = auditor.finish()
             if self.report is not None:
-                write_report(self.report, audit, tally, archive.ledger, self.paths)
-            self._answer(archive, audit)
+                write_report(self.report, audit, tally, folded.ledger, self.paths)
+            self._answer(folded, audit)
             return audit
 
     def _reported(self, lines: Iterable[bytes], total: int) -> Iterator[bytes]:
@@ -156,17 +156,17 @@ class _Replay:
                 self.on_progress(self._bytes_read, total)
             yield line
 
-    def _gather(self, archive: Archive, tally: Tally, result: Event[Body] | Rejection) -> None:
+    def _gather(self, folded: FoldedLog, tally: Tally, result: Event[Body] | Rejection) -> None:
         if isinstance(result, Event):
             if isinstance(result.body, Revoked):
                 self._revocations.append(result)
             if self.report:
                 tally.count(result)
         if result.seq == self.at:
-            runs = _named(archive, self.explain) if self.explain else archive.ledger.live_runs
-            self._state = [state_of(run, archive.ledger.scopes) for run in runs]
+            runs = _named(folded, self.explain) if self.explain else folded.ledger.live_runs
+            self._state = [state_of(run, folded.ledger.scopes) for run in runs]
 
-    def _check_receipts(self, archive: Archive, auditor: Auditor) -> None:
+    def _check_receipts(self, folded: FoldedLog, auditor: Auditor) -> None:
         for receipt in self.receipts:
             run_id = None
             try:
@@ -174,7 +174,7 @@ class _Replay:
                     run_id = receipt.verify(self.trust).predicate.run_id
                 else:
                     run_id = receipt.process_execution_id.removeprefix("process-")
-                run = archive.run(run_id)
+                run = folded.run(run_id)
                 if (
                     run is None
                     or run.receipt is None
@@ -185,33 +185,33 @@ class _Replay:
             except Refusal as refusal:
                 auditor.note(refusal.reason, run_id)
 
-    def _check_disclosed(self, archive: Archive, auditor: Auditor) -> None:
+    def _check_disclosed(self, folded: FoldedLog, auditor: Auditor) -> None:
         proven: dict[str, dict[str, Value]] = {}
         for shown in self.disclosures:
             try:
-                auditor.audit.disclosed.append(check_disclosure(shown, archive.run(shown.run_id)))
+                auditor.audit.disclosed.append(check_disclosure(shown, folded.run(shown.run_id)))
                 proven.setdefault(shown.run_id, {})[shown.full_name] = shown.opened.value
             except Refusal as refusal:
                 auditor.note(refusal.reason, shown.run_id)
-        for run in filter(None, map(archive.run, proven)):
+        for run in filter(None, map(folded.run, proven)):
             for verdict in judge_conditions(run, proven[run.id]):
                 if isinstance(verdict, Reason):
                     auditor.note(verdict, run.id)
                 else:
                     auditor.audit.disclosed.append(verdict)
 
-    def _answer(self, archive: Archive, audit: Audit) -> None:
+    def _answer(self, folded: FoldedLog, audit: Audit) -> None:
         """A question about something that is not there is refused, unless findings may explain its absence."""
         if self.explain is not None:
-            if len(named := _named(archive, self.explain)) > 1:
+            if len(named := _named(folded, self.explain)) > 1:
                 raise ambiguous(self.explain, [run.id for run in named])
             if run := next(iter(named), None):
-                moments = timeline(run, self._revocations, archive.run(continuation_id(run.id)))
+                moments = timeline(run, self._revocations, folded.run(continuation_id(run.id)))
                 audit.timeline = [moment for moment in moments if self.at is None or moment.seq <= self.at]
             elif audit.holds:
                 cause = f"The export verifies, and holds no run {self.explain[:64]!r}."
                 raise Refusal("run.unknown", cause, "Give the id in the run's receipt.")
         if self.at is not None and self._state is None and audit.holds:
             cause = f"The export verifies, and holds no entry {self.at}."
-            raise Refusal("replay.unknown_entry", cause, f"Its last is {archive.ledger.position}.")
+            raise Refusal("replay.unknown_entry", cause, f"Its last is {folded.ledger.position}.")
         audit.state = self._state or []

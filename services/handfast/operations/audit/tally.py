@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from handfast.contracts.outcomes import IN_WORDS, Outcome
 from handfast.contracts.process.items import child_of
 from handfast.contracts.process.labels import step_label_or_name
-from handfast.events.audit.archive import Archive
+from handfast.events.audit.folded_log import FoldedLog
 from handfast.events.log.bodies import Claimed, Erased, Found, ReceiptSigned, Requested
 from handfast.events.log.signing import Event
 from handfast.events.log.slots import NONE
@@ -96,14 +96,14 @@ def standing_of(run: Run) -> str:
 
 
 class Tally:
-    def __init__(self, archive: Archive, period: Period) -> None:
+    def __init__(self, folded: FoldedLog, period: Period) -> None:
         self.period = period
         self.stops: dict[str, Stops] = {}  # By code.
         self.admissions: dict[str, AdmissionUse] = {}
         self.people: Counter[tuple[str, str]] = Counter()  # By who decided, and what.
         self.skips: Counter[tuple[str, str]] = Counter()  # By process and step.
         self.erasures = 0
-        self._archive = archive
+        self._folded = folded
         self._live: set[str] = set()  # A restore or junk can move these with no event of their own.
         self._db = sqlite3.connect("")  # A nameless file in the temporary folder.
         self._db.executescript(_TABLES)
@@ -112,7 +112,7 @@ class Tally:
         self._db.close()
 
     def count(self, event: Event[Any]) -> None:
-        run = self._archive.run(event.address.run) if event.address.run != NONE else None
+        run = self._folded.run(event.address.run) if event.address.run != NONE else None
         if run:
             self._follow(event, run)
         if self.period.covers(event.time):
@@ -122,9 +122,9 @@ class Tally:
                 self._count_in_run(event, run)
 
     def finish(self) -> None:
-        for run in filter(None, map(self._archive.run, self._live)):
+        for run in filter(None, map(self._folded.run, self._live)):
             self._note_standing(run)
-        for run in self._archive.ledger.live_runs:  # A restore can put a run in doubt after it was carried on.
+        for run in self._folded.ledger.live_runs:  # A restore can put a run in doubt after it was carried on.
             if any(step.unresolved for step in run.steps.values()):
                 self._db.execute("update work set standing = ? where origin = ?", (_NEEDS["check"], run.origin))
 
@@ -155,7 +155,7 @@ class Tally:
         self._db.execute(change, (standing_of(run), run.origin, run.id))
 
     def _list_decision(self, event: Event[Any], run: Run | None) -> None:
-        if decision := decision_in(event, run, self._archive.ledger.trust):
+        if decision := decision_in(event, run, self._folded.ledger.trust):
             (kind, about), who, place = decision, event.signer.holder, ("", "", "")
             if run:
                 kind += ", in a trial" * (run.plan.parent.kind == "trial")

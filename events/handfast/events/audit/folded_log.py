@@ -23,7 +23,7 @@ _TABLES = """
 """
 
 
-class Archive:
+class FoldedLog:
     def __init__(self, trust: Trust, verified: Container[bytes] = ()) -> None:
         self.ledger = Ledger(trust, verified)
         self._live_since: dict[str, int] = {}
