@@ -121,7 +121,7 @@ class _Protocol(ResponseHandler):
 class _Connector(aiohttp.TCPConnector):
     def __init__(self, tls: ssl.SSLContext, proxy_tls: ssl.SSLContext | None) -> None:
         super().__init__(ssl=tls, limit=0, keepalive_timeout=_IDLE_S, use_dns_cache=False)
-        self._factory = partial[ResponseHandler](_Protocol, loop=self._loop)
+        self._factory = partial(_Protocol, loop=self._loop)  # type: ignore[assignment]
         self._proxy_tls = proxy_tls
         self._used = WeakSet[ResponseHandler]()
 

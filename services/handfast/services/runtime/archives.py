@@ -11,7 +11,7 @@ from handfast.events.log import catalogue
 from handfast.events.log.bodies import Archived
 from handfast.events.log.catalogue import ArchivedRun, Part, is_in_place
 from handfast.events.log.signing import Entry, Event, verify
-from handfast.events.log.slots import Slot, of_slot
+from handfast.events.log.slots import Address, Slot, of_slot
 from handfast.events.log.store import Store, Unavailable, entries_lost
 
 _PARTS_KEPT = 4
@@ -89,8 +89,10 @@ class Archives:
         return self._parts[digest]
 
     async def _why_missing(self, digest: str) -> Exception:
-        """A later archive deletes the parts that it does not name, and we then learn of that one."""
-        latest = await self._store.last(of_slot(Slot.ARCHIVE))
-        if latest is not None and digest.encode() in latest.data:
-            return entries_lost(self._store.freed, "They are archived, and the object store lacks their catalogue.")
+        """A part is deleted only once a later archive has freed its stretch, and we then learn of that one."""
+        await self._store.end()
+        for entry in await self._store.find(of_slot(Slot.ARCHIVE)):
+            through = address.mark if (address := Address.parse(entry.subject)) else ""
+            if through.isdigit() and int(through) >= self._store.freed and digest.encode() in entry.data:
+                return entries_lost(self._store.freed, "They are archived, and the object store lacks their catalogue.")
         return Unavailable("the catalogue of archived runs cannot be read")
