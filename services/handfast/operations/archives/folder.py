@@ -2,7 +2,6 @@
 
 import hashlib
 import mmap
-import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,7 +15,7 @@ from handfast.events.log.catalogue import ArchivedRun
 from handfast.events.log.signing import Entry
 from handfast.events.log.slots import Address
 from handfast.services.site import locks
-from handfast.services.site.files import explained, read_lines
+from handfast.services.site.files import explained, read_lines, sync
 
 _NAME = re.compile(r"(\d{16})-(\d{16})\.jsonl")
 _PENDING = ".pending"  # Until the log has the archive's event, so that `*.jsonl` is always one log.
@@ -94,16 +93,7 @@ class Folder:
     def _rename(self, path: Path, name: str) -> None:
         with explained(self.path, "write"):
             path.replace(self.path / name)
-        sync_folder(self.path)
-
-
-def sync_folder(path: Path) -> None:
-    with explained(path, "write"):
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+        sync(self.path)
 
 
 def _digest(path: Path) -> str:

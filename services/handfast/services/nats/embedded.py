@@ -22,7 +22,7 @@ from handfast.services.nats.server_binary import find_server
 from handfast.services.nats.stream_settings import unfinished_restore
 from handfast.services.site import locks
 from handfast.services.site.config import Login, Settings
-from handfast.services.site.files import explained, read_json, write_bytes
+from handfast.services.site.files import explained, read_json, sync, write_bytes
 
 _START_WITHIN_S = 60
 _STOP_WITHIN_S = 5
@@ -144,11 +144,11 @@ class EmbeddedServer:
         """While `kept_down`. If this is cut short the server will not start, since it would begin an empty log."""
         write_bytes(self._swapping, b"")
         with explained(self.store, "write"):
-            _sync(self._folder)
+            sync(self._folder)
             if os.path.lexists(self.store):
                 shutil.move(self.store, aside)
             shutil.move(new, self.store)
-            _sync(*self.store.rglob("*"), self.store, aside.parent, self._folder)
+            sync(*self.store.rglob("*"), self.store, aside.parent, self._folder)
             self._swapping.unlink()
 
     def _needs_a_restart(self) -> bool:
@@ -224,15 +224,6 @@ class EmbeddedServer:
             return read_json(Endpoint, self._folder / "endpoint.json")
         except Refusal:
             return None
-
-
-def _sync(*paths: Path) -> None:
-    for path in paths:
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
 
 
 def _token() -> str:

@@ -76,3 +76,14 @@ def check_writable(folder: Path) -> None:
         nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
         if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
             raise OSError(f"{nearest} is not a folder that you may write to")
+
+
+def sync(*paths: Path) -> None:
+    """Make files, or the names in folders, outlast a loss of power."""
+    for path in paths:
+        with explained(path, "write"):
+            descriptor = os.open(path, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)

@@ -10,7 +10,7 @@ from typing import IO, Any
 
 from handfast.contracts.refusal import Refusal
 from handfast.contracts.trust import Trust
-from handfast.operations.archives.folder import Folder, sync_folder
+from handfast.operations.archives.folder import Folder
 from handfast.operations.deployment.backups.file import BackupFile, open_backup, write_backup
 from handfast.operations.deployment.backups.log_swap import (
     LogSwap,
@@ -25,7 +25,7 @@ from handfast.services.nats.jetstream import KEYS_STREAM, LOG_STREAM
 from handfast.services.nats.stream_admin import StreamAdmin, administering
 from handfast.services.nats.stream_settings import unfinished_restore
 from handfast.services.runtime.retry import retry_until_timeout
-from handfast.services.site.files import write_bytes
+from handfast.services.site.files import sync, write_bytes
 
 _PURPOSE = "archive"
 
@@ -38,7 +38,7 @@ async def unlock(admin: StreamAdmin, trust: Trust, folder: Folder) -> None:
         return
     logger.warning("The log's streams are being made again, so that they can be freed. Work waits until that is done.")
     write_bytes(folder.unlocking, b"", private=True)
-    sync_folder(folder.path)
+    sync(folder.path)
     try:
         await _swap(admin, trust, folder)
     except Refusal as refusal:
@@ -72,7 +72,7 @@ async def _swap(admin: StreamAdmin, trust: Trust, folder: Folder) -> None:
                 if keys := await admin.describe(KEYS_STREAM):
                     await retry_until_timeout(partial(admin.update, closed(keys["config"])))
                 await retry_until_timeout(partial(write_backup, admin, trust, folder.unlocking))
-                sync_folder(folder.path)
+                sync(folder.path)
             with open_backup(folder.unlocking) as backup:
                 backup.check_digests()
     except BaseException:
