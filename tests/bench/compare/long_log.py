@@ -100,6 +100,7 @@ async def _load(endpoint, batches):
     broker = NatsBroker(url, reconnect_time_wait=0.2, error_cb=not_up_yet, logger=None)
     connection = await broker.connect()
     store, position, chain, stored_keys = JetStreamStore(connection), 0, EMPTY_CHAIN, 0
+    store._js = connection.jetstream(timeout=600)  # A whole batch waits in line, perhaps on a busy machine.
 
     async def append(entries):
         nonlocal position, chain
