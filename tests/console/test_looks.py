@@ -78,6 +78,7 @@ async def test_every_page_fits_and_axe_finds_nothing(shop, open_console, chromiu
     problems = []
 
     async def look(name):
+        await page.wait_for_load_state()
         for theme, width in [("light", 1280), ("dark", 1280), ("light", 375), ("dark", 375)]:
             await page.emulate_media(color_scheme=theme)
             await page.set_viewport_size({"width": width, "height": 800})

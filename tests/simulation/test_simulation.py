@@ -40,9 +40,8 @@ def test_every_promise_holds_on_the_first_seeds():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("part", range(2))
-def test_every_promise_holds(part):
-    endings = simulate(SEEDS[part::2])
+def test_every_promise_holds():
+    endings = simulate(SEEDS)
     # A storm that never reached these would prove little.
     assert endings.keys() >= {
         "run VERIFIED",

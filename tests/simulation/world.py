@@ -311,6 +311,7 @@ def simulating():
             (receipts, "ENTRIES_BETWEEN_CHECKPOINTS", 16),  # So that restarts meet checkpoints.
             (logger, "handlers", [failures]),
             (logger, "level", logging.ERROR),
+            (logger, "_cache", {}),  # What it remembers of that level must not outlast it.
             (logger, "propagate", False),
         ]:
             stack.enter_context(patch.object(module, name, value))

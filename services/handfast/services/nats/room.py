@@ -48,7 +48,7 @@ class Room(NamedTuple):
 def room_on_disk(settings: Settings) -> Room | None:
     """If the server's store is on this host."""
     try:
-        usage = shutil.disk_usage(settings.data_dir / ("nats" if settings.embedded else "store"))
+        usage = shutil.disk_usage(settings.data_dir / ("nats/jetstream" if settings.embedded else "store"))
     except OSError:
         return None
     return Room("on the server's disk", usage.total, usage.free)
