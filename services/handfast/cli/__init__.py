@@ -3,6 +3,7 @@
 import atexit
 import gc
 import logging
+import os
 import sys
 from collections.abc import Iterable
 from importlib import import_module
@@ -66,6 +67,8 @@ def main() -> None:
     gc.set_threshold(_BEFORE_THE_FIRST_COLLECTION)
     gc.callbacks.append(lambda *_: gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS))
     atexit.register(gc.freeze)  # The interpreter would search every module for garbage, only to exit.
+    # Looking for them reads every installed package's metadata, and one that is found would be shown every value.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     from handfast.cli.common import TextFormatter
 
     # Only our own logger: a library's messages can quote a URL or a record.

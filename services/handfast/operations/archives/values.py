@@ -5,12 +5,14 @@ import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from handfast.contracts.refusal import Refusal
-from handfast.events.audit.survey import Holding
 from handfast.services.site.files import explained
 from handfast.services.site.sqlite import UNUSABLE
+
+if TYPE_CHECKING:
+    from handfast.events.audit.survey import Holding
 
 _VERSION = 1
 # `through` names the archive that takes a row. Rows are written before its event, and filled after it.
@@ -34,7 +36,7 @@ class Values:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
 
-    def expect(self, through: int, holdings: Iterable[Holding]) -> None:
+    def expect(self, through: int, holdings: Iterable["Holding"]) -> None:
         with self._db:
             for owner, changed_at, seq, blobs in holdings:
                 row = owner, seq, through, changed_at, not seq
