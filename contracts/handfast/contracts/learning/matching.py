@@ -85,7 +85,7 @@ class Matcher:
             )
         elif not is_vouched:
             outline.doubts.append(
-                f"no unique index says what names it. A save counts as already made, and is not sent, if a record "
+                f"which fields name it is a guess. A save counts as already made, and is not sent, if a record "
                 f"has the same {listed(outline.match)}."
             )
 
