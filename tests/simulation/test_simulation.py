@@ -196,7 +196,7 @@ def budget_of_each_process(patience, run, step):
 
 
 def key_of_each_attempt(run, step):
-    return f"{run.origin} {step.name} {step.refusals} {step.attempt.number}"
+    return f"{run.origin} {step.name} {step.past.refusals} {step.attempt.number}"
 
 
 def in_reverse(run, output, places=outputs._places):

@@ -19,7 +19,7 @@ from handfast.contracts.trust import Role
 from handfast.events.log import announcements, signing
 from handfast.events.log.signing import Entry, Event
 from handfast.events.log.slots import Address, Slot
-from handfast.events.run import ledger, rules, sealing
+from handfast.events.run import authority, rules, sealing
 from handfast.services.admission.service import AdmissionService
 from handfast.services.receipt import service as receipts
 from handfast.services.runtime import division, follower
@@ -297,7 +297,7 @@ def simulating():
     logger, failures = logging.getLogger("handfast"), _Failures()
     with ExitStack() as stack:
         for module, name, value in [
-            (ledger, "verify", _verify),
+            (authority, "verify", _verify),
             (PrivateKey, "sign", lambda key, message: "A" * 86 + "=="),
             *((module, "is_signed", lambda *_: True) for module in (signing, receipt, rules, announcements)),
             *((module, "is_signed_cached", lambda *_: True) for module in (admission, code)),
@@ -367,7 +367,7 @@ def _ways(run, step):
         yield f"{gated}{step.planned.kind} found"
     elif step.outcome == "SKIPPED" or step.position:
         yield f"{'inherited ' * step.inherited}{'item' if step.position else 'step'} {step.outcome}"
-    if step.refusals and step.action:
+    if step.past.refusals and step.action:
         yield "sent under a new key"
     if step.resolution and step.resolution.body.accepts:
         yield "other changes accepted"

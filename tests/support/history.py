@@ -21,7 +21,8 @@ from handfast.events.log.slots import OF_ATTEMPT, Address, Slot
 from handfast.events.run import skips
 from handfast.events.run.causes import causes
 from handfast.events.run.inheritance import inherited_facts
-from handfast.events.run.ledger import Ledger, PlanNotLoaded, RunNotLoaded
+from handfast.events.run.ledger import Ledger
+from handfast.events.run.memory import PlanNotLoaded, RunNotLoaded
 from handfast.events.run.sealing import Opened, Secret
 from handfast.events.run.state import Rejection, continuation_id
 from handfast.operations.runs.restores import restore_event

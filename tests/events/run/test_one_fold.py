@@ -132,8 +132,8 @@ def view(run):
 
     return run and (
         (run.statement, run.stopping, run.closure, run.live, run.rejections, run.events, refusal()),
-        [(s.ending, s.reason, s.unresolved, s.holds_scope, s.scope, s.ruled_out, s.facts) for s in run.steps.values()],
-        [(s.found, s.refusals, s.first_pause, list(map(vars, s.attempts))) for s in run.steps.values()],
+        [(s.ending, s.reason, s.unresolved, s.holds_scope, s.scope, s.past, s.facts) for s in run.steps.values()],
+        [(s.found, s.first_pause, list(map(vars, s.attempts))) for s in run.steps.values()],
         (run.corrected, run.delivery, sorted(run.watched)),
     )
 
@@ -155,10 +155,10 @@ def from_checkpoint(log, checkpoint, rng):
         own = log.entries_of(run_id)
         loading(ledger, entries, partial(ledger.load_run, run_id, own))
     for entry in entries[ledger.position :]:
-        for run_id in [run_id for run_id in ledger._closed if rng.random() < 0.5]:
-            del ledger._closed[run_id]
+        for run_id in [run_id for run_id in ledger._memory.closed if rng.random() < 0.5]:
+            del ledger._memory.closed[run_id]
         loading(ledger, entries, partial(ledger.apply, entry))
-    ledger._closed.clear()
+    ledger._memory.closed.clear()
     return ledger
 
 

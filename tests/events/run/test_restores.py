@@ -183,9 +183,9 @@ def test_a_lost_continuations_claim_reopens_a_step_that_was_found_not_saved():
     log.doubt("intake")
     log.attest()
     step = log.run.steps["intake"]
-    assert step.unresolved and not step.ruled_out.covers(1, "1" * 64)
+    assert step.unresolved and not step.past.ruled_out.covers(1, "1" * 64)
     log.reconcile("intake", "not_saved", "refuted", executor_stopped=True, traces=False)
-    ruled_out = log.continue_run().steps["intake"].ruled_out
+    ruled_out = log.continue_run().steps["intake"].past.ruled_out
     assert (ruled_out.covers(1, "1" * 64), ruled_out.covers(1, "2" * 64)) == (True, False)
 
 

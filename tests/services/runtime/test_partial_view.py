@@ -86,7 +86,7 @@ async def follow_some_runs(seed):
         if rng.random() < 0.05:
             followed.add(rng.choice(run_ids))
         if rng.random() < 0.1:
-            follower.ledger._closed.clear()
+            follower.ledger._memory.closed.clear()
         if entry.seq == widened + 1:
             held = follower.ledger.live_runs
             await follower.widen()

@@ -7,7 +7,8 @@ from typing import TypeVar
 from handfast.contracts.trust import Trust
 from handfast.events.log.signing import EMPTY_CHAIN, Entry
 from handfast.events.log.slots import NONE
-from handfast.events.run.ledger import Applied, Ledger, PlanNotLoaded, RunNotLoaded
+from handfast.events.run.ledger import Applied, Ledger
+from handfast.events.run.memory import PlanNotLoaded, RunNotLoaded
 from handfast.events.run.state import Rejection, Run
 
 T = TypeVar("T")

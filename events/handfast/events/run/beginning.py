@@ -50,7 +50,7 @@ def _carry_over(run: Run, earlier: Run) -> None:
     # A correction can drop an item and a later one bring it back, so its past is kept by name.
     run.pasts = earlier.pasts | {name: _past_of(step) for name, step in earlier.steps.items()}
     for name, step in run.steps.items():
-        step.ruled_out, step.doubted_earlier, step.refusals = run.pasts.get(name, Past())
+        step.past = run.pasts.get(name, Past())
         if name in request.body.inherited:
             _inherit(step, earlier.steps[name], request.body.inherited[name])
 
@@ -59,7 +59,7 @@ def _past_of(step: Step) -> Past:
     # By its ending. A doubt that came later is of a lost continuation, which has used the next key already.
     reason = step.ending.reason if step.ending else None
     refused = reason is not None and reason.code == "action.refused"
-    return Past(step.ruled_out, step.doubted_earlier or step.ever_in_doubt, step.refusals + refused)
+    return step.past._replace(doubted=step.past.doubted or step.ever_in_doubt, refusals=step.past.refusals + refused)
 
 
 def _inherit(step: Step, before: Step, facts: dict[str, Sealed]) -> None:

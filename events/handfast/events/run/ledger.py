@@ -5,16 +5,13 @@ the runs that it has not loaded, agrees with a whole one on those that it has. I
 runs say nothing of the rest.
 """
 
-from collections import OrderedDict
 from collections.abc import Container, Iterable
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from handfast.contracts.process.plan import Plan
-from handfast.contracts.refusal import Reason, Refusal
+from handfast.contracts.refusal import Refusal
 from handfast.contracts.trust import Role, Trust
 from handfast.events.log import versions
-from handfast.events.log.announcements import Announcements, includes
 from handfast.events.log.bodies import (
     Acknowledged,
     Alert,
@@ -32,37 +29,20 @@ from handfast.events.log.bodies import (
     Retired,
     Revoked,
     Shared,
-    Systems,
 )
 from handfast.events.log.catalogue import ArchivedRun, RunArchived, is_in_place
 from handfast.events.log.restores import Restores
-from handfast.events.log.signing import EMPTY_CHAIN, Entry, Event, broken, verify
-from handfast.events.log.slots import LASTING, NONE, Address, Slot
+from handfast.events.log.signing import EMPTY_CHAIN, Entry, Event, broken
+from handfast.events.log.slots import LASTING, NONE, Address
 from handfast.events.run import rules, transitions
+from handfast.events.run.authority import Authority
 from handfast.events.run.beginning import begin
+from handfast.events.run.memory import Memory, Unopened
 from handfast.events.run.scopes import Scopes
 from handfast.events.run.state import Rejection, Run, continuation_id
 from handfast.events.run.unfollowed import Unfollowed
 
-_CLOSED_RUNS_KEPT = 256
-_PLANS_KEPT = 256
 _UNREPORTED_KEPT = 1000
-_NEVER = 2**53
-
-
-class RunNotLoaded(Exception):
-    """Memory follows the live runs. Whoever feeds the ledger calls `load_run`, then tries again."""
-
-    def __init__(self, run_id: str, before: int | None = None) -> None:
-        self.run_id = run_id
-        self.before = before  # If it is wanted as it was just before this entry.
-
-
-class PlanNotLoaded(Exception):
-    """Likewise, for `load_plan`."""
-
-    def __init__(self, seq: int) -> None:
-        self.seq = seq
 
 
 class Applied(NamedTuple):
@@ -74,57 +54,20 @@ class Applied(NamedTuple):
     cut_short: tuple[str, ...] = ()  # Live runs that an archive took, as no honest one does.
 
 
-@dataclass
-class _Unopened:
-    """A run id with no sound request. Junk in its slots still counts, should a request come."""
-
-    rejections: list[Rejection] = field(default_factory=list)
-    began_at: int = _NEVER
-    archived: ArchivedRun | None = None  # All that is known of it, once its entries may be freed.
-
-    @property
-    def void(self) -> bool:
-        return any(item.address and item.address.slot == Slot.REQUEST for item in self.rejections)
-
-    @property
-    def live(self) -> bool:
-        return bool(self.rejections) and not self.void
-
-
-@dataclass(frozen=True)
-class _Before:
-    """The ids that were withdrawn before a given entry."""
-
-    withdrawn: dict[str, int]
-    seq: int
-
-    def __contains__(self, name: object) -> bool:
-        return self.withdrawn.get(str(name), self.seq) < self.seq
-
-
-class Ledger:
+class Ledger(Authority):
     def __init__(self, trust: Trust, verified: Container[bytes] = ()) -> None:
-        self.trust = trust
-        self.verified = verified  # Signatures that an audit's lookahead has checked. See `signing.is_signed_by`.
+        super().__init__(trust, verified)
         self.position = 0
         self.chain = EMPTY_CHAIN
         self.checkpointed = 0  # The sequence number of the latest checkpoint.
         self.latest_checkpoint: Checkpoint | None = None
-        self.withdrawn: dict[str, int] = {}  # Revoked admissions and retired keys, and since when.
         self.restores = Restores()
-        self.announced = Announcements()
         self.lasting: dict[str, int] = {}  # Where the events are that bear on every later one, by subject.
-        self.acknowledged: set[int] = set()
         self.archives: list[Event[Archived]] = []  # The last can lie ahead of `position`: see `foresee`.
-        self.unjudged: dict[int, Reason] = {}  # Entries that hosts with newer rules or trust may have accepted.
         self.scopes = Scopes()
         self.unreported: dict[int, Rejection] = {}  # Rejected entries that no alert names yet.
         self._unfollowed: Unfollowed | None = None
-        self._live: dict[str, Run | _Unopened] = {}
-        self._unrequested: set[str] = set()  # The ids in `_live` that have only junk.
-        self._closed: OrderedDict[str, Run | _Unopened] = OrderedDict()
-        self._past: dict[tuple[str, int], Run | _Unopened] = {}
-        self._plans: OrderedDict[int, Event[PlanLogged] | None] = OrderedDict()
+        self._memory = Memory()
 
     @property
     def is_whole(self) -> bool:
@@ -145,35 +88,30 @@ class Ledger:
 
     @property
     def live_ids(self) -> list[str]:
-        return list(self._live)
+        return list(self._memory.live)
 
     @property
     def live_count(self) -> int:
-        return len(self._live) - len(self._unrequested)
+        return self._memory.live_count
 
     @property
     def live_runs(self) -> list[Run]:
-        return [run for run in self._live.values() if isinstance(run, Run)]
+        return [run for run in self._memory.live.values() if isinstance(run, Run)]
 
     def live_run(self, run_id: str) -> Run | None:
-        run = self._live.get(run_id)
+        run = self._memory.live.get(run_id)
         return run if isinstance(run, Run) else None
 
     def run(self, run_id: str) -> Run | None:
         """None if the log holds no sound request of this id. Raises `RunArchived` if it has been freed."""
-        run = self._known(run_id)
-        if isinstance(run, _Unopened) and run.archived:
+        run = self._memory.run(run_id)
+        if isinstance(run, Unopened) and run.archived:
             raise RunArchived(run.archived)
         return run if isinstance(run, Run) else None
 
     def began_at(self, run_id: str) -> int:
         """The first entry that a run's state rests on, or that an id with no run has."""
-        return self._known(run_id).began_at
-
-    def check_judged(self) -> None:
-        """Refuse if other hosts may have folded the log otherwise."""
-        if self.unjudged:
-            raise Refusal.of(next(iter(self.unjudged.values())))
+        return self._memory.run(run_id).began_at
 
     def rejects(self, entry: Entry) -> bool:
         """Whether an earlier entry that belongs to no run broke a rule."""
@@ -184,7 +122,7 @@ class Ledger:
 
     def logged(self, plan: Plan) -> Event[PlanLogged] | None:
         """An event in memory that logs this plan."""
-        return next((e for e in self._plans.values() if e and e.body.plan.digest == plan.digest), None)
+        return self._memory.logged(plan)
 
     def apply(self, entry: Entry) -> Applied:
         """Take the next entry. If something must be loaded first, this raises and changes nothing."""
@@ -193,13 +131,13 @@ class Ledger:
         if address is None or address.run == NONE:
             applied = self._apply_to_log(entry)
         else:
-            run, result = self._apply_to_run(self._known(address.run), entry, address)
+            run, result = self._apply_to_run(self._memory.run(address.run), entry, address)
             if self.archives and self._is_archived(run, entry.seq):
                 applied = Applied(result, [], is_late=isinstance(result, Event))
             else:
                 applied = Applied(result, self._file(address.run, run))
         self.position, self.chain = entry.seq, entry.chained(self.chain)
-        self._past.clear()
+        self._memory.past.clear()
         match applied.result:
             case Rejection() if len(self.unreported) < _UNREPORTED_KEPT:
                 self.unreported[entry.seq] = applied.result
@@ -253,7 +191,7 @@ class Ledger:
         if self._unfollowed is None or (address := Address.parse(entry.subject)) is None:
             return False
         run_id = address.run
-        if run_id == NONE or run_id in self._live or run_id in self._closed or run_id in expected:
+        if run_id == NONE or run_id in self._memory.live or run_id in self._memory.closed or run_id in expected:
             return False
         if self.announced.know_better(self.trust) or versions.named_in(entry.data) > versions.LATEST:
             return False
@@ -273,13 +211,13 @@ class Ledger:
         self._unfollowed = None
         for archive in whole.archives:  # It may lack runs that they took, and `knows_live_runs` must say so.
             self.foresee(archive)
-        for run_id, run in whole._live.items():  # noqa: SLF001
-            if run_id not in self._live:
+        for run_id, run in whole._memory.live.items():  # noqa: SLF001
+            if run_id not in self._memory.live:
                 self._file(run_id, run)
 
     def load_run(self, run_id: str, entries: Iterable[Entry], before: int | None = None) -> None:
         """Fold one run's past, from its entries. Those beyond `position` are left for `apply`."""
-        run: Run | _Unopened = _Unopened()
+        run: Run | Unopened = Unopened()
         through = self.position if before is None else before - 1
         past: list[Entry | Event[Any]] = [*entries, *self.restores.events]
         for item in sorted((item for item in past if item.seq <= through), key=lambda item: item.seq):
@@ -291,12 +229,12 @@ class Ledger:
         self._take_loaded(run_id, run, before)
 
     def load_archived(self, run: ArchivedRun, before: int | None = None) -> None:
-        self._take_loaded(run.id, _Unopened(began_at=run.first, archived=run), before)
+        self._take_loaded(run.id, Unopened(began_at=run.first, archived=run), before)
 
-    def _take_loaded(self, run_id: str, run: Run | _Unopened, before: int | None) -> None:
+    def _take_loaded(self, run_id: str, run: Run | Unopened, before: int | None) -> None:
         if before is not None:
-            self._past[run_id, before] = run
-        elif run_id not in self._live:  # Two loads can cross, and `scopes` knows the steps of the first.
+            self._memory.past[run_id, before] = run
+        elif run_id not in self._memory.live:  # Two loads can cross, and `scopes` knows the steps of the first.
             self._file(run_id, run)
 
     def load_plan(self, seq: int, entry: Entry | None) -> None:
@@ -306,45 +244,7 @@ class Ledger:
                 event = self._open(entry)
             except Refusal as refusal:
                 self._reject(entry, refusal)
-        self._keep_plan(seq, event if event and isinstance(event.body, PlanLogged) else None)
-
-    def _open(self, entry: Entry) -> Event[Any]:
-        event = verify(entry, self.trust, self.verified)
-        if entry.key_id in _Before(self.withdrawn, entry.seq):
-            raise broken("retired", "It is signed by a key that had been retired.")
-        systems: Systems = () if event.address.system == NONE else (event.address.system,)
-        if isinstance(event.body, Attested) and not includes(event.signer.systems, systems := event.body.systems):
-            raise broken("system", "It is signed by a key that does not serve every system that it speaks for.")
-        is_root = isinstance(event.body, Announced) and event.signer.role == Role.OPERATOR
-        if not is_root and not self.announced.allow(entry.key_id, event.signer, systems, entry.seq):
-            raise broken("unannounced", "It is signed by a key that the log had not announced.")
-        if isinstance(event.body, Shared) and event.address.run == NONE:
-            if event.body.batch is None or len(event.body.causes) != 1:
-                raise broken("shape", "It names neither a run nor one batch.")
-            self._check_recipient(event, ())
-        return event
-
-    def _reject(self, entry: Entry, refusal: Refusal, run: Run | None = None) -> Rejection:
-        """Also notes if the fault may be ours, and not the entry's."""
-        address = Address.parse(entry.subject)
-        if entry.seq not in self.acknowledged and entry.key_id not in _Before(self.withdrawn, entry.seq):
-            if refusal.code == "log.newer_version":
-                self.unjudged[entry.seq] = refusal.reason
-            elif key_id := self._key_that_we_lack(entry, refusal, run, address):
-                self.unjudged[entry.seq] = Reason(
-                    code="log.trust_behind",
-                    cause=f"Entry {entry.seq} rests on the key {key_id}, which other hosts trust and this one lacks.",
-                    remedy="Copy the current trust.json here. If that key is not yours: `handfast acknowledge`.",
-                )
-        return Rejection(entry.seq, address, refusal.reason)
-
-    def _key_that_we_lack(self, entry: Entry, refusal: Refusal, run: Run | None, address: Address | None) -> str | None:
-        if refusal.code == "rule.admission" and run and address:
-            admission = run.steps[address.step].planned.admission
-            issuer = admission.payload.issuer.key_id if admission else ""
-            return issuer if self.announced.know_qualifier_better(issuer, self.trust) else None
-        of_trust = refusal.code in ("rule.signer", "rule.role", "rule.system")
-        return entry.key_id if of_trust and self.announced.know_signer_better(entry, self.trust) else None
+        self._memory.keep_plan(seq, event if event and isinstance(event.body, PlanLogged) else None)
 
     def _apply_to_log(self, entry: Entry) -> Applied:
         try:
@@ -358,13 +258,15 @@ class Ledger:
         touched: list[Run] = []
         match event.body:
             case PlanLogged():
-                self._keep_plan(entry.seq, event)
+                self._memory.keep_plan(entry.seq, event)
             case Checkpoint(through=through) if through >= self.archived_through:  # Or it is an old one, again.
                 self.checkpointed, self.latest_checkpoint = entry.seq, event.body
                 if self._unfollowed and event.body.through < entry.seq:
                     self._unfollowed.note_checkpoint(event.body)
             case Archived() if event == self.archive or self._is_next(event):
-                return Applied(event, [], cut_short=self._take_archive(event))
+                self.foresee(event)
+                # Whoever needs one of its runs must load what the archive has left of it.
+                return Applied(event, [], cut_short=self._memory.forget_through(event.body.through))
             case Revoked(admission_id=name) | Retired(key_id=name):
                 self.withdrawn.setdefault(name, entry.seq)
                 touched = self.live_runs
@@ -389,31 +291,21 @@ class Ledger:
         """Of two that race, the second does nothing."""
         return archive.body.after == self.archived_through and is_in_place(archive)
 
-    def _take_archive(self, archive: Event[Archived]) -> tuple[str, ...]:
-        """Forget its runs, so that whoever needs one loads what the archive has left of it."""
-        self.foresee(archive)
-        self._closed.clear()
-        taken = {run_id: run for run_id, run in self._live.items() if run.began_at <= archive.body.through}
-        for run_id in taken:
-            del self._live[run_id]
-            self._unrequested.discard(run_id)
-        return tuple(run_id for run_id, run in taken.items() if isinstance(run, Run))
-
-    def _is_archived(self, run: Run | _Unopened, seq: int) -> bool:
+    def _is_archived(self, run: Run | Unopened, seq: int) -> bool:
         """As of an entry. An auditor, who has every entry, tells by the same test that made the catalogue."""
-        if isinstance(run, _Unopened) and run.archived:
+        if isinstance(run, Unopened) and run.archived:
             return True
         latest = next((archive for archive in reversed(self.archives) if archive.seq < seq), None)
         return latest is not None and run.began_at <= latest.body.through
 
     def _apply_to_run(
-        self, run: Run | _Unopened, entry: Entry, address: Address
-    ) -> tuple[Run | _Unopened, Event[Body] | Rejection]:
+        self, run: Run | Unopened, entry: Entry, address: Address
+    ) -> tuple[Run | Unopened, Event[Body] | Rejection]:
         if self.archives and self._is_archived(run, entry.seq):
             return run, self._apply_late(run, entry)
         try:
             event = self._open(entry)
-            if isinstance(run, _Unopened):
+            if isinstance(run, Unopened):
                 return self._begin(run, event), event
             rules.check(run, event, self.trust)
             if isinstance(event.body, Shared):
@@ -426,10 +318,10 @@ class Ledger:
                 run.rejections.append(rejection)
                 run.began_at = min(run.began_at, entry.seq)
             return run, rejection
-        transitions.evolve(run, event, self.trust, _Before(self.withdrawn, entry.seq))
+        transitions.evolve(run, event, self.trust, self._withdrawn_before(entry.seq))
         return run, event
 
-    def _apply_late(self, run: Run | _Unopened, entry: Entry) -> Event[Body] | Rejection:
+    def _apply_late(self, run: Run | Unopened, entry: Entry) -> Event[Body] | Rejection:
         """Freeing reopens a run's slots. Whatever is published in them then, old or new, only an erasure counts."""
         try:
             event = self._open(entry)
@@ -439,21 +331,14 @@ class Ledger:
             transitions.evolve(run, event, self.trust, ())
         return event
 
-    def _check_recipient(self, share: Event[Any], systems: Systems) -> None:
-        """By the announcements, since a new colleague's key is the very one that a trust file may lack."""
-        if not self.announced.allow_as(Role.PERSON, share.body.key_id, systems, share.seq):
-            raise broken("share", "It is to a key that the log had not announced as a person's for those systems.")
-
-    def _begin(self, unopened: _Unopened, event: Event[Any]) -> Run | _Unopened:
+    def _begin(self, unopened: Unopened, event: Event[Any]) -> Run | Unopened:
         request = event.body
         if not isinstance(request, Requested) or unopened.void:
             raise broken("order", "Its run has no sound request before it.")
-        if request.plan_at < event.seq and request.plan_at not in self._plans:
-            raise PlanNotLoaded(request.plan_at)
-        logged = self._plans[request.plan_at] if request.plan_at < event.seq else None
+        logged = self._memory.plan_at(request.plan_at) if request.plan_at < event.seq else None
         earlier = None
         if request.continues and continuation_id(request.continues) == event.address.run:
-            earlier = self._as_it_was(request.continues, event.seq)
+            earlier = self._memory.as_it_was(request.continues, event.seq)
         if earlier and self._is_archived(earlier, event.seq):  # A line is archived whole.
             unopened.began_at, unopened.archived = earlier.began_at, getattr(earlier, "archived", None)
             return unopened
@@ -464,40 +349,11 @@ class Ledger:
             transitions.reject(run, rejection)
         return run
 
-    def _as_it_was(self, run_id: str, before: int) -> Run | _Unopened:
-        """A continuation is judged by its predecessor as it stood then, whenever the two are loaded."""
-        run = self._past.get((run_id, before))
-        if run is None:
-            run = self._live.get(run_id) or self._closed.get(run_id)
-            if run is None or (isinstance(run, Run) and run.changed_at >= before):
-                raise RunNotLoaded(run_id, before)
-        return run
-
-    def _known(self, run_id: str) -> Run | _Unopened:
-        run = self._live.get(run_id) or self._closed.get(run_id)
-        if run is None:
-            raise RunNotLoaded(run_id)
-        return run
-
-    def _file(self, run_id: str, run: Run | _Unopened) -> list[Run]:
+    def _file(self, run_id: str, run: Run | Unopened) -> list[Run]:
         """Put a run where it now belongs. Returns it, with the runs whose turn it may have changed."""
-        self._closed.pop(run_id, None)
-        self._unrequested.discard(run_id)
-        if run.live and not (self.archives and self._is_archived(run, self.position + 1)):
-            self._live[run_id] = run
-            if isinstance(run, _Unopened):
-                self._unrequested.add(run_id)
-        else:
-            self._live.pop(run_id, None)
-            self._closed[run_id] = run
-            if len(self._closed) > _CLOSED_RUNS_KEPT:
-                self._closed.popitem(last=False)
-        if isinstance(run, _Unopened):
+        is_live = run.live and not (self.archives and self._is_archived(run, self.position + 1))
+        self._memory.keep(run_id, run, is_live=is_live)
+        if isinstance(run, Unopened):
             return []
         woken = {rival.run_id for step in run.watched.values() for rival in self.scopes.update(step)}
         return [run, *filter(None, map(self.live_run, sorted(woken - {run_id})))]
-
-    def _keep_plan(self, seq: int, event: Event[PlanLogged] | None) -> None:
-        self._plans[seq] = event
-        if len(self._plans) > _PLANS_KEPT:
-            self._plans.popitem(last=False)

@@ -131,7 +131,7 @@ class Run:
 
         Only a refusal changes it, since the system may remember that under it.
         """
-        refusals = f"\0{step.refusals}" if step.refusals else ""
+        refusals = f"\0{step.past.refusals}" if step.past.refusals else ""
         return sha256(f"step-key\0{self.origin}\0{step.name}{refusals}".encode())[:32]
 
     def chose_inputs(self, holder: str) -> bool:

@@ -96,11 +96,8 @@ class Step:
     doubts: tuple[Event[Doubted], ...] = ()
     hold: Event[Held] | None = None
     scope: ScopeTag | None = None  # The first tag that the log gave it. With none, it holds its whole system.
-    # From earlier runs of its line.
-    ruled_out: RuledOut = field(default_factory=RuledOut)
-    doubted_earlier: bool = False
-    refusals: int = 0
-    accepted_earlier: bool = False
+    past: Past = field(default_factory=Past)
+    accepted_earlier: bool = False  # Other changes, in the run that it is inherited from.
 
     @property
     def interface(self) -> Interface:
@@ -173,7 +170,7 @@ class Step:
 
     def was_not_taken(self, attempt: Attempt) -> bool:
         """On its author's word. After a doubt that word no longer holds: a 409 may then mean "in progress"."""
-        return attempt.status in ("refused", "busy") and not self.doubted_earlier
+        return attempt.status in ("refused", "busy") and not self.past.doubted
 
     @property
     def is_yet_to_appear(self) -> bool:

@@ -212,8 +212,8 @@ def _evolve_step(run: Run, step: Step, event: Event[Any], trust: Trust, withdraw
         case Resolved(finding=finding):
             if step.unresolved:
                 step.resolution = event
-                claims = step.ruled_out.claims.union(doubt.body.claim for doubt in step.doubts)
-                step.ruled_out = RuledOut(run.generation, claims)
+                claims = step.past.ruled_out.claims.union(doubt.body.claim for doubt in step.doubts)
+                step.past = step.past._replace(ruled_out=RuledOut(run.generation, claims))
             if finding == "handled_outside":
                 run.closure = run.closure or event
 

@@ -90,7 +90,7 @@ class Attester:
         step = run.steps[name]
         if not step.is_journaled or any(doubt.body.claim == claim.digest for doubt in step.doubts):
             return
-        if step.work_stands or run.closure or step.ruled_out.covers(claim.generation, claim.digest):
+        if step.work_stands or run.closure or step.past.ruled_out.covers(claim.generation, claim.digest):
             return
         scope = ScopeTag.model_validate_json(claim.scope) if claim.scope else None
         mark = new_mark()

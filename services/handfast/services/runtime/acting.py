@@ -101,10 +101,10 @@ class ActingService(Service):
     async def _would_repeat(self, run: Run, step: Step) -> bool:
         """Whether a journal holds a claim for the same work that the log has lost, and no person has ruled out."""
         reported_lost = step.can_have_effect and (run.origin, step.name) in self.node.ledger.restores.lost_work
-        if reported_lost and step.ruled_out == RuledOut():
+        if reported_lost and step.past.ruled_out == RuledOut():
             return True
         lost = await lost_for(self.node.follower, self._journal, run, step)
-        if not all(step.ruled_out.covers(claim.generation, claim.digest) for claim in lost):
+        if not all(step.past.ruled_out.covers(claim.generation, claim.digest) for claim in lost):
             return True
         for claim in lost:
             if claim.subject.partition("=")[0] == step.address(Slot.CLAIM).subject:

@@ -16,7 +16,8 @@ from handfast.events.log.catalogue import ArchivedRun
 from handfast.events.log.signing import Entry, dated
 from handfast.events.log.slots import LASTING, Address, Slot
 from handfast.events.log.store import Feed, Mark, Store, Unavailable, Watermark
-from handfast.events.run.ledger import Applied, Ledger, RunNotLoaded
+from handfast.events.run.ledger import Applied, Ledger
+from handfast.events.run.memory import RunNotLoaded
 from handfast.events.run.state import Run
 from handfast.services.runtime.archives import Archives
 from handfast.services.runtime.loader import Loader

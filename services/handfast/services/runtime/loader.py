@@ -10,7 +10,8 @@ from handfast.events.log import slots
 from handfast.events.log.signing import Entry, is_known_first
 from handfast.events.log.slots import LASTING, Address, Slot
 from handfast.events.log.store import Store, Unavailable
-from handfast.events.run.ledger import Ledger, PlanNotLoaded, RunNotLoaded
+from handfast.events.run.ledger import Ledger
+from handfast.events.run.memory import PlanNotLoaded, RunNotLoaded
 from handfast.services.runtime.archives import Archives
 
 _LOADS_AT_ONCE = 32
