@@ -1,7 +1,7 @@
 """What an archive takes, and what still holds once it has freed that."""
 
 import asyncio
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -11,7 +11,7 @@ from handfast.demo import apps
 from handfast.events.log import catalogue
 from handfast.events.log.signing import Entry
 from handfast.operations.session import Client
-from handfast.services.nats.jetstream import BLOBS_STREAM, KEYS_STREAM, LOG_STREAM
+from handfast.services.nats.jetstream import BLOBS_STREAM, KEYS_STREAM, LOG_STREAM, JetStreamStore
 from tests.support.archives import entries_of, printed, referrals, whole_audit
 from tests.support.faults import Held, jetstream, until
 from tests.support.people import refused
@@ -127,6 +127,7 @@ async def test_only_runs_that_ended_long_enough_ago_are_taken(clinic, out):
         old, *_ = await referrals(session, clinic.parent, "old")
         slow = (await api.run(session, clinic.parent, clinic.params(mrn="nobody"))).run_id
         node = next(iter(session.hosts.values())).node
+        await asyncio.sleep(0.5)  # An entry's age is known only to within the time that a reply takes.
         then = node.now()
         await api.reconcile(session, slow, "intake", "handled_outside")
         await referrals(session, clinic.parent, "new")
@@ -137,6 +138,23 @@ async def test_only_runs_that_ended_long_enough_ago_are_taken(clinic, out):
         with refused("run.archived"):
             await api.status(session, old)
         assert len(await api.statuses(session)) == 2
+
+
+async def test_an_age_of_nought_takes_a_run_that_has_just_ended_however_slow_the_server_s_replies(
+    clinic, out, monkeypatch
+):
+    async def slow(*arguments, describe=JetStreamStore.describe, **query):
+        reply = await describe(*arguments, **query)
+        await asyncio.sleep(0.2)
+        return reply
+
+    async with clinic.connect() as session:
+        await api.archive(session, out, older_than=0)
+        await referrals(session, clinic.parent, "K")
+        monkeypatch.setattr(JetStreamStore, "describe", slow)
+        now = datetime.now(UTC)
+        monkeypatch.setattr(next(iter(session.hosts.values())).node, "now", lambda: now)
+        assert (await api.archive(session, out, older_than=0)).runs == 1
 
 
 async def test_old_entries_that_are_published_again_start_nothing(clinic, out):

@@ -59,9 +59,12 @@ async def test_of_two_archives_of_one_stretch_only_the_winner_says_that_it_has_i
         return await append(node, role, address, *rest)
 
     async with clinic.connect() as session:
-        await referrals(session, clinic.parent, "first")
+        [run_id] = await referrals(session, clinic.parent, "first")
         monkeypatch.setattr(Node, "append", append_second)
         with refused("archive.overtaken"):
             await api.archive(session, elsewhere, older_than=0)
         assert Folder(elsewhere).stretches() == []
         await whole_audit(session, out, clinic.trust)
+    async with api.connect(clinic.config, archive=elsewhere) as session:
+        with refused("archive.missing"):
+            await api.erase(session, run_id)

@@ -8,7 +8,7 @@ import hashlib
 import logging
 import os
 import sqlite3
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing, closing
 from datetime import datetime, timedelta
 from functools import partial
@@ -54,14 +54,15 @@ class Archiver:
     async def run(self, age: timedelta) -> Archival:
         await retry_until_timeout(self._follower.catch_up)
         self._check_may_archive()
-        old_at = self._node.now() - age  # Now, since hosts come back at different moments if the log is closed next.
+        # Now, since hosts come back at different moments if the log is closed next.
+        is_old = partial(_is_old, age, self._node.now(), self._node.ledger.position)
         await unlock(StreamAdmin(self._store), self._node.ledger.trust, self._folder)
         with open_values(self._folder.values, write=True) as values:
             await free(self._host, self._folder, values)
             if (days := self._host.config.settings.erase_after_days) is not None:
                 await erase_overdue(self._node, self._role, values, timedelta(days=days))
             try:
-                done = await self._archive(values, old_at)
+                done = await self._archive(values, is_old)
             except sqlite3.OperationalError as error:
                 cause = f"Cannot keep the stretch in the temporary folder, or its values in the archive's: {error}."
                 raise Refusal(
@@ -85,7 +86,7 @@ class Archiver:
             cause = f"{folder.path / beyond[0].name} is of another log, or of this one before a restore."
             raise Refusal("archive.foreign", cause, "Name another folder, or move that file and the later ones away.")
 
-    async def _archive(self, values: Values, old_at: datetime) -> Archival:
+    async def _archive(self, values: Values, is_old: Callable[[Entry], bool]) -> Archival:
         ledger, archives = self._node.ledger, self._follower.archives
         latest, earlier = ledger.archive, None
         if latest is not None:
@@ -95,7 +96,7 @@ class Archiver:
             for digest in latest.body.shards if latest else ():
                 survey.know((await retry_until_timeout(partial(archives.part, digest))).lines)
             restores = len(ledger.restores.events)
-            await self._replay(survey, old_at)
+            await self._replay(survey, is_old)
             holds = sorted(self._holds(survey), key=lambda hold: hold.seq)[:MOST_NAMED]
             held_back = tuple([await explained_hold(self._follower, hold) for hold in holds])
             through = holds[0].seq - 1 if holds else survey.old_through
@@ -116,7 +117,7 @@ class Archiver:
         entry = await retry_until_timeout(partial(self._store.first, slot.subject))
         return entry is not None
 
-    async def _replay(self, survey: Survey, old_at: datetime) -> None:
+    async def _replay(self, survey: Survey, is_old: Callable[[Entry], bool]) -> None:
         """Write the old entries to the draft and fold them, and go on to something that vouches for them."""
         ledger, count = self._node.ledger, 0
         end, chain = ledger.position, ledger.chain
@@ -127,8 +128,7 @@ class Archiver:
             scan = cast(AsyncGenerator[Entry, None], self._store.scan(end, start=survey.after + 1))
             async with aclosing(scan) as entries:
                 async for entry in entries:
-                    assert isinstance(entry, DatedEntry)
-                    survey.take(entry, is_old=entry.seen <= old_at)
+                    survey.take(entry, is_old=is_old(entry))
                     if entry.seq == survey.old_through:
                         draft.write(entry_line(entry))
                     elif entry.seq >= at_least and survey.auditor.vouched >= survey.old_through:
@@ -201,6 +201,12 @@ class Archiver:
             draft.flush()
             os.fsync(draft.fileno())
         return digest.hexdigest()
+
+
+def _is_old(age: timedelta, now: datetime, read_through: int, entry: Entry) -> bool:
+    """A slow reply makes entries look younger, but none that was read by `now` can be later than that."""
+    assert isinstance(entry, DatedEntry)
+    return entry.seq <= read_through and min(entry.seen, now) <= now - age
 
 
 def _slot(through: int) -> Address:
