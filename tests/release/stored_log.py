@@ -1,9 +1,10 @@
-"""Writes the log that later releases must still open: `python -m tests.release.stored_log`.
+"""Writes the log that later releases must still open, and the names that they must keep.
 
-Run it when a release is made, and never again for that version.
+Run `python -m tests.release.stored_log` when a release is made, and never again for that version.
 """
 
 import asyncio
+import json
 import shutil
 import tempfile
 from importlib.metadata import version
@@ -11,6 +12,8 @@ from pathlib import Path
 
 from handfast import api
 from handfast.demo import apps
+from tests.release import surface
+from tests.release.stored import FIXTURES
 from tests.support import v1
 from tests.support.deployment import Clinic
 
@@ -42,6 +45,9 @@ async def live(clinic, out):
         await api.wait(session, reviewed.run_id)
         await api.revoke(session, clinic.admission_id("posting"))
         await api.export(session, out / "log.jsonl")
+        await api.archive(session, clinic.folder / "archive", older_than=0)  # Its event names the folder.
+        await api.export(session, out / "after-archive.jsonl")
+    shutil.copytree(clinic.folder / "archive", out / "archive", ignore=shutil.ignore_patterns(".*"))
     (out / "checkpoint.jsonl").write_bytes((clinic.folder / "earlier.jsonl").read_bytes().splitlines(True)[-1])
     shutil.copy(clinic.trust, out)
     shutil.copy(clinic.folder / "run/receipt.json", out)
@@ -52,3 +58,5 @@ if __name__ == "__main__":
         folder = Path(name)
         with apps.emr(folder) as emr, apps.billing(folder) as billing, Clinic(folder, emr, billing) as clinic:
             asyncio.run(live(clinic, FOLDER / version("handfast")))
+    (names := FIXTURES.with_name(version("handfast"))).mkdir()
+    (names / "declared.json").write_text(json.dumps(surface.declared(), indent=1) + "\n")

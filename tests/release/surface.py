@@ -22,6 +22,7 @@ from handfast.api import plugins
 from handfast.cli.common import Exit
 from handfast.console.app import build_app
 from handfast.events.views import notices
+from handfast.gateway import app as gateway
 from handfast.services.nats import jetstream
 from handfast.services.site.access import Access
 from handfast.services.telemetry.health import Endpoints
@@ -208,6 +209,9 @@ def declared() -> dict:
         surface.offers(f"notice {kind}", *subjects, notices.notice_type(kind))
     surface.add_routes("console", build_app(None, [])._app)
     surface.add_routes("serve --listen", Endpoints([])._app)
+    surface.offers(
+        "gateway", *(f"{method} {route.path}" for route in gateway.routes.routes for method in route.methods)
+    )
     return surface.document()
 
 

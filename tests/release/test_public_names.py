@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from dataclasses import dataclass
+from importlib.metadata import version
 from typing import Literal, NamedTuple
 
 import pytest
@@ -17,8 +18,9 @@ from tests.release.stored import FIXTURES, UNFINISHED, read
 RELEASED = read(FIXTURES / "declared.json")
 
 
-def test_every_released_name_command_flag_notice_and_route_is_still_there():
-    assert surface.breaks(RELEASED, surface.declared()) == []
+@pytest.mark.parametrize("release", sorted({version("handfast"), *(path.name for path in FIXTURES.parent.glob("*/"))}))
+def test_every_released_name_command_flag_notice_and_route_is_still_there(release):
+    assert surface.breaks(read(FIXTURES.with_name(release) / "declared.json"), surface.declared()) == []
 
 
 async def test_a_new_deployment_has_the_released_streams_and_subjects(deployment):

@@ -23,3 +23,11 @@ async def test_a_stored_log_replays(release):
     assert (audit.open_runs, audit.unresolved_runs) == (1, 0)
     assert '"P-7001"' in audit.disclosed[0]
     assert api.verify(folder / "receipt.json", folder / "trust.json").predicate.outcome == "VERIFIED"
+
+
+@pytest.mark.parametrize("release", sorted(path.parent.name for path in FOLDER.glob("*/archive")))
+async def test_a_stored_archive_replays_with_the_export_after_it(release):
+    folder = FOLDER / release
+    [archived] = folder.glob("archive/*.jsonl")
+    audit = await api.replay([archived, folder / "after-archive.jsonl"], folder / "trust.json")
+    assert (audit.findings, audit.receipts) == ([], {"VERIFIED": 3, "RECONCILIATION_REQUIRED": 1, "HALTED": 1})
