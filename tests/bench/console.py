@@ -1,23 +1,18 @@
 """How quick the console and `status` are with many runs in the log.
 
     python -m tests.bench.console fill FOLDER [RUNS]
-    python -m tests.bench.console measure FOLDER [ROWS]
+    python -m tests.bench.console measure FOLDER
 
 `fill` writes signed events straight to a real server's log, with no app behind them. To keep that to minutes, one run
 in fifty makes both of its saves (12 entries), and the others are cancelled at once (3 entries).
-
-With ROWS, `measure` pads the list of runs to that many with older copies of its rows. Each copy is opened and searched
-like any run, so that measures everything at that size but the fold.
 """
 
 import asyncio
 import os
-import sqlite3
 import statistics
 import subprocess
 import sys
 import time
-from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -125,25 +120,12 @@ def fill(folder, runs="100000"):
         asyncio.run(write_log(clinic, server.url, int(runs)))
 
 
-def pad(table, rows):
-    with closing(sqlite3.connect(table)) as db, db:
-        runs, last = db.execute("select count(*), max(seq) from run").fetchone()
-        for copy in range(1, rows // runs):
-            older = f"seq - {copy * (last + 1)}"
-            columns = (
-                f"hex(randomblob(16)), name, state, 0, null, words, as_of, edition, null, {older}, started_at, day, ids"
-            )
-            db.execute(f"insert into run select {older}, {columns} from run where seq > 0")
-            for part in ("document", "searchable"):
-                db.execute(f"insert into {part} select {older}, text from {part} where seq > 0")
-
-
 def cpu_seconds(process):
     user, system = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()[11:13]
     return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
 
-def measure(folder, rows="0"):
+def measure(folder):
     def once(what, work):
         began, cpu = time.monotonic(), os.times().children_user
         result = work()
@@ -167,14 +149,10 @@ def measure(folder, rows="0"):
     with Deployment(folder) as deployment, plain_server(deployment), httpx.Client(timeout=120) as client:
         (deployment.data_dir / "runs.db").unlink(missing_ok=True)
         once("rebuilding the list", lambda: command("status", "--last=1"))
-        own = command("status").splitlines() if int(rows) else None
-        pad(deployment.data_dir / "runs.db", int(rows))
         once("status --last 50", lambda: command("status", "--last=50"))
         listed = once("status", lambda: command("status")).splitlines()
         assert not any("Running" in line for line in listed)
         print(f"{len(listed):,} runs; runs.db is {(deployment.data_dir / 'runs.db').stat().st_size >> 20} MiB")
-
-        listed = own or listed
 
         def sign_in():
             console = deployment.until_ready(deployment.start("console", "--port=0"))
