@@ -41,7 +41,8 @@ async def test_a_banner_names_what_is_not_running_and_what_is_waited_for(shop, o
             await api.submit(session, shop.parent, shop.params())
             await visitor.sees("/runs", "Nothing is running to save to shop.")
             page = await visitor.sees("/runs", "Waiting for shop.")
-            assert "1 step is waiting" in page and "HTTP 503" in page and "shop is not available" not in page
+            assert "1 step is waiting" in page and "shop is not available" not in page
+            assert "The records could not be read: the system answered HTTP 503" in page
             found = [(one.missing, one.system, one.waiting_steps) for one in await api.outages(session)]
             assert found == [("executor", "shop", 0), ("system", "shop", 1)]
 

@@ -51,7 +51,7 @@ _templates = Environment(
 _templates.globals.update(
     words=words, row_words=row_words, attention=attention, revisions=revisions, IN_WORDS=IN_WORDS, FINDINGS=FINDINGS
 )
-_templates.filters |= {"when": _when, "plain": plain}
+_templates.filters |= {"when": _when, "plain": plain, "unmarked": words.unmarked}
 _templates.globals.update(step_label=step_label, value_label=value_label, MAX_FILE_BYTES=MAX_FILE_BYTES)
 
 

@@ -50,6 +50,7 @@ HINTS = {
 }
 
 _SHARE_COMMAND = re.compile(r": `handfast keys share .*?(?: --since ([\d-]+))?`")
+_FAILED_READ = re.compile(r"The read `[^`]*` failed")
 _FOR_A_TERMINAL = re.compile(r"`--|`handfast (status|reconcile|batches|run|resume)|the same command")
 _PROBLEMS = {
     "missing": "Not there",
@@ -232,11 +233,13 @@ def plainly(troubles: list[Trouble]) -> dict[str, list[Trouble]]:
 
 
 def cause(reason: Reason | Refusal) -> str:
-    return (
-        _CAUSES.get(reason.code, reason.cause)
-        .replace("before its submitter knew your key", "before you were added")
-        .replace("`", "")
-    )
+    said = _CAUSES.get(reason.code, reason.cause)
+    return unmarked(said.replace("before its submitter knew your key", "before you were added"))
+
+
+def unmarked(text: str) -> str:
+    """Without the marks around an author's names, or a read's name, which would then pass for a word."""
+    return _FAILED_READ.sub("The records could not be read", text).replace("`", "")
 
 
 def remedy(reason: Reason | Refusal) -> str:
@@ -249,7 +252,7 @@ def without_commands(text: str) -> str:
         lambda found: f", under Colleagues{f', with work since {found[1]}' if found[1] else ''}", text
     )
     sentences = re.split(r"(?<=\.) +", text)
-    return " ".join(one for one in sentences if not _FOR_A_TERMINAL.search(one)).replace("`", "")
+    return unmarked(" ".join(one for one in sentences if not _FOR_A_TERMINAL.search(one)))
 
 
 def comparison(difference: Difference) -> Comparison:
