@@ -101,7 +101,7 @@ class Host:
             if own_runs is not None and "executor" in services:
                 if bar := self.node.follower.bar:
                     raise Refusal.of(bar)
-                if any([await _is_rewound(service) for service in built]):
+                if any([await retry_until_timeout(partial(_is_rewound, service)) for service in built]):
                     raise Refusal.of(REWOUND)
             for service in built:
                 if isinstance(service, ReceiptService):

@@ -12,9 +12,13 @@ import nats
 import pytest
 
 from handfast import api
+from handfast.events.log.store import Unavailable
+from handfast.operations.session import Client
 from handfast.services.nats import apt
+from handfast.services.nats.application import running_application
 from handfast.services.nats.embedded import EmbeddedServer
 from handfast.services.nats.server_binary import find_server, is_usable
+from handfast.services.runtime.acting import ActingService
 from handfast.services.site import locks
 from handfast.services.site.config import Config
 from tests.support.deployment import eventually
@@ -84,6 +88,23 @@ async def test_its_owner_waits_for_a_run_that_has_attached(clinic):
     assert owner.poll() is None
     second.release()
     assert ((await attached).outcome, await asyncio.to_thread(owner.wait, 60)) == ("VERIFIED", 0)
+
+
+async def test_leaving_the_application_asks_nothing_of_a_server_that_may_have_gone(clinic):
+    async with clinic.connect() as session, Client.of(session).open_log() as host:
+        async with running_application(host.bus.connection):
+            pass
+        assert host.bus.connection.is_connected
+
+
+async def test_a_command_s_own_services_start_although_the_log_misses_a_reply(clinic, monkeypatch):
+    async def unanswered_once(service):
+        monkeypatch.setattr(ActingService, "log_is_rewound", answered)
+        raise Unavailable("nats: timeout")
+
+    answered = ActingService.log_is_rewound
+    monkeypatch.setattr(ActingService, "log_is_rewound", unanswered_once)
+    assert (await clinic.run()).outcome == "VERIFIED"
 
 
 def test_commands_started_together_share_one_server(clinic):

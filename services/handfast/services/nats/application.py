@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from typing import Any
 
 import nats.errors
 from faststream import FastStream
@@ -21,10 +22,13 @@ class _Broker(NatsBroker):
         self.config.connect(self._shared)
         return self._shared
 
+    async def stop(self, *arguments: Any, **named: Any) -> None:
+        self._connection = None  # Or it would be drained, which nats-py cannot do while the server goes away.
+        await super().stop(*arguments, **named)
+
 
 @asynccontextmanager
 async def running_application(connection: Client) -> AsyncIterator[NatsBroker]:
-    """Leaving it drains the connection."""
     broker = _Broker(connection)
     app = FastStream(broker, logger=None)
     await app.start()
