@@ -1,6 +1,7 @@
 """A coordinator and a new colleague, each at a browser and never at a terminal. The truth is the apps' databases."""
 
 import csv
+from urllib.parse import urljoin
 
 import pytest
 from playwright.async_api import expect
@@ -100,6 +101,8 @@ async def test_a_whole_day(clinic, open_console, chromium):
         await expect(second.locator("#check")).to_contain_text(
             "Ask developer or first to share it with you, under Colleagues."
         )
+        await second.goto(urljoin(morning, "/runs?q=00123"))
+        await expect(second.locator("#unsearched")).to_contain_text("Some work is hidden from you")
         await by_keyboard(first, link(first, "Colleagues"))
         await first.get_by_label("Share with").select_option("second")
         await by_keyboard(first, button(first, "Share"))

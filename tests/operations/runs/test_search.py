@@ -57,7 +57,7 @@ async def test_a_line_of_runs_is_found_once_by_any_of_its_words(shop):
     assert (listed["title"], datetime.fromisoformat(listed["started_at"])) == (work.title, work.started_at)
 
 
-async def test_what_one_person_opened_serves_just_those_who_could_open_it_until_it_is_erased(shop, monkeypatch):
+async def test_what_one_person_opened_serves_just_those_who_could_open_it_until_it_is_erased(shop, monkeypatch, caplog):
     colleague, elsewhere = add_person(shop, "colleague"), add_person(shop, "elsewhere", ["other"])
     run_id = (await shop.run()).run_id
     late = add_person(shop, "late")
@@ -73,8 +73,11 @@ async def test_what_one_person_opened_serves_just_those_who_could_open_it_until_
         with monkeypatch.context() as patch:
             patch.setattr(JetStreamStore, "get_keys", None)
             assert len(await api.search(session, "kim", person=colleague)) == 1
+        assert "hidden from your key" not in caplog.text
         for key in (late, elsewhere):
+            caplog.clear()
             assert await api.search(session, "kim", person=key) == []
+            assert "hidden from your key" in caplog.text
             assert [work.summary for work in await api.search(session, person=key)] == [None]
 
         await api.erase(session, run_id)

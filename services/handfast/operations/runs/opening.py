@@ -35,6 +35,7 @@ class OpenedRuns:
         self.complete = False
         self._epoch = epoch
         self._texts: dict[int, tuple[int, str]] = {}  # By the place of a run's request: its edition, and its text.
+        self.hidden: set[int] = set()  # The places of the runs that this person's key cannot open.
         self._readable: dict[int, Secret] = {}
         # Made here. A key that was found in the file might be known to whoever could write there.
         self._written: dict[frozenset[str], tuple[int, Secret]] = {}
@@ -72,6 +73,7 @@ class OpenedRuns:
             for seq, edition, erased in self._index.changed_after(self._looked_through):
                 if erased:
                     self._texts.pop(seq, None)
+                    self.hidden.discard(seq)
                 elif self._texts.get(seq, (None,))[0] != edition:
                     self._to_open.append(seq)
             self._looked_through = position
@@ -97,8 +99,13 @@ class OpenedRuns:
                 place, *fields = orjson.loads(self._readable[audience].decrypt(box))
                 if place == seq and (seq not in found or found[seq][0] < edition):
                     found[seq] = edition, Known(*fields)
-        self._texts.update((seq, (edition, known.text)) for seq, (edition, known) in found.items())
+        for seq, (edition, known) in found.items():
+            self._note(seq, edition, known)
         return found
+
+    def _note(self, seq: int, edition: int, known: Known) -> None:
+        self._texts[seq] = edition, known.text
+        (self.hidden.add if known.summary is None else self.hidden.discard)(seq)
 
     async def _open(self, places: list[int]) -> dict[int, Known]:
         epoch, sealed = self._epoch, self._index.searchable(places)
@@ -110,7 +117,7 @@ class OpenedRuns:
         for (seq, _, edition, _), (readers, known) in zip(sealed, opened, strict=True):
             audience, secret = self._audience(readers)
             copies.append(Copy(seq, audience, edition, secret.encrypt(_padded(orjson.dumps([seq, *known])))))
-            self._texts[seq] = edition, known.text
+            self._note(seq, edition, known)
         self._index.keep_copies(copies, epoch)
         return {copy.seq: known for copy, (_, known) in zip(copies, opened, strict=True)}
 

@@ -1,5 +1,6 @@
 """Finding pieces of work by their values."""
 
+import logging
 from datetime import date, datetime
 
 from pydantic import Field
@@ -17,6 +18,8 @@ from handfast.services.nats.batches import batch_events, find_batch, manifest_of
 
 MAX_SEARCH_CHARACTERS = 200
 _MOST_RESULTS = 10_000
+
+logger = logging.getLogger("handfast")
 
 
 class Work(Model):
@@ -61,6 +64,8 @@ async def search(
             opened = OpenedRuns(index, acting_as(host.node, person))
             if words.strip():
                 await opened.catch_up()
+                if opened.hidden:
+                    logger.warning("Some work is hidden from your key, and was not searched. Ask for `keys share`.")
             wanted = Wanted(words, state or "", process or "", await origins_in(client, batch), since, until)
             return (await find_work(index, opened, wanted, limit))[0]
 
