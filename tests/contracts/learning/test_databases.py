@@ -2,6 +2,7 @@
 
 import json
 import secrets
+from datetime import UTC, datetime
 
 import psycopg
 import pytest
@@ -185,6 +186,62 @@ async def test_an_update_and_a_delete(lite):
     assert await app.outcome(email="bo@example.org", name="Bo Lee") == "baseline.no_target"
     wrong = "update customers set owed = 1 where id = 3"
     assert await app.outcome(email="cy@example.org", name="Cy Ng", meanwhile=wrong) == "check.changed"
+
+
+async def test_a_recent_time_that_the_save_left_alone_stays_checked_unless_it_is_too_coarse_to_tell(lite):
+    today = datetime.now(UTC).date()
+    app = Student(
+        lite,
+        f"""create table members (id SERIAL, card text unique, phone text, updated_at text, modified_on text);
+        insert into members values (1, 'C-1', '555', strftime('%Y-%m-%d %H:%M:07', 'now', '-1 hour'), '{today}'),
+            (2, 'C-2', '556', null, '2020-01-01'), (3, 'C-3', '557', null, '2020-01-01')""",
+    )
+    action = f"""
+    params: {{card: text, phone: text}}
+    action: {{kind: sql, query: "update members set phone = :phone, modified_on = '{today}' where card = :card"}}
+    """
+    written = await app.learn(action, card="C-1", phone="0777")
+    assert written["effects"]["member_updated"]["assigned"] == ["modified_on"]
+    assert app.is_unsure_of("`modified_on`", "may not set it")
+    assert await app.outcome(card="C-2", phone="0888") == "confirmed"
+    stray = "update members set updated_at = NOW where id = 3"
+    assert await app.outcome(card="C-3", phone="0999", meanwhile=stray) == "check.changed"
+
+
+@pytest.mark.parametrize(("member", "samples"), [("card", ["C-1", "C-2"]), ("member_id", [1, 2])])
+async def test_counters_and_clocks_are_not_tied_because_they_agreed_in_every_sample(lite, member, samples):
+    app = Student(
+        lite,
+        """create table members (id SERIAL, card text unique);
+        create table fines (id SERIAL, member_id integer, number text unique, created_at text);
+        create table audit (id SERIAL, fine_id integer, at text);
+        insert into members values (1, 'C-1'), (2, 'C-2')""",
+    )
+    param, column = {"card": ("text", "card"), "member_id": ("integer", "id")}[member]
+    action = f"""
+    params: {{{member}: {param}, number: text}}
+    action:
+      kind: sql
+      query:
+        - insert into fines (member_id, number) select id, :number from members where {column} = :{member}
+        - insert into audit (fine_id) values (last_insert_rowid())
+    """
+
+    def stamped(first, second):
+        return (
+            f"update fines set created_at = strftime('%Y-%m-%d %H:%M:{first}', 'now') where created_at is null;"
+            f"update audit set at = (select substr(created_at, 1, 17) || '{second}' from fines where id = fine_id)"
+            " where at is null"
+        )
+
+    first, second = ({member: value} for value in samples)
+    await app.learn(action, meanwhile=stamped(11, 11), number="F-1", **first)
+    await app.learn(meanwhile=stamped(25, 25), number="F-2", **second)
+    assert await app.outcome(meanwhile=stamped(41, 42), number="F-3", **first) == "confirmed"
+    app.sql("insert into audit values (50, null, 'long ago')")
+    assert await app.outcome(meanwhile=stamped(51, 51), number="F-4", **first) == "confirmed"
+    misplaced = f"{stamped(55, 55)}; update fines set member_id = 2 where number = 'F-5'"
+    assert await app.outcome(meanwhile=misplaced, number="F-5", **first) == "check.missing"
 
 
 async def test_links_are_found_with_neither_a_foreign_key_nor_a_telling_name(lite):

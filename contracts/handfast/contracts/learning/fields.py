@@ -21,6 +21,7 @@ from handfast.contracts.learning.values import (
     is_date,
     is_telling,
     is_time,
+    shows_seconds,
     written,
 )
 from handfast.contracts.templates.text import root
@@ -28,7 +29,7 @@ from handfast.contracts.values.records import Cell, Number
 from handfast.contracts.values.typed import EXACT, Value, number
 
 Verb: TypeAlias = Literal["expect", "add", "subtract", "assigned", "unchecked"]
-Doubt: TypeAlias = Literal["constant", "chance", "copy", "computed", "twins", "set_or_moved"]
+Doubt: TypeAlias = Literal["constant", "chance", "copy", "computed", "twins", "set_or_moved", "unmoved"]
 
 _LONGEST_CONSTANT = 80
 _CHANCE_OF_A_KEY = 1000  # A smaller number may well be a new row's id and a parameter at once.
@@ -125,7 +126,8 @@ class Explainer:
         for known in seen.knowns:
             if (spelling := known.spelling_in(seen.cell, column)) is not None:
                 score, doubt = self._likelihood(source, path, seen.cell, known)
-                yield Way("expect", known.template, known, spelling, score - 0.01 * len(spelling), doubt)
+                if score > 0 or not self._may_be_in_step(source, path, seen.cell, known):
+                    yield Way("expect", known.template, known, spelling, score - 0.01 * len(spelling), doubt)
             if moved and known.value and (amount := number(known.value.text)) and abs(moved) == abs(amount):
                 score, doubt = self._likelihood_of_moving(path, known)
                 yield Way("add" if moved == amount else "subtract", known.template, known, (), score, doubt)
@@ -142,6 +144,14 @@ class Explainer:
         if len(str(seen.cell)) <= _LONGEST_CONSTANT and not is_secret:
             score, doubt = self._likelihood_of_constant(source, path, seen.cell)
             yield Way("expect", written(seen.cell), score=score, doubt=doubt)
+
+    def _may_be_in_step(self, source: Source, path: str, cell: Cell, known: Known) -> bool:
+        """Two counters, or two readings of a clock, can agree in sample after sample with neither being a copy."""
+        if is_time(path, cell, self.period):
+            return shows_seconds(cell) and any(held.name == root(known.name) for held in self.held if not held.matched)
+        is_counter = source.watched.key == (path,) and path not in source.links and number(cell) is not None
+        is_anothers = not known.is_given or known.name in self._claimed
+        return is_counter and is_anothers and known.likeness(*called(source.name, path)) < 1
 
     def _likelihood(self, source: Source, path: str, cell: Cell, known: Known) -> tuple[float, Doubt | None]:
         alike, link = known.likeness(*called(source.name, path)), source.links.get(path)

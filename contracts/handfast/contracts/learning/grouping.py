@@ -9,7 +9,7 @@ from handfast.contracts.learning.fields import Explainer, Observation, Way
 from handfast.contracts.learning.matching import Matcher
 from handfast.contracts.learning.outline import Outline
 from handfast.contracts.learning.sample import Change, Kind, flat
-from handfast.contracts.learning.values import Known, is_time
+from handfast.contracts.learning.values import Known, is_time, shows_seconds
 from handfast.contracts.values.records import is_below
 
 _MOST_EFFECTS_OF_A_READ = 8
@@ -146,8 +146,9 @@ class Grouper:
             path for path in flat(change.record) if path not in change.moved and path not in source.watched.key
         ]:
             way, cell = self.ways(source, rows, [path])[path], flat(change.record)[path]
+            is_stamp = is_time(path, cell, self._explainer.period) and {"updated", "modified"} & {*names.words(path)}
             if way.known and way.known.is_given and way.known.likeness(path) and way.template not in used:
                 found[path] = way._replace(doubt="chance")
-            elif is_time(path, cell, self._explainer.period) and {"updated", "modified"} & {*names.words(path)}:
-                found[path] = Way("assigned")
+            elif is_stamp and not shows_seconds(cell):
+                found[path] = Way("assigned", doubt="unmoved")
         return {path: way for path, way in found.items() if path not in self.ignored.get(source.name, ())}

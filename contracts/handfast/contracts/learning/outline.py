@@ -16,6 +16,7 @@ _DOUBTS: dict[Doubt, str] = {
     "computed": "{} may be computed from the parameters, and is only checked to be there. A read can select the "
     "difference from what it should be, for `expect` to hold to 0.",
     "set_or_moved": "{} was 0, so it may have been set or moved.",
+    "unmoved": "{} held the present already, so the save may not set it. If it does not, take it out of `assigned`.",
 }
 
 

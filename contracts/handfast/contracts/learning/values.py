@@ -198,6 +198,12 @@ def is_time(path: str, cell: Cell, period: Period) -> bool:
     return names.is_time(path) and bool(re.search(r"[0-9]{2}:[0-9]{2}|[0-9]{4}", cell))
 
 
+def shows_seconds(cell: Cell) -> bool:
+    """Of a time: whether it is fine enough to differ from one second to the next."""
+    moment = iso_moment(cell) if isinstance(cell, str) else None
+    return bool(moment.clock.second or moment.fraction) if moment else number(cell) is not None
+
+
 def is_date(cell: Cell) -> bool:
     return isinstance(cell, str) and _when(cell) is not None
 
