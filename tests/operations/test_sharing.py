@@ -180,6 +180,9 @@ async def test_a_batchs_file_goes_with_its_runs_and_is_erased_as_before(clinic):
             await api.run_batch(session, batch_id)
         noor = add_person(clinic, "Noor")
         assert "`handfast keys share Noor" in (await api.batch(session, stopped, person=noor)).hidden_because.remedy
+        for wish in ("--show-values", "--results=results.csv"):
+            assert "`handfast keys share Noor" in clinic.cli("batches", stopped, wish, "--person", noor).stderr
+        assert "Values hidden from you" in clinic.cli("search", "--show-values", "--person", noor).stdout
 
         assert (await api.share(session, "Noor")).batches == (stopped, unstarted)
         names = [batch.name for batch in await api.batches(session, names=True, person=noor)]

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from handfast.cli.common import DEPLOY, ConfigOption, Exit, JsonOption, command, show
+from handfast.cli.common import DEPLOY, ConfigOption, Exit, JsonOption, command, say, show
 from handfast.cli.lazy import api
 from handfast.cli.people import PersonOption
 from handfast.contracts.refusal import Refusal
@@ -46,6 +46,8 @@ async def batches(
             is_workbook = results.suffix.lower() == ".xlsx"
             data = await api.batch_results(session, batch_id, kind="xlsx" if is_workbook else "csv", person=person)
             write_bytes(results, data, private=True)
+    if one.hidden_because and (show_values or results):
+        say(one.hidden_because, err=True)
     one = one if show_values else _without_values(one)
     show(as_json, one, _lines(one))
     return Exit.OK

@@ -48,6 +48,8 @@ async def search(
     lines = []
     for work in found:
         about = work.title or ", ".join(f"{label}: {text}" for label, text in (work.summary or {}).items())
+        if work.summary is None:
+            about = "Erased" if work.erased else "Values hidden from you"
         line = f"{work.run_id}  {work.started_at.astimezone():%F %R}  {work.name}  {work.state}"
         lines.append(f"{line}  {about}" if show_values else line)
     hidden = set() if show_values else {"title", "summary"}
