@@ -34,6 +34,7 @@ IN_WORDS: dict[str, str] = {
     "NOT_STARTED": "Not started",
     "SKIPPED": "Skipped",
 }
+NOT_CONFIRMED = "Not confirmed"  # For RECONCILIATION_REQUIRED in a trial that is closed, which leaves nothing to check.
 
 
 def step_outcome(outcome: StepOutcome, found: bool) -> str:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from handfast.cli.common import Exit
 from handfast.cli.lazy import api
-from handfast.contracts.outcomes import IN_WORDS, Outcome, step_outcome
+from handfast.contracts.outcomes import IN_WORDS, NOT_CONFIRMED, Outcome, step_outcome
 from handfast.contracts.process.items import child_of
 
 if TYPE_CHECKING:
@@ -31,10 +31,15 @@ def exit_code(status: "api.RunStatus") -> Exit:
 
 def headline(status: "api.RunStatus") -> str:
     if status.outcome is not None:
-        return f"{IN_WORDS[status.outcome]} ({status.outcome})"
+        return f"{NOT_CONFIRMED if _is_unconfirmed_trial(status) else IN_WORDS[status.outcome]} ({status.outcome})"
     if status.waiting_for_person:
         return "Waiting for a person"
     return "Waiting" if any(step.waiting_until for step in status.steps) else "Running"
+
+
+def _is_unconfirmed_trial(status: "api.RunStatus") -> bool:
+    is_settled = status.outcome == Outcome.RECONCILIATION_REQUIRED and not any(step.in_doubt for step in status.steps)
+    return status.kind == "trial" and is_settled
 
 
 def list_line(status: "api.RunStatus") -> str:
@@ -116,7 +121,8 @@ def _item_state(step: "api.StepStatus") -> str:
 def _step_lines(status: "api.RunStatus", step: "api.StepStatus") -> Iterator[str]:
     place = f", a person's task ({step.task})" if step.task else f" on {step.system}"
     attempts = f" ({step.attempts} attempts)" if step.attempts > 1 else ""
-    yield f"  {step.name}{place}: {step_state(step)}{until(step)}{attempts}{', in an earlier run' * step.inherited}"
+    state = NOT_CONFIRMED if _is_unconfirmed_trial(status) else step_state(step)
+    yield f"  {step.name}{place}: {state}{until(step)}{attempts}{', in an earlier run' * step.inherited}"
     if step.skipped_because:
         yield f"    {step.skipped_because}"
     where = f"{status.run_id} {step.name}"

@@ -12,9 +12,11 @@ import pytest
 from handfast import api
 from handfast.contracts.policy import Terms
 from handfast.contracts.trust import Role, TrustedKey
+from handfast.demo import apps
 from handfast.events.audit.folded_log import FoldedLog
 from handfast.events.audit.replay import Audit
 from handfast.events.log.bodies import Resolved, Shared, Stopped
+from handfast.events.views import attention
 from handfast.operations.audit.report import write_report
 from handfast.operations.audit.tally import Period, Tally
 from tests.support.deployment import HANDFAST
@@ -126,6 +128,22 @@ async def test_work_that_a_restore_stopped_is_counted_as_that_left_it(desk):
     assert (await report_of(desk, log)).rows("How the work stands", 1) == [["Stopped, and needs someone"]]
 
 
+async def test_a_replaced_row_is_no_work_of_its_own_unless_it_saved_something(desk):
+    log = History(trust(), version=2)
+    log.request()
+    stop(log)
+    log.record("intake", Resolved(finding="handled_outside"), mark=attention.REPLACED)
+    log.request(log.run.plan)
+    log.save("intake")
+    log.withhold("posting")
+    log.receipt()
+    log.record("posting", Resolved(finding="handled_outside"), mark=attention.REPLACED)
+    report = await report_of(desk, log)
+    assert report.rows("How the work stands", 1, 2) == [["Dealt with outside Handfast", "1"]]
+    assert "Pieces of work: 1." in report.source and "took their place: 1." in report.source
+    assert report.rows("Every decision", 3) == [["replaced by a corrected row"], ["settled as handled outside"]]
+
+
 @pytest.mark.no_settling
 async def test_trials_are_counted_apart(clinic):
     await clinic.run()
@@ -133,10 +151,13 @@ async def test_trials_are_counted_apart(clinic):
         qualified = await api.qualify(
             session, clinic.folder / "intake", clinic.folder / "cases/intake.yaml", clinic.folder / "new.json"
         )
+        clinic.emr.behaviour = apps.lies
+        await api.try_save(session, clinic.folder / "intake", {"mrn": "00123", "referral_no": "R-lost", "reason": "x"})
     await clinic.export(report=clinic.folder / "report.html")
     report = Report(clinic.folder / "report.html")
     assert report.rows("How the work stands", 1, 2) == [["Done and checked", "1"]]
-    assert sum(int(count) for [count] in report.rows("Qualification trials", 2)) == len(qualified.trials) > 1
+    assert sum(int(count) for [count] in report.rows("Qualification trials", 2)) == len(qualified.trials) + 1
+    assert ["Not confirmed", "1"] in report.rows("Qualification trials", 1, 2)
     assert report.rows("Stop causes") == []
 
 

@@ -58,6 +58,9 @@ def test_it_makes_one_save_keeps_the_authors_lines_and_shows_the_change(deployme
     assert added and all(f"+{line}" in shown.splitlines() for line in added)
     assert [path.name for path in emr.parent.iterdir()] == ["capability.yaml"]
     assert json.loads(deployment.cli("inbox", "--json").stdout) == []
+    listed = deployment.cli("status").stdout
+    assert "refer (trial): Not confirmed (RECONCILIATION_REQUIRED), since closed" in listed
+    assert "Check the record" not in deployment.cli("status", listed.split()[0]).stdout
 
     emr.write_text(emr.read_text().replace("from charges where", "from charges where amount != '0' and"))
     again = json.loads(deployment.cli(*learning("R-2", "00002", "hip"), "--yes", "--json").stdout)

@@ -8,6 +8,7 @@ from handfast.contracts.trust import Role, Trust
 from handfast.events.log import bodies
 from handfast.events.log.signing import Event
 from handfast.events.run.state import Run
+from handfast.events.views import attention
 
 
 def decision_in(event: Event[Any], run: Run | None, trust: Trust) -> tuple[str, str] | None:
@@ -21,6 +22,11 @@ def decision_in(event: Event[Any], run: Run | None, trust: Trust) -> tuple[str, 
     return _in_run(event, run) if run else _in_log(event.body)
 
 
+def gave_way_to_a_row(run: Run) -> bool:
+    """The mark is only its signer's word, so it must not take a run that may have saved out of the count."""
+    return attention.was_replaced(run) and attention.saved_nothing(run)
+
+
 def _in_run(event: Event[Any], run: Run) -> tuple[str, str] | None:
     step = run.steps.get(event.address.step)
     match event.body:
@@ -28,6 +34,8 @@ def _in_run(event: Event[Any], run: Run) -> tuple[str, str] | None:
             return "said that a task was done", ""
         case bodies.Answered(approved=approved):
             return "approved" if approved else "declined", ""
+        case bodies.Resolved() if event is run.closure and gave_way_to_a_row(run):
+            return "replaced by a corrected row", ""
         case bodies.Resolved(finding=finding, accepts=accepts, executor_stopped=stopped) if step:
             kind = f"settled as {finding.replace('_', ' ')}{', accepting other changes' if accepts else ''}"
             if event is not step.resolution and event is not run.closure:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from typing import Any, NamedTuple
 
-from handfast.contracts.outcomes import IN_WORDS, Outcome
+from handfast.contracts.outcomes import IN_WORDS, NOT_CONFIRMED, Outcome
 from handfast.contracts.process.items import child_of
 from handfast.contracts.process.labels import step_label_or_name
 from handfast.events.audit.folded_log import FoldedLog
@@ -16,13 +16,14 @@ from handfast.events.log.signing import Event
 from handfast.events.log.slots import NONE
 from handfast.events.run.state import Run
 from handfast.events.views import attention
-from handfast.operations.audit.decisions import decision_in
+from handfast.operations.audit.decisions import decision_in, gave_way_to_a_row
 
 _TABLES = """
     pragma journal_mode = off;
     create table work (origin primary key, latest, process, is_trial, runs, standing) without rowid;
     create table decision (seq integer primary key, time, who, kind, about, process, run_id, step);
 """
+_REPLACED = "replaced"  # No work of its own: the corrected row's run is that.
 _NEEDS: dict[attention.NeedKind, str] = {
     "approval": "Waiting for a person",
     "task": "Waiting for a person",
@@ -85,11 +86,12 @@ class Decision(NamedTuple):
 def standing_of(run: Run) -> str:
     """How a piece of work stands, given its latest run."""
     if run.plan.parent.kind == "trial" and run.outcome:
-        return IN_WORDS[run.outcome]
+        is_settled = run.outcome == Outcome.RECONCILIATION_REQUIRED and not attention.needs(run)
+        return NOT_CONFIRMED if is_settled else IN_WORDS[run.outcome]
     if needs := attention.needs(run):
         return _NEEDS[needs[-1].kind]
     if run.closure:
-        return "Dealt with outside Handfast"
+        return _REPLACED if gave_way_to_a_row(run) else "Dealt with outside Handfast"
     if run.outcome == Outcome.HALTED:
         return "Declined or cancelled" if attention.stopped_by_a_person(run) else "Ended at an allowed stop"
     return IN_WORDS[run.outcome] if run.outcome else "Under way"
@@ -129,8 +131,12 @@ class Tally:
                 self._db.execute("update work set standing = ? where origin = ?", (_NEEDS["check"], run.origin))
 
     def work(self, *, trials: bool) -> list[Work]:
-        query = "select process, standing, count(*), sum(runs > 1) from work where is_trial = ? group by 1, 2"
-        return list(map(Work._make, self._db.execute(f"{query} order by 1, 3 desc, 2", (trials,))))
+        query = "select process, standing, count(*), sum(runs > 1) from work where is_trial = ? and standing != ?"
+        rows = self._db.execute(f"{query} group by 1, 2 order by 1, 3 desc, 2", (trials, _REPLACED))
+        return list(map(Work._make, rows))
+
+    def replaced_rows(self) -> int:
+        return int(self._db.execute("select count(*) from work where standing = ?", (_REPLACED,)).fetchone()[0])
 
     def decisions(self) -> Iterator[Decision]:
         for seq, time, *rest in self._db.execute("select * from decision order by seq"):
