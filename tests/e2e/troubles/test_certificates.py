@@ -5,6 +5,7 @@ import ssl
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from cryptography import x509
 
 from handfast import api
 from handfast.contracts.refusal import Transient
@@ -13,7 +14,7 @@ from handfast.services.connectors.failures import is_unavailable
 from tests.support.checks import Refusal, act, read
 from tests.support.monitors import watching
 from tests.support.network import Network
-from tests.support.troubles import doctor, notice, serving
+from tests.support.troubles import doctor, notice, serving, when
 from tests.support.web import Web
 
 pytestmark = pytest.mark.usefixtures("quickly")
@@ -52,7 +53,7 @@ async def test_monitors_hear_of_any_hosts_certificate_and_its_failure_names_it(l
         network.desk.connect() as desk,
         open_console(desk) as visitor,
     ):
-        ends = datetime.now(UTC) + timedelta(days=29)
+        ends = x509.load_pem_x509_certificate((network.clinic.folder / "tls/cert.pem").read_bytes()).not_valid_after_utc
         assert f"expires on {ends:%Y-%m-%d}" in (await notice(heard, "alert", "certificate.expiring", "clinic")).cause
         await notice(heard, "alert", "certificate.expired", "portal")
         await hub.fires("HandfastCertificateExpiring", "certificate.expiring", "clinic")
@@ -88,12 +89,13 @@ async def test_services_whose_link_drops_for_an_expired_certificate_name_it(laid
     tls = network.clinic.folder / "tls"
     async with (
         serving(network.clinic, "executor", "verifier") as clinic,
-        serving(network.hub[0], "admission", "receipt"),
+        serving(network.hub[0], "admission", "receipt") as hub,
         network.desk.connect() as desk,
         watching(desk, name="desk") as heard,
     ):
         await clinic.readiness("ready")
-        await api.health(desk)  # So the hub has heard the site.
+        await hub.fires("HandfastCertificateExpiring", "certificate.expiring", "clinic")
+        await when(lambda: hub.value("handfast_live_services", service="executor", system="emr"))
         authority = Identity.parse(
             json.loads((network.out / "authority/secrets.json").read_text())["authority"].encode()
         )

@@ -4,15 +4,23 @@ import asyncio
 import json
 import socket
 import time
+from functools import partial
 from importlib.metadata import version
 
 import pytest
 
 from handfast import api
 from tests.support.monitors import watching
-from tests.support.troubles import doctor, notice, serving
+from tests.support.troubles import doctor, notice, serving, when
 
 HERE = f"on {socket.gethostname()}"
+
+
+async def sees(host, logins, missing):
+    """To be asked until it does, since a service that is slow to answer counts as missing."""
+    async with host.connect() as session:
+        health = await api.health(session)
+    return [one.login for one in health.services] == logins and {one.about for one in health.troubles} == missing
 
 
 @pytest.mark.slow
@@ -23,9 +31,13 @@ async def test_a_killed_executor_is_missed_with_no_run_open_and_at_the_shipped_t
         watching(session) as heard,
     ):
         executor = await asyncio.to_thread(shop.serve, "executor")
-        listed = (await asyncio.to_thread(shop.cli, "status")).stdout
-        assert f"Running: executor of shop, {HERE}, version {version('handfast')}" in listed
-        assert (await doctor(shop))["services"].status == "ok"
+
+        async def is_seen_running():
+            listed = (await asyncio.to_thread(shop.cli, "status")).stdout
+            line, check = f"Running: executor of shop, {HERE}, version {version('handfast')}", await doctor(shop)
+            return line in listed and "services" in check and check["services"].status == "ok"
+
+        await when(is_seen_running)
 
         executor.kill()
         killed_at = time.monotonic()
@@ -53,12 +65,9 @@ async def test_a_hub_misses_a_site_that_it_has_never_heard_and_each_host_sees_wh
     ):
         for service in ("executor", "verifier"):
             assert (await notice(heard, "alert", "service.absent", f"{service} of billing")).system == "billing"
+        running = ["hub1:admission", "clinic:executor", "clinic:verifier", "hub1:receipt"]
         for host in (network.desk, network.hub[0], network.clinic):
-            async with host.connect() as session:
-                health = await api.health(session)
-            logins = [one.login for one in health.services]
-            assert logins == ["hub1:admission", "clinic:executor", "clinic:verifier", "hub1:receipt"]
-            assert {one.about for one in health.troubles} == {"executor of billing", "verifier of billing"}
+            await when(partial(sees, host, running, {"executor of billing", "verifier of billing"}))
         async with network.portal.connect() as session:
             assert (await api.health(session)).services is None
 

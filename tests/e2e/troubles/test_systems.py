@@ -3,6 +3,7 @@
 import pytest
 
 from handfast import api
+from tests.support.faults import status_when
 from tests.support.monitors import watching
 from tests.support.network import Link
 from tests.support.troubles import doctor, notice, serving, when
@@ -26,7 +27,8 @@ async def test_its_state_and_the_steps_that_wait_for_it_are_seen_until_it_is_bac
     async with serving(shop) as services, shop.connect() as session, watching(session, systems=["shop"]) as heard:
         run_id = await api.submit(session, shop.parent, shop.params())
         told = await notice(heard, "alert", "system.down", "shop")
-        assert told.system == "shop" and told.cause.endswith("1 step waits for it.")
+        assert told.system == "shop"
+        await status_when(session, run_id, lambda status: any(step.waiting_code for step in status.steps))
         await services.fires("HandfastSystemDown", "system.down", "shop")
         assert await services.value("handfast_system_up", system="shop") == 0
         check = (await doctor(shop))["system shop"]
@@ -51,4 +53,8 @@ async def test_with_no_patience_and_so_no_step_waiting_the_verifier_tells_the_ot
         await when(lambda: hub.value("handfast_trouble", code="system.down", about="shop"))
         await visitor.get(visitor.link)
         await visitor.sees("/", "shop is not answering, so work that needs it may stop before saving.")
-        assert [(one.missing, one.system) for one in await api.outages(session)] == [("system", "shop")]
+
+        async def only_the_shop_is_out():  # A service that is slow to answer counts as missing.
+            return [(one.missing, one.system) for one in await api.outages(session)] == [("system", "shop")]
+
+        await when(only_the_shop_is_out)

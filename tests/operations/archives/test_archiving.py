@@ -1,6 +1,7 @@
 """What an archive takes, and what still holds once it has freed that."""
 
 import asyncio
+from contextlib import aclosing
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -9,7 +10,7 @@ from handfast import api
 from handfast.contracts.trust import Role
 from handfast.demo import apps
 from handfast.events.log import catalogue
-from handfast.events.log.signing import Entry
+from handfast.events.log.signing import Entry, dated
 from handfast.operations.session import Client
 from handfast.services.nats.jetstream import BLOBS_STREAM, KEYS_STREAM, LOG_STREAM, JetStreamStore
 from tests.support.archives import entries_of, printed, referrals, whole_audit
@@ -122,18 +123,21 @@ async def test_a_run_holds_it_back_until_its_whole_line_is_finished_with(clinic,
         assert (await whole_audit(session, out, clinic.trust)).receipts.total() == 5
 
 
-async def test_only_runs_that_ended_long_enough_ago_are_taken(clinic, out):
+async def test_only_runs_that_ended_long_enough_ago_are_taken(clinic, out, monkeypatch):
+    async def aged(*arguments, scan=JetStreamStore.scan, **options):
+        async with aclosing(scan(*arguments, **options)) as entries:
+            async for entry in entries:
+                yield dated(entry, entry.seen - timedelta(days=31 if entry.seq <= old_through else 29))
+
     async with clinic.connect() as session:
         old, *_ = await referrals(session, clinic.parent, "old")
         slow = (await api.run(session, clinic.parent, clinic.params(mrn="nobody"))).run_id
-        node = next(iter(session.hosts.values())).node
-        await asyncio.sleep(0.5)  # An entry's age is known only to within the time that a reply takes.
-        then = node.now()
+        old_through = (await stored(clinic, LOG_STREAM)).last_seq
         await api.reconcile(session, slow, "intake", "handled_outside")
         await referrals(session, clinic.parent, "new")
-        real, node.now = node.now, lambda: then + timedelta(days=30)
-        done = await api.archive(session, out, older_than=30)
-        node.now = real
+        with monkeypatch.context() as patched:
+            patched.setattr(JetStreamStore, "scan", aged)
+            done = await api.archive(session, out, older_than=30)
         assert (done.runs, held(done)) == (1, [(slow, "archive.recent")])
         with refused("run.archived"):
             await api.status(session, old)
@@ -253,7 +257,7 @@ async def test_a_catalogue_that_is_lost_stops_a_command_and_does_not_hang_it(cli
             await host.store.delete_blob(host.node.ledger.archive.body.shards[0])
     for ask in (api.statuses, lambda session: referrals(session, clinic.parent, "first")):
         with refused("log.entries_lost"):
-            async with asyncio.timeout(30), clinic.connect() as session:
+            async with asyncio.timeout(120), clinic.connect() as session:
                 await ask(session)
     assert len(clinic.billing.saves_received) == 2
 

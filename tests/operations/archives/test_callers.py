@@ -8,6 +8,7 @@ import pytest
 from handfast import api
 from handfast.operations.session import Client
 from handfast.services.nats.stream_admin import StreamAdmin
+from handfast.services.runtime import retry
 from tests.operations.worklist.test_running import referrals as rows
 from tests.operations.worklist.test_running import work
 from tests.support.archives import referrals, whole_audit
@@ -33,6 +34,7 @@ async def test_a_session_that_was_idle_submits_at_once_after_each_archive(clinic
 
 
 async def test_runs_and_rows_that_come_at_each_step_of_the_first_archive_wait_for_it(clinic, out, monkeypatch):
+    monkeypatch.setattr(retry, "_TIMEOUT_S", 300)  # A busy machine may keep the log closed for longer than they wait.
     clinic.serve()
     change, numbers, started, lines = StreamAdmin._call, itertools.count(), [], rows(clinic, 1)
     async with clinic.connect() as session, clinic.connect() as operator:

@@ -1,5 +1,6 @@
 """An archive that is killed at any point loses nothing, and the next one finishes the work."""
 
+import asyncio
 import itertools
 import shutil
 from contextlib import suppress
@@ -15,7 +16,6 @@ from handfast.services.nats.jetstream import LOG_STREAM, JetStreamStore
 from handfast.services.nats.stream_admin import StreamAdmin, administering
 from handfast.services.site.config import Config
 from tests.support.archives import referrals, whole_audit
-from tests.support.faults import until
 from tests.support.people import refused
 
 pytestmark = pytest.mark.no_settling
@@ -116,10 +116,11 @@ async def test_a_process_that_is_killed_with_the_log_deleted_leaves_no_empty_log
         run_ids = await referrals(session, clinic.parent, "first")
     async with administering(Config.load(clinic.config).settings) as admin:
         deletions = await admin.connection.subscribe(f"$JS.EVENT.ADVISORY.STREAM.DELETED.{LOG_STREAM}")
+        await admin.connection.flush()
         archiving = clinic.start("archive", "--older-than=0", "--out", out)
         await deletions.next_msg(60)
         archiving.kill()
-        await until(archiving.poll)
+        await asyncio.to_thread(archiving.wait)
         assert (log := await admin.describe(LOG_STREAM)) is None or log["state"]["messages"]
     await check_nothing_is_lost(clinic, out, run_ids)
 
