@@ -1,11 +1,15 @@
 """Archiving beside everything else that a deployment does: sites, a schedule, backups and the console."""
 
+import shutil
+
 import pytest
 
 from handfast import api
 from handfast.operations.session import Client
 from handfast.services.nats.jetstream import LOG_STREAM
 from handfast.services.runtime.worker import background
+from tests.operations.archives.test_values import in_folder
+from tests.operations.deployment.test_erasure import sealed_keys
 from tests.support.archives import referrals, whole_audit
 from tests.support.backups import never_saved_twice, waiting_to_charge
 from tests.support.faults import until
@@ -132,6 +136,40 @@ async def test_a_backup_from_before_an_archive_gets_what_the_archive_had_taken_b
             await api.archive(session, out, older_than=0)
         assert (await api.archive(session, out / "again", older_than=0)).runs == 2
         await whole_audit(session, out / "again", clinic.trust)
+
+
+async def test_a_folder_from_before_a_restore_is_erased_from_and_never_mixed_with_later_archives(clinic, out, caplog):
+    backup, elsewhere = clinic.folder / "log.backup", clinic.folder / "elsewhere"
+    async with clinic.connect() as session:
+        [first] = await referrals(session, clinic.parent, "first")
+        await api.archive(session, out, older_than=0)
+        [back] = await referrals(session, clinic.parent, "back")
+        boxes = await sealed_keys(clinic, back)
+        await api.backup(session, backup)
+        stale = (await api.archive(session, out, older_than=0)).file
+    async with clinic.connect() as session:
+        await api.restore(session, backup)
+    async with api.connect(clinic.config, archive=out) as session:
+        assert in_folder(out, boxes)
+        await api.erase(session, back)
+        assert not in_folder(out, boxes)
+
+        await referrals(session, clinic.parent, "new")
+        with refused("archive.foreign"):
+            await api.archive(session, out, older_than=0)
+        shutil.copytree(out, elsewhere)
+        stale.unlink()
+        assert (await api.archive(session, out, older_than=0)).runs == 2
+        assert (await api.evidence(session, first, "posting")).inputs
+        await whole_audit(session, out, clinic.trust)
+        with refused("archive.foreign"):  # Though the log's archives now reach further than its files.
+            await api.archive(session, elsewhere, older_than=0)
+
+        moved = out.rename(clinic.folder / "moved folder")
+        await api.archive(session, moved, older_than=0)
+        assert "does not hold the last archive" not in caplog.text
+        await api.archive(session, out, older_than=0)
+        assert f"{out} does not hold the last archive" in caplog.text
 
 
 @pytest.mark.parametrize("has_an_empty_folder", [False, True])

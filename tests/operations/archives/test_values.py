@@ -6,6 +6,7 @@ from contextlib import closing
 import pytest
 
 from handfast import api
+from handfast.events.audit.survey import Holding
 from handfast.operations.archives import values
 from handfast.operations.session import Client
 from tests.operations.deployment.test_erasure import on_disk, sealed_keys
@@ -129,6 +130,14 @@ async def test_a_row_that_was_corrected_is_found_under_its_corrected_values(clin
         assert (await api.archive(session, out, older_than=0)).runs == 2
         again = await work(session, clinic, [line], reading=by_number, retry_halted=True)
     assert (again.verified, again.started, again.rows[0].run_id) == (True, 0, row.run_id)
+
+
+def test_an_archive_takes_no_keys_for_an_earlier_one_that_ended_at_the_same_entry(tmp_path):
+    with values.open_values(tmp_path / "values.db", write=True) as stored:
+        stored.expect(40, [Holding("lost by a restore", 0, 1, []), Holding("lost too", 0, 2, [])])
+        stored.expect(40, [Holding("new", 0, 1, [])])
+        assert stored.first_gap(40, 1) == 2  # Which may now be an open run's.
+        assert not stored.has("lost by a restore")
 
 
 async def test_keys_that_name_no_run_do_not_stop_it(clinic, out):

@@ -102,6 +102,9 @@ class Part:
     def run_ids(self) -> list[str]:
         return [run_id.decode() for run_id in _ID.findall(self._text)]
 
+    def files(self) -> set[str]:
+        return {orjson.loads(line)["file"] for line in self.lines}
+
     def run(self, run_id: str) -> ArchivedRun | None:
         if (start := self._text.find(_LINE_START + run_id.encode())) < 0:
             return None

@@ -59,6 +59,8 @@ async def erase_anywhere(node: Node, store: "JetStreamStore", run: Run, folder: 
         kept = await erase_run(node, store, Role.OPERATOR, run)
     # Asked again, since an archive may have taken its keys just before they were destroyed.
     if not (archived := await retry_until_timeout(look_up)):
+        if node.ledger.restores.events:  # It may have been archived after the backup was taken.
+            destroy(folder, run.id)
         return [other.id for other in kept]
     if folder is None:
         raise RunArchived(archived)

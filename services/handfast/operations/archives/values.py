@@ -38,6 +38,8 @@ class Values:
 
     def expect(self, through: int, holdings: Iterable["Holding"]) -> None:
         with self._db:
+            for table in ("keys", "use"):  # Before a restore, the same entries and places held other runs.
+                self._db.execute(f"delete from {table} where through = ?", (through,))
             for owner, changed_at, seq, blobs in holdings:
                 row = owner, seq, through, changed_at, not seq
                 self._db.execute("insert or ignore into keys values (?, ?, ?, ?, ?, null)", row)

@@ -13,6 +13,7 @@ from contextlib import aclosing, closing
 from datetime import datetime, timedelta
 from functools import partial
 from itertools import islice
+from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 from handfast.contracts.encoding import sha256
@@ -41,6 +42,10 @@ if TYPE_CHECKING:
     from handfast.services.host import Host
 
 _ENTRIES_BETWEEN_PAUSES = 16  # Services in the same process must go on.
+_ELSEWHERE = (
+    "%s does not hold the last archive, which went to %s. "
+    "Keep that folder too: a replay needs its files, and `erase_after_days` does not reach it from here."
+)
 
 logger = logging.getLogger("handfast")
 
@@ -54,11 +59,14 @@ class Archiver:
     async def run(self, age: timedelta) -> Archival:
         await retry_until_timeout(self._follower.catch_up)
         self._check_may_archive()
+        await self._check_folder_is_ours()
         # Now, since hosts come back at different moments if the log is closed next.
         is_old = partial(_is_old, age, self._node.now(), self._node.ledger.position)
         await unlock(StreamAdmin(self._store), self._node.ledger.trust, self._folder)
         with open_values(self._folder.values, write=True) as values:
             await free(self._host, self._folder, values)
+            if (latest := self._node.ledger.archive) and not values.expects(latest.body.through):
+                logger.warning(_ELSEWHERE, self._folder.path, latest.body.file)
             if (days := self._host.config.settings.erase_after_days) is not None:
                 await erase_overdue(self._node, self._role, values, timedelta(days=days))
             try:
@@ -72,7 +80,7 @@ class Archiver:
         return done
 
     def _check_may_archive(self) -> None:
-        ledger, folder = self._node.ledger, self._folder
+        ledger = self._node.ledger
         self._node.signer(self._role)
         if self._store.version < 2:
             raise not_upgraded("An archive")
@@ -82,9 +90,20 @@ class Archiver:
             cause = f"A restore may yet put a finished run in doubt. These have not attested: {', '.join(missing)}."
             remedy = "Start their executors. For one that sent nothing and is gone: `handfast restored --vouch ID`."
             raise Refusal("archive.unattested", cause, remedy)
-        if beyond := [stretch for stretch in folder.stretches() if stretch.last > ledger.archived_through]:
-            cause = f"{folder.path / beyond[0].name} is of another log, or of this one before a restore."
-            raise Refusal("archive.foreign", cause, "Name another folder, or move that file and the later ones away.")
+
+    async def _check_folder_is_ours(self) -> None:
+        """Every archive takes a run, so the catalogue names every file."""
+        latest, ours = self._node.ledger.archive, set[str]()
+        for digest in latest.body.shards if latest else ():
+            shard = await retry_until_timeout(partial(self._follower.archives.part, digest))
+            ours.update(Path(file).name for file in shard.files())
+        if foreign := [stretch.name for stretch in self._folder.stretches() if stretch.name not in ours]:
+            cause = f"{self._folder.path / foreign[0]} is of another log, or of this one before a restore."
+            remedy = (
+                "For another log, name another folder. After a restore, copy this one aside, "
+                "and delete that file and the later ones from it."
+            )
+            raise Refusal("archive.foreign", cause, remedy)
 
     async def _archive(self, values: Values, is_old: Callable[[Entry], bool]) -> Archival:
         ledger, archives = self._node.ledger, self._follower.archives

@@ -37,7 +37,15 @@ from handfast.services.site.config import Settings
 from handfast.services.site.files import explained
 
 # A run that is open again, or whose archive's folder is not at hand, is no reason to give up a restore.
-_ERASED_LATER = ("erase.open", "run.archived", "batch.archived", "archive.missing", "archive.damaged", "archive.values")
+_ERASED_LATER = (
+    "erase.open",
+    "run.archived",
+    "batch.archived",
+    "archive.missing",
+    "archive.damaged",
+    "archive.values",
+    "file.unwritable",
+)
 
 logger = logging.getLogger("handfast")
 
