@@ -11,6 +11,8 @@ from handfast.cli.lazy import api
 
 commands = typer.Typer()
 
+_CLOSE_MANY = "handfast reconcile --all --handled-outside --code CODE"
+
 
 @command(commands)
 async def archive(
@@ -36,3 +38,5 @@ def _lines(done: "api.Archival") -> Iterator[str]:
     if done.held_back:
         yield "These keep older entries in the log, the oldest first:"
         yield from (f"  {held.reason.cause} {held.reason.remedy}" for held in done.held_back)
+    if sum(held.reason.code == "archive.resumable" for held in done.held_back) > 1:
+        yield "To close all that stopped before saving with one code: " + _CLOSE_MANY

@@ -62,7 +62,14 @@ async def reconcile(
     async with api.connect(config) as session:
         if run_id is None or step is None:
             steps = await api.reconcilable(session, **filters)
-            listed = [f"{run.run_id}  {run.name}  {each.name} on {each.system}  {each.code}" for run, each in steps]
+            if handled_outside and stop_code is not None:  # Closing cannot be undone, so never every stopped run.
+                from handfast.operations.runs.selection import closable
+
+                steps += await closable(session, stop_code, system=system, process=process, batch=batch)
+            listed = [
+                f"{run.run_id}  {run.name}  {each.name} on {each.system}  {each.code or stop_code}"
+                for run, each in steps
+            ]
             what = f"Steps to settle as {findings[0].replace('_', ' ')}"
             await bulk.confirm("reconcile", what, listed, yes=yes, as_json=as_json)
             results = await api.reconcile_all(

@@ -40,6 +40,18 @@ async def reconcilable(
     ]
 
 
+async def closable(
+    session: Session, code: str, *, system: str | None = None, process: str | None = None, batch: str | None = None
+) -> list[tuple[RunStatus, StepStatus]]:
+    """The runs that stopped with this code and have never been in doubt, each with that step. Allowed halts count."""
+    found = []
+    for run in await _runs(session, process, batch):
+        was_in_doubt = any(step.in_doubt or step.outcome == StepOutcome.RECONCILIATION_REQUIRED for step in run.steps)
+        if run.outcome is not None and not (was_in_doubt or run.closed or run.continued_by):
+            found += [(run, step) for stop, step in _stops(run) if stop == code and system in (None, step.system)][:1]
+    return found
+
+
 async def cancellable(
     session: Session,
     *,
@@ -78,11 +90,20 @@ def _stopped_by(run: RunStatus, code: str | None, system: str | None) -> bool:
     # With no reason to stop, any halt was one that the process allows.
     if run.outcome is None or run.stopped_because is None or run.closed or run.continued_by:
         return False
-    left = [step for step in run.steps if step.outcome not in (*AS_PLANNED, StepOutcome.COMPLETED_UNVERIFIED)]
-    if any(step.in_doubt for step in left):
+    if any(step.in_doubt for step in _left(run)):
         return False
-    stops = [(step.code, step.system) for step in left if step.code]
-    stops = stops or [(run.stopped_because.code, step.system) for step in left[:1]]
+    stops = [(stop, step.system) for stop, step in _stops(run)]
     if chosen := {run.stopped_because.code, *dict(stops)}.intersection(A_PERSONS_CHOICE):
         return code in chosen and system in (None, *dict(stops).values())
     return any(code in (None, stop) and system in (None, where) for stop, where in stops)
+
+
+def _left(run: RunStatus) -> list[StepStatus]:
+    return [step for step in run.steps if step.outcome not in (*AS_PLANNED, StepOutcome.COMPLETED_UNVERIFIED)]
+
+
+def _stops(run: RunStatus) -> list[tuple[str, StepStatus]]:
+    """Each code with its step. If no step has one, the run's own goes with the first that is left."""
+    left = _left(run)
+    stops = [(step.code, step) for step in left if step.code]
+    return stops or [(run.stopped_because.code, step) for step in left[:1] if run.stopped_because]

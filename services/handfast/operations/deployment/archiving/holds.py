@@ -39,7 +39,9 @@ def _reason(run: Run) -> Reason:
         case "in_doubt":
             state, remedy = "has a save in doubt", f"Look at the record, then: {reconcile} --saved (or --not-saved)"
         case "resumable":
-            state, remedy = "can still be resumed", f"Resume it, or close it: {reconcile} --handled-outside"
+            reasons = [*(step.reason for step in (stopped, *run.steps.values()) if step), run.stopping]
+            how = next((f"stopped as {reason.code}, and " for reason in reasons if reason), "")
+            state, remedy = f"{how}can still be resumed", f"Resume it, or close it: {reconcile} --handled-outside"
         case None:
             state, remedy = "was finished with too recently", "A later archive will take it."
     return Reason(code=f"archive.{why or 'recent'}", cause=f"Run {run.id} {state}.", remedy=remedy)
