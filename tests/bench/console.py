@@ -25,7 +25,7 @@ from handfast.contracts.trust import Role
 from handfast.demo import apps
 from handfast.events.log import bodies
 from handfast.events.log.signing import EMPTY_CHAIN, Event, sign
-from handfast.events.log.slots import Address, Slot
+from handfast.events.log.slots import RUN_ID, Address, Slot
 from handfast.events.run import transitions
 from handfast.events.run.beginning import begin
 from handfast.events.run.causes import causes
@@ -150,7 +150,7 @@ def measure(folder):
         (deployment.data_dir / "runs.db").unlink(missing_ok=True)
         once("rebuilding the list", lambda: command("status", "--last=1"))
         once("status --last 50", lambda: command("status", "--last=50"))
-        listed = once("status", lambda: command("status")).splitlines()
+        listed = [line for line in once("status", lambda: command("status")).splitlines() if RUN_ID.match(line[:32])]
         assert not any("Running" in line for line in listed)
         print(f"{len(listed):,} runs; runs.db is {(deployment.data_dir / 'runs.db').stat().st_size >> 20} MiB")
 
