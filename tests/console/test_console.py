@@ -1,4 +1,5 @@
 import re
+import socket
 import ssl
 from datetime import UTC, datetime, timedelta
 
@@ -205,6 +206,15 @@ def test_it_listens_beyond_loopback_only_with_tls(tmp_path):
         assert proxied.url == "https://handfast.example.org"
         with refused("console.port"):
             Listener("127.0.0.1", int(proxied.origins[1].rpartition(":")[2]), None, None)
+
+
+def test_a_reply_is_not_held_back_until_its_head_is_acknowledged():
+    with (
+        Listener("127.0.0.1", 0, None, None) as listener,
+        socket.create_connection(listener._socket.getsockname()),
+        listener._socket.accept()[0] as accepted,
+    ):
+        assert accepted.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
 
 
 @pytest.mark.slow

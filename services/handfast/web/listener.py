@@ -31,6 +31,8 @@ class Listener:
         except OSError as error:
             cause = f"Cannot listen on {host}, port {port}: {(error.strerror or '').partition(' (')[0]}."
             raise Refusal(f"{name}.port", cause, "Choose another with --port.") from None
+        # asyncio sets this only on sockets of its own making. Without it, a reply's body waits 40 ms behind its head.
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
     def url_at(self, host: str) -> str:
         name = f"[{host}]" if ":" in host else host
