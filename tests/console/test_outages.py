@@ -13,6 +13,7 @@ from handfast.operations.people import decisions
 from handfast.services.lookout import lookout
 from handfast.services.nats import presence
 from handfast.services.runtime.worker import background
+from tests.support.faults import freeze
 from tests.support.people import logged, refused
 from tests.support.servers import plain_server
 from tests.support.web import Reply
@@ -89,7 +90,7 @@ async def test_with_the_log_down_a_click_fails_at_once_and_keeps_the_note_and_th
             await visitor.sign_in(clinic.data_dir / "keys/person.pem")
             token = re.search('name="token" value="(.*?)"', (await visitor.get("/")).text)[1]
             await page.get_by_role("checkbox").first.check()
-            server.send_signal(signal.SIGSTOP)  # Worse than a crash: the connection stays open.
+            freeze(server)  # Worse than a crash: the connection stays open.
             await fails("Approve the ticked saves", "nothing was recorded")
             await expect(page.get_by_role("checkbox").first).to_be_checked()
             await expect(page.locator("#log-down")).to_be_visible()
@@ -104,7 +105,7 @@ async def test_with_the_log_down_a_click_fails_at_once_and_keeps_the_note_and_th
             sealed_note = decisions.sealed_note
 
             async def then_down(*arguments):
-                server.send_signal(signal.SIGSTOP)
+                freeze(server)
                 return await sealed_note(*arguments)
 
             monkeypatch.setattr(decisions, "sealed_note", then_down)

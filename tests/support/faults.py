@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import os
+import signal
 import threading
 from contextlib import asynccontextmanager
 
@@ -57,3 +59,9 @@ async def jetstream(deployment):
         yield connection.jetstream()
     finally:
         await connection.close()
+
+
+def freeze(child) -> None:
+    """Return once it has stopped. On a busy machine, its other threads work on for a while after the signal."""
+    child.send_signal(signal.SIGSTOP)
+    os.waitid(os.P_PID, child.pid, os.WSTOPPED)

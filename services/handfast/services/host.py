@@ -131,7 +131,8 @@ class Host:
             await self._start_beating(name, serves=own_runs is None)
 
     async def condition(self) -> Condition:
-        lag, problems, troubles = None, dict[ServiceName, str | None](), self.lookout.troubles
+        lag, problems = None, dict[ServiceName, str | None]()
+        troubles, seen = self.lookout.troubles, self.lookout.seen  # Of one moment, so that each problem has its cause.
         stopping = next((trouble.code for trouble in troubles if trouble.code in NOTHING_IS_STORED), None)
         try:
             async with asyncio.timeout(_PROBE_S):
@@ -142,7 +143,7 @@ class Host:
         except Refusal as refusal:
             problems = dict.fromkeys(self.workers, refusal.code)
         except (Unavailable, TimeoutError):
-            expired = (trouble.code for trouble in self.lookout.seen if trouble.code == "certificate.expired")
+            expired = (trouble.code for trouble in seen if trouble.code == "certificate.expired")
             problems = dict.fromkeys(self.workers, stopping or next(expired, "nats.unavailable"))
         return Condition(lag, problems, troubles)
 
