@@ -38,6 +38,8 @@ async def batches(
             found = await api.batches(session, last=last, names=show_values, person=person)
             show(as_json, found, map(_line, found) if found else ["There are no batches yet."])
             return Exit.OK
+        if results and results.exists() and results.name == (await api.batch(session, batch_id, person=person)).name:
+            raise Refusal("usage", "The results would replace the worklist.", "Give `--results` another name.")
         if carry_on:
             start = partial(api.run_batch, session, batch_id, results=results, run_dir=Path("runs"))
             return await follow_rows(session, start, api.Pace(), person, as_json, show_values=show_values)

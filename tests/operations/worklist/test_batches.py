@@ -80,6 +80,14 @@ async def test_another_process_carries_it_on_from_the_log_and_its_totals_add_up(
     assert json.loads(shown)["total"] == 5 and "00123" not in shown and "ez<" not in shown
 
 
+async def test_a_batch_s_results_do_not_replace_its_worklist(clinic):
+    worklist = clinic.write("day.csv", text := "mrn,referral_no,reason,amount\n00123,R-1,knee,1\n")
+    async with clinic.connect() as session:
+        batch_id = await api.submit_batch(session, clinic.parent, worklist)
+    assert "would replace the worklist" in clinic.cli("batches", batch_id, "--results=day.csv", expect=2).stderr
+    assert worklist.read_text() == text
+
+
 async def test_the_same_file_is_the_same_batch_and_no_value_is_stored_in_the_clear(clinic):
     lines = [*referrals(clinic, 1), "00123,R-secret,knee,classified"]
     async with clinic.connect() as session:

@@ -95,7 +95,8 @@ def _check_files(paths: Sequence[Path], report: Path | None) -> None:
     for path in paths:
         if path.is_dir():
             cause = f"{path} is a folder. `replay` audits an exported log, and never runs a parent or a bundle."
-            raise Refusal("replay.not_a_log", cause, "Use `handfast run` for that, or `handfast export` first.")
+            remedy = "Use `handfast run` for that, or `handfast export` first. For archives, name FOLDER/*.jsonl."
+            raise Refusal("replay.not_a_log", cause, remedy)
         with explained(path):
             path.stat()
         if report is not None and report.exists() and report.samefile(path):
