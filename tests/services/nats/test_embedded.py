@@ -14,15 +14,16 @@ import pytest
 from handfast import api
 from handfast.events.log.store import Unavailable
 from handfast.operations.session import Client
-from handfast.services.nats import apt
+from handfast.services.nats import apt, embedded
 from handfast.services.nats.application import running_application
 from handfast.services.nats.embedded import EmbeddedServer
 from handfast.services.nats.server_binary import find_server, is_usable
 from handfast.services.runtime.acting import ActingService
 from handfast.services.site import locks
 from handfast.services.site.config import Config
-from tests.support.deployment import eventually
+from tests.support.deployment import Deployment, eventually
 from tests.support.faults import Held, until
+from tests.support.servers import plain_server
 
 
 def server_runs(deployment):
@@ -88,6 +89,18 @@ async def test_its_owner_waits_for_a_run_that_has_attached(clinic):
     assert owner.poll() is None
     second.release()
     assert ((await attached).outcome, await asyncio.to_thread(owner.wait, 60)) == ("VERIFIED", 0)
+
+
+async def test_it_moves_to_another_port_if_another_server_takes_the_one_that_it_chose(
+    deployment, tmp_path_factory, monkeypatch
+):
+    with Deployment(tmp_path_factory.mktemp("other")) as other, plain_server(other) as rival:
+        taken, free_port = [int(rival.url.rpartition(":")[2])], embedded._free_port
+        monkeypatch.setattr(embedded, "_free_port", lambda wanted: taken.pop() if taken else free_port(wanted))
+        async with deployment.connect() as session:
+            assert await api.statuses(session) == []
+            assert server_runs(deployment)
+        assert not list(other.folder.rglob("HANDFAST"))
 
 
 async def test_leaving_the_application_asks_nothing_of_a_server_that_may_have_gone(clinic):

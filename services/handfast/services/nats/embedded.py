@@ -52,6 +52,11 @@ class Endpoint(Model):
         return Login(user="handfast", password=self.token)
 
     @property
+    def server_name(self) -> str:
+        """It tells our server from another that took the port between our choosing it and our server's start."""
+        return "handfast-" + sha256(f"name\0{self.token}".encode())[:16]
+
+    @property
     def monitor(self) -> dict[str, str]:
         """A login that reads notices and nothing else."""
         return {"user": "monitor", "password": "m" + sha256(f"monitor\0{self.token}".encode())[:48]}
@@ -89,12 +94,13 @@ class EmbeddedServer:
     async def attach(self) -> Endpoint:
         """The running server, which is ours if there was none."""
         deadline = asyncio.get_running_loop().time() + _START_WITHIN_S
-        started = False
+        started, endpoint = False, None
         while asyncio.get_running_loop().time() < deadline:
-            if started and self._process and self._process.poll() is not None:
+            has_ended = started and self._process and self._process.poll() is not None
+            if has_ended and endpoint and _free_port(endpoint.port) == endpoint.port:  # Or it only lost its port.
                 break
             started = await self._start_if_absent() or started
-            if (endpoint := self._endpoint()) and await _answers(endpoint.port):
+            if (endpoint := self._endpoint()) and await _answers(endpoint, may_be_unnamed=not started):
                 return endpoint
             await asyncio.sleep(0.02)
         raise Refusal(
@@ -199,6 +205,7 @@ class EmbeddedServer:
         endpoint = Endpoint(port=_free_port(last.port if last else 0), token=last.token if last else _token())
         config = {
             "listen": f"127.0.0.1:{endpoint.port}",
+            "server_name": endpoint.server_name,
             "accounts": {
                 "HANDFAST": {
                     "jetstream": "enabled",
@@ -237,13 +244,16 @@ def _free_port(wanted: int) -> int:
     raise Refusal("nats.embedded_failed", "No port on 127.0.0.1 is free.", "Check this machine's network.")
 
 
-async def _answers(port: int) -> bool:
+async def _answers(endpoint: Endpoint, *, may_be_unnamed: bool) -> bool:
+    """Release 0.1.0 gives its server no name, and it then goes by its id."""
     try:
         async with asyncio.timeout(2):
-            reader, writer = await asyncio.open_connection("127.0.0.1", port)
+            reader, writer = await asyncio.open_connection("127.0.0.1", endpoint.port)
             try:
-                return (await reader.read(4)) == b"INFO"
+                info = json.loads((await reader.readline()).removeprefix(b"INFO"))
+                name = info["server_name"]
+                return bool(name == endpoint.server_name or (may_be_unnamed and name == info["server_id"]))
             finally:
                 writer.close()
-    except OSError:
+    except (OSError, ValueError, LookupError, TypeError):
         return False
