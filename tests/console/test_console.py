@@ -181,6 +181,12 @@ async def test_in_production_no_sign_in_link_is_printed_unasked(deployment, open
             assert '"who">own<' in (await asked.get(asked.link)).text
 
 
+async def test_someone_who_has_just_been_added_can_sign_in(deployment):
+    async with deployment.connect() as session, session.open_log() as host:
+        sign_ins, key = signin.SignIns(host.node), read_key(add_person(deployment, "new"))
+        assert sign_ins.find(sign_ins.begin(key), active=True).key.id == key.id
+
+
 async def test_a_sign_in_ends_when_only_the_page_has_been_active(deployment):
     async with deployment.connect() as session, session.open_log() as host:
         now = datetime.now(UTC)

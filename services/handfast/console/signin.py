@@ -61,6 +61,7 @@ class SignIns:
 
     def begin(self, key: PrivateKey) -> str:
         """Returns the cookie of a new visit. Refuses a key that is not a trusted person's."""
+        self._node.follower.refresh_trust()  # The key may have been added a moment ago.
         person, now = as_person(self._node, key), self._node.now()
         own = [name for name, visit in self._visits.items() if visit.key.id == key.id]
         for name in own[: -MAX_VISITS_PER_KEY + 1]:
