@@ -14,6 +14,8 @@ class StepOutcome(StrEnum):
 
 
 AS_PLANNED = (StepOutcome.VERIFIED, StepOutcome.SKIPPED)
+# Code with no checker is never VERIFIED, however often it is resumed. A checker that stopped is a step of its own.
+NOTHING_LEFT = (*AS_PLANNED, StepOutcome.COMPLETED_UNVERIFIED)
 # Stops that say "this run may not go on", as opposed to "this step had nothing to do".
 NEVER_ALLOWED = ("admission.", "approval.", "bundle.", "log.", "policy.", "run.", "site.", "values.", "when.")
 

@@ -3,22 +3,19 @@
 from typing import Literal, TypeAlias
 
 from handfast.contracts.encoding import digest_of
-from handfast.contracts.outcomes import AS_PLANNED, StepOutcome
+from handfast.contracts.outcomes import NOTHING_LEFT
 from handfast.contracts.process.plan import Plan
 from handfast.events.log.catalogue import TAG_DIGITS, Summary
 from handfast.events.run.state import Run
 
 Unfinished: TypeAlias = Literal["open", "in_doubt", "resumable"]
 
-# Code with no checker is never VERIFIED, however often it is resumed. A checker that stopped is a step of its own.
-_DONE = (*AS_PLANNED, StepOutcome.COMPLETED_UNVERIFIED)
-
 
 def why_unfinished(run: Run) -> Unfinished | None:
     """By its own events. A run that has been carried on is finished with once its continuation is."""
     if run.live:
         return "in_doubt" if run.ended else "open"
-    is_done = all(step.outcome in _DONE for step in run.steps.values())
+    is_done = all(step.outcome in NOTHING_LEFT for step in run.steps.values())
     return None if is_done or run.closure or run.erased or run.plan.parent.kind == "trial" else "resumable"
 
 

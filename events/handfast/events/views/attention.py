@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple, TypeAlias
 
-from handfast.contracts.outcomes import AS_PLANNED, StepOutcome
+from handfast.contracts.outcomes import NOTHING_LEFT, StepOutcome
 from handfast.events.run.state import Run
 from handfast.events.run.steps import UNSENT, Step
 
@@ -17,7 +17,7 @@ NeedKind: TypeAlias = Literal[
 # What can be wrong with a run, as opposed to what it asks when all is well.
 PROBLEMS: tuple[NeedKind, ...] = ("check", "stopped", "settled")
 
-_NO_STOP = (None, *AS_PLANNED, StepOutcome.COMPLETED_UNVERIFIED)
+_NO_STOP = (None, *NOTHING_LEFT)
 _UNSENT = (StepOutcome.HALTED_BEFORE_EFFECT, StepOutcome.NOT_STARTED, StepOutcome.SKIPPED)
 A_PERSONS_CHOICE = ("approval.declined", "run.cancelled", "run.closed")
 # The mark of a closure that makes way for a corrected row. If that has another key, the id of its run follows.

@@ -1,6 +1,6 @@
 """Which runs a command with `--all` is for. Each list is oldest first, and holds the revisions to decide on."""
 
-from handfast.contracts.outcomes import AS_PLANNED, StepOutcome
+from handfast.contracts.outcomes import NOTHING_LEFT, StepOutcome
 from handfast.events.views.attention import A_PERSONS_CHOICE
 from handfast.operations.runs.restores import hear_executors
 from handfast.operations.runs.statuses import RunStatus, StepStatus, statuses
@@ -99,7 +99,7 @@ def _stopped_by(run: RunStatus, code: str | None, system: str | None) -> bool:
 
 
 def _left(run: RunStatus) -> list[StepStatus]:
-    return [step for step in run.steps if step.outcome not in (*AS_PLANNED, StepOutcome.COMPLETED_UNVERIFIED)]
+    return [step for step in run.steps if step.outcome not in NOTHING_LEFT]
 
 
 def _stops(run: RunStatus) -> list[tuple[str, StepStatus]]:
