@@ -5,8 +5,8 @@ import subprocess
 import pytest
 import yaml
 
-from tests.support.outside import free_port
 from tests.support.pages import DOCS
+from tests.support.ports import free_port
 
 
 @pytest.mark.slow

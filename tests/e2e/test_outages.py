@@ -6,7 +6,8 @@ import psycopg
 import pytest
 
 from handfast import api
-from tests.support.outside import free_port, postgresql_server
+from tests.support.outside import postgresql_server
+from tests.support.ports import free_port
 from tests.support.shop import results
 from tests.support.web import Reply, Web
 

@@ -8,7 +8,7 @@ import pytest
 
 from handfast import api
 from tests.support.deployment import eventually
-from tests.support.outside import free_port
+from tests.support.ports import free_port
 from tests.support.shop import results
 from tests.support.web import HANG_UP, Reply
 

@@ -2,17 +2,16 @@
 
 import os
 import shutil
-import socket
 import subprocess
 import tempfile
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import pymysql
 
-from tests.support.deployment import eventually
-from tests.support.outside import call, free_port, running
+from tests.support.outside import call, running
+from tests.support.ports import await_port, free_port
 
 INVOICE_PARAMS = {
     "paid": False,
@@ -27,15 +26,6 @@ def _program(name) -> str:
     found = shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin")
     assert found, f"{name} is not installed; run tests/install-programs"
     return found
-
-
-def _await_port(server, port):
-    def listens():
-        assert server.poll() is None
-        with suppress(ConnectionError), socket.create_connection(("127.0.0.1", port)):
-            return True
-
-    eventually(listens, timeout=200)
 
 
 @contextmanager
@@ -59,7 +49,7 @@ def mysql(*settings):
         listening = [f"--port={port}", "--bind-address=127.0.0.1", f"--socket={folder}/socket", "--skip-name-resolve"]
         quick = ["--innodb-flush-log-at-trx-commit=0", f"--init-file={start}", "--secure-file-priv="]
         with running(program, *where, *listening, *quick, *settings, stderr=subprocess.DEVNULL) as server:
-            _await_port(server, port)
+            await_port(server, port)
             yield f"mysql://tests@127.0.0.1:{port}/books"
 
 
@@ -97,5 +87,5 @@ def pgbouncer(url):
             "pool_mode = transaction\ndefault_pool_size = 2\nserver_round_robin = 1\n"
         )
         with running(_program("pgbouncer"), "-q", "pgbouncer.ini", cwd=folder, user=user) as server:
-            _await_port(server, port)
+            await_port(server, port)
             yield f"postgresql://{behind.username}@127.0.0.1:{port}{behind.path}"

@@ -1,7 +1,6 @@
 """A topology's generated folders, run as plain processes on loopback."""
 
 import json
-import random
 import shutil
 import socket
 import ssl
@@ -25,19 +24,9 @@ from handfast.services.site.bundles import Bundle
 from handfast.services.site.keyring import read_key
 from tests.support.admissions import sign_admission
 from tests.support.deployment import Deployment, eventually
+from tests.support.ports import free_port
 
 SITES = {"clinic": ("emr", "intake"), "office": ("billing", "posting")}
-
-
-def free_ports(count):
-    """Below the range that outgoing connections draw from, so that a port stays free while its server is down."""
-    ports = []
-    for port in random.SystemRandom().sample(range(12_000, 32_000), 200):
-        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
-            ports.append(port)
-        if len(ports) == count:
-            return ports
-    raise AssertionError("no free ports")
 
 
 class Link:
@@ -149,15 +138,14 @@ class Network(ExitStack):
         self.folder = folder
         self.out = folder / "hosts"
         self.file = folder / "topology.yaml"
-        ports = iter(free_ports(3 * nodes + len(SITES)))
         self.topology = {
             "hub": {
                 f"hub{number}": {"address": "127.0.0.1"}
-                | {p: next(ports) for p in ("port", "leaf_port", "cluster_port")}
+                | {p: free_port() for p in ("port", "leaf_port", "cluster_port")}
                 for number in range(1, nodes + 1)
             },
             "sites": {
-                site: {"port": next(ports), "systems": {system: _system(system, step)}}
+                site: {"port": free_port(), "systems": {system: _system(system, step)}}
                 for site, (system, step) in SITES.items()
             },
             "people": ["desk"],

@@ -3,7 +3,6 @@
 import os
 import platform
 import signal
-import socket
 import subprocess
 from contextlib import contextmanager
 from functools import cache
@@ -14,6 +13,7 @@ import pytest
 from handfast.services.nats.apt import archive_for, unpack_server
 from handfast.services.nats.server_binary import find_server, is_usable
 from tests.support.deployment import eventually
+from tests.support.ports import free_port
 
 SETTING = "HANDFAST_CURRENT_NATS_SERVER"
 
@@ -38,8 +38,7 @@ def current_nats_server() -> Path:
 @contextmanager
 def plain_server(deployment, *, program=None, store=None, port=0, config=""):
     """An outside server with no rights, which the deployment then uses. Yields its process, with `.url`."""
-    with socket.create_server(("127.0.0.1", port)) as probe:
-        port = probe.getsockname()[1]
+    port = port or free_port()
     store = store or deployment.folder / "store"
     command = [
         program or find_server(),

@@ -15,7 +15,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from handfast import api
 from handfast.events.views.troubles import KINDS
 from handfast.services.runtime.worker import background
-from tests.support.network import free_ports
+from tests.support.ports import free_port
 
 ALERTS = Path(__file__).parents[2] / "deploy/alerts.yaml"
 
@@ -87,7 +87,7 @@ def _selector(labels):
 @asynccontextmanager
 async def serving(deployment, *services):
     """Services in this process. Gives a client of their `/readyz` and `/metrics`."""
-    address, ready = f"127.0.0.1:{free_ports(1)[0]}", asyncio.Event()
+    address, ready = f"127.0.0.1:{free_port()}", asyncio.Event()
     async with (
         deployment.connect() as session,
         background(api.serve(session, services, listen=address, on_ready=ready.set)),

@@ -9,6 +9,8 @@ from email.message import Message
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
+from tests.support.ports import free_port
+
 HANG_UP = object()
 
 
@@ -47,7 +49,7 @@ class Web(ThreadingHTTPServer):
     request_queue_size = 512
 
     def __init__(self, answer=lambda request: [], tls=None, port=0):
-        super().__init__(("127.0.0.1", port), _Handler)
+        super().__init__(("127.0.0.1", port or free_port()), _Handler)
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.answer = answer

@@ -23,7 +23,8 @@ from handfast.services.site.config import SERVICES
 from tests.bench.compare import job, meter, programs
 from tests.release.released import Released
 from tests.support.deployment import HANDFAST, eventually
-from tests.support.outside import call, free_port
+from tests.support.outside import call
+from tests.support.ports import free_port
 
 _SILENT_FOR_S = 3600
 _TEMPORAL_SETTINGS = {

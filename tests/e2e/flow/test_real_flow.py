@@ -14,7 +14,7 @@ from handfast.contracts.admission import Admission
 from handfast.demo import workspace
 from tests.support.deployment import eventually, outcomes
 from tests.support.flow import REFERRALS, flow_intake
-from tests.support.outside import free_port
+from tests.support.ports import free_port
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900), pytest.mark.no_settling]
 

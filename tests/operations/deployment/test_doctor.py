@@ -12,7 +12,7 @@ from handfast.services.site.keyring import read_key
 from tests.support import v1
 from tests.support.deployment import eventually
 from tests.support.flow import flow_intake
-from tests.support.network import free_ports
+from tests.support.ports import free_port
 
 
 async def checks_at(host, *parents):
@@ -67,7 +67,7 @@ async def test_it_says_unknown_for_what_it_cannot_see(network):
 
 
 async def test_an_outside_servers_fsync_setting_is_unknown(deployment, nats_server):
-    (port,), log = free_ports(1), deployment.folder / "nats.log"
+    port, log = free_port(), deployment.folder / "nats.log"
     arguments = ["-js", "-sd", deployment.folder / "store", "-a", "127.0.0.1", "-p", str(port), "-l", log]
     deployment._processes.append(subprocess.Popen([nats_server, *arguments]))
     eventually(lambda: log.exists() and "Server is ready" in log.read_text())
@@ -126,7 +126,7 @@ async def test_it_judges_the_admissions_of_code(deployment):
 
 
 async def test_a_system_that_is_down_fails_with_no_bundle_to_try(deployment):
-    down = {"emr": {"url": f"http://127.0.0.1:{free_ports(1)[0]}"}, "billing": {"database": "sqlite:///absent.db"}}
+    down = {"emr": {"url": f"http://127.0.0.1:{free_port()}"}, "billing": {"database": "sqlite:///absent.db"}}
     deployment.configure(systems={name: {"read": read} for name, read in down.items()})
     checks = await checks_at(deployment)
     assert (checks["read emr"].status, checks["read billing"].status) == ("failed", "failed")

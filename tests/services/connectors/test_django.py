@@ -1,10 +1,9 @@
 """Signing in by a form, against Django itself. Ground truth is its database."""
 
-import socket
 import sqlite3
 import subprocess
 import sys
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -13,8 +12,9 @@ import pytest
 from handfast import api
 from handfast.services.executor.http import HttpSender
 from tests.support.checks import access, act, read, refused, send, source
-from tests.support.deployment import eventually, outcomes
-from tests.support.outside import cached, call, free_port, running
+from tests.support.deployment import outcomes
+from tests.support.outside import cached, call, running
+from tests.support.ports import await_port, free_port
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 
@@ -34,11 +34,6 @@ def django(tmp_path):
         call(sys.executable, "-m", "venv", folder)
         call(folder / "bin/pip", "install", "--quiet", "django==5.2.20")
 
-    def listens():
-        assert server.poll() is None
-        with suppress(ConnectionError), socket.create_connection(("127.0.0.1", port)):
-            return True
-
     def sql(statement):
         with closing(sqlite3.connect(database)) as connection, connection:
             return [row[0] for row in connection.execute(statement)]
@@ -49,7 +44,7 @@ def django(tmp_path):
     port, database, site = free_port(), tmp_path / "site.db", Path(__file__).parents[2] / "support/django_site.py"
     python, quiet = cached("django-5.2.20", install) / "bin/python", subprocess.DEVNULL
     with running(python, "-I", site, database, port, stdout=quiet, stderr=quiet) as server:
-        eventually(listens, timeout=200)
+        await_port(server, port)
         yield SimpleNamespace(
             settings=lambda **changes: {"url": f"http://127.0.0.1:{port}", "sign_in": SIGN_IN | changes},
             groups=lambda: sql("select name from auth_group order by id"),

@@ -11,7 +11,7 @@ from handfast.services.executor.http import HttpSender
 from handfast.services.verifier.reads import Reads
 from tests.services.executor.test_http_action import self_signed
 from tests.support.checks import access, act, bind, capability, read, send
-from tests.support.outside import free_port
+from tests.support.ports import free_port
 from tests.support.web import HANG_UP, Reply, Web
 
 ROWS = "{kind: rest, key: id, path: /rows}"

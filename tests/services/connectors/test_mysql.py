@@ -16,7 +16,8 @@ from tests.support import databases
 from tests.support.checks import access, act, ids, read, refused, saved
 from tests.support.databases import on_mysql
 from tests.support.deployment import eventually, outcomes
-from tests.support.outside import call, free_port
+from tests.support.outside import call
+from tests.support.ports import free_port
 
 SCHEMA = """
 drop table if exists invoices, accounts;

@@ -9,7 +9,7 @@ from handfast.services.executor.sender import sender_for
 from handfast.services.verifier.reads import Reads
 from tests.support import databases
 from tests.support.checks import access, bind, capability, read, refused, saved, send
-from tests.support.outside import free_port
+from tests.support.ports import free_port
 
 
 def run(url, statements):

@@ -14,7 +14,7 @@ from handfast.services.connectors.database import Database
 from handfast.services.verifier.reads import Reads
 from tests.support.checks import access, act, bind, capability, ids, read, refused
 from tests.support.databases import INVOICE_PARAMS
-from tests.support.outside import free_port
+from tests.support.ports import free_port
 
 SCHEMA = """
 drop table if exists invoices; drop table if exists lines; drop table if exists accounts;

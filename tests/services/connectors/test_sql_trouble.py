@@ -11,7 +11,7 @@ from handfast.contracts.refusal import Refusal, Transient
 from handfast.services.connectors.failures import LoginRejected
 from tests.support.checks import act, capability, read
 from tests.support.databases import mysql_link, on_mysql
-from tests.support.outside import free_port
+from tests.support.ports import free_port
 
 TWICE = "[insert into seats values (2), insert into seats values (1)]"
 NAMES_OF_A_DUPLICATE = {

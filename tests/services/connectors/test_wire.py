@@ -13,7 +13,7 @@ from handfast.services.connectors.messages import Request
 from handfast.services.connectors.tls import default_trust
 from handfast.services.connectors.urls import joined, parse_url, same_origin
 from handfast.services.connectors.wire import Wire
-from tests.support.outside import free_port
+from tests.support.ports import free_port
 
 METHODS = ("GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE", "POST", "PATCH")
 EMPTY = b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n"

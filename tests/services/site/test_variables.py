@@ -20,7 +20,8 @@ from handfast.services.site.keyring import Keyring
 from handfast.services.site.variables import expand
 from tests.support.checks import capability, refused
 from tests.support.deployment import eventually, outcomes
-from tests.support.outside import free_port, running
+from tests.support.outside import running
+from tests.support.ports import free_port
 from tests.support.sealed import sealed
 
 UNSET = "config.unset_variable"

@@ -17,7 +17,7 @@ from handfast.services.runtime.worker import background
 from handfast.services.site.config import SERVICES
 from tests.support.faults import jetstream, until
 from tests.support.monitors import receiver, stored_notices
-from tests.support.outside import free_port
+from tests.support.ports import free_port
 from tests.support.web import Reply
 
 DEPLOY = Path(__file__).parents[3] / "deploy"

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.checks import refused
 from tests.support.http_reads import ONE, TWO, declaring, found, rest
-from tests.support.network import free_ports
+from tests.support.ports import free_port
 from tests.support.web import Reply
 
 ROWS = [{"id": number} for number in range(1, 6)]
@@ -71,7 +71,7 @@ async def test_a_page_before_the_end_must_exist(web, replies, code):
 
 async def test_a_system_that_takes_no_connection_is_said_to_be_out_of_reach():
     with refused("read.failed", "could not be reached"):
-        await found(SimpleNamespace(url=f"http://127.0.0.1:{free_ports(1)[0]}"), rest("page: p, params: {p: 1}"))
+        await found(SimpleNamespace(url=f"http://127.0.0.1:{free_port()}"), rest("page: p, params: {p: 1}"))
 
 
 async def test_an_empty_page_that_tells_of_more_is_not_the_end(web):

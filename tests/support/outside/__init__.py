@@ -3,16 +3,15 @@
 import fcntl
 import os
 import shutil
-import socket
 import subprocess
 import sys
 import tempfile
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
-from tests.support.deployment import eventually
+from tests.support.ports import await_port, free_port
 
 HERE = Path(__file__).parent
 CACHE = Path.home() / ".cache/handfast-tests"
@@ -58,11 +57,6 @@ def python_with(libraries) -> Path:
         call(folder / "bin/pip", "install", "--quiet", *libraries)
 
     return cached("-".join(libraries).replace("==", "-"), build) / "bin/python"
-
-
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 @contextmanager
@@ -126,13 +120,7 @@ def tryton(folder):
     shutil.copy(built / "billing.sqlite", folder)
     argv = [built / "venv/bin/trytond", "-c", _tryton_config(folder, port), "-d", "billing"]
     with running(*argv, stderr=subprocess.DEVNULL) as server:
-
-        def listens():
-            assert server.poll() is None
-            with suppress(ConnectionError), socket.create_connection(("127.0.0.1", port)):
-                return True
-
-        eventually(listens, timeout=200)
+        await_port(server, port)
         yield f"http://127.0.0.1:{port}"
 
 

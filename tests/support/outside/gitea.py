@@ -11,7 +11,8 @@ from urllib.parse import urlsplit
 import httpx
 
 from tests.support.deployment import eventually
-from tests.support.outside import call, free_port, from_conda_forge, running
+from tests.support.outside import call, from_conda_forge, running
+from tests.support.ports import free_port
 
 ADMIN = ("clerk", "only-for-tests")
 

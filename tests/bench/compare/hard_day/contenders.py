@@ -14,7 +14,7 @@ import httpx
 from handfast import api
 from tests.bench.compare import contenders, programs
 from tests.support.deployment import HANDFAST, Deployment
-from tests.support.outside import free_port
+from tests.support.ports import free_port
 from tests.support.work_orders import EXAMPLE, documented_commands, read_results, write_worklist
 
 SETTLE_S = 10  # As in the example's capabilities.
