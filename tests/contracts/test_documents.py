@@ -26,6 +26,7 @@ def test_a_file_reads_the_same_however_an_editor_saved_it(encoding):
         (load_yaml, "a: Zoë".encode("cp1252"), "file.encoding", "UTF-8"),
         (load_yaml, b'a: "\\ud800"', "file.encoding", "UTF-8"),
         (load_yaml, b"[" * 100_000, "file.too_deep", str(MAX_DEPTH)),
+        (load_yaml, b"[" * (MAX_DEPTH + 1) + b"@ is never read", "file.too_deep", str(MAX_DEPTH)),
         (load_yaml, b"&a [*a]", "file.too_deep", str(MAX_DEPTH)),
         (load_yaml, EXPANDING.encode(), "file.too_large", "values"),
         (load_yaml, b"#" * (256 * 1024 + 1), "file.too_large", "256 KiB"),

@@ -42,6 +42,15 @@ class Misplaced(ValueError):
         self.place = place
 
 
+class _ShallowLoader(yaml.SafeLoader):
+    """Stops at the bracket that goes too deep, since each open one adds to the cost of every later token."""
+
+    def fetch_flow_collection_start(self, token_class: type[yaml.Token]) -> None:
+        if self.flow_level >= MAX_DEPTH:
+            raise RecursionError
+        super().fetch_flow_collection_start(token_class)
+
+
 def parse_yaml(model: type[M], data: bytes, source: str, context: Any = None) -> M:
     document, lines = load_yaml(data, source)
     return validate(model, document, source, lines=lines, context=context)
@@ -99,7 +108,7 @@ def load_yaml(data: bytes, source: str) -> tuple[Any, dict[Place, int]]:
         return mapping
 
     try:
-        root = yaml.compose(data, Loader=yaml.SafeLoader)
+        root = yaml.compose(data, Loader=_ShallowLoader)
         _check_not_a_key(root, source)
         return ({} if root is None else build(root, ())), lines
     except yaml.MarkedYAMLError as error:
