@@ -11,6 +11,7 @@ from tests.support.people import add_person
 from tests.support.web import HANG_UP, Reply
 
 
+@pytest.mark.slow
 async def test_a_long_list_is_counted_and_only_what_needs_attention_is_shown(shop):
     shop.configure(patience=60)
     shop.app.answer_saves("lines", Reply({}, 429), None, None, HANG_UP)

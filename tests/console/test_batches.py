@@ -33,6 +33,7 @@ async def start(visitor, preview):
     return (await visitor.submit(f"{preview.url.path}/start")).url.path
 
 
+@pytest.mark.slow
 async def test_a_batch_waits_for_serve_and_goes_on_after_the_console_restarts(clinic, open_console):
     lines = [f"{mrn},R-{mrn},knee,1" for mrn in add_patients(clinic, 6)]
     async with clinic.connect() as session, open_console(session) as visitor:

@@ -91,6 +91,7 @@ async def test_the_next_step_never_takes_the_place_of_the_one_being_read(clinic,
     assert stored(clinic) == (["R-1"], ["R-1"])
 
 
+@pytest.mark.slow
 async def test_an_answer_from_the_page_as_it_was_does_not_close_a_settled_run(clinic, two_people):
     clinic.emr.behaviour = apps.lies
     async with two_people() as (session, first, second):

@@ -76,6 +76,7 @@ def test_each_run_is_finished_and_no_save_is_repeated(site):
     assert (audit["open_runs"], audit["unresolved_runs"]) == (0, 0)
 
 
+@pytest.mark.slow
 def test_a_run_of_the_release_can_be_shared_with_someone_added_since(site):
     site.cli("keys", "add-person", "noor", "--out=noor.pem")
     assert (
@@ -114,6 +115,7 @@ async def test_commands_keep_their_exit_codes_and_json_fields_and_streams_their_
     assert surface.breaks(surface.of_streams(STREAMS), surface.of_streams(await stored.dump_streams(site.server))) == []
 
 
+@pytest.mark.slow
 def test_its_streams_are_archived_though_they_deny_purges(site):
     assert all(stream["config"]["deny_purge"] for stream in STREAMS[:2])
     held = json.loads(site.cli("archive", "--older-than=0", "--out=archive", "--json").stdout)["held_back"]

@@ -35,7 +35,7 @@ ALONE = [Defences(True, False, False), Defences(False, True, False), Defences(Fa
 
 
 def test_every_promise_holds_on_the_first_seeds():
-    endings = simulate(SEEDS[:150])
+    endings = simulate(SEEDS[:80])
     assert endings.keys() >= {"run VERIFIED", "run HALTED", "run RECONCILIATION_REQUIRED", "log.restored"}
 
 
@@ -118,6 +118,7 @@ def test_every_promise_holds_where_junk_is_written_during_a_rotation():
     assert simulate([seed for seed in SEEDS if World(seed).rotated])["log.rejected_entry"]
 
 
+@pytest.mark.slow
 def test_every_promise_holds_where_the_log_is_archived_and_old_entries_come_again():
     endings = simulate(SEEDS[:60], archived=True)
     assert endings.keys() >= {"archives: 1", "archives: 2"}

@@ -4,6 +4,7 @@ import ast
 import itertools
 import re
 from collections import defaultdict
+from functools import cache
 
 from handfast.contracts.capability.judge import _IN_WORDS, CHECK_THE_RECORD
 from handfast.contracts.values.records import unreadable
@@ -70,6 +71,7 @@ def _lines(texts):
     return "<br>".join(dict.fromkeys(literal(text.strip()) for text in texts if re.search("[A-Za-z]{2}", text))) or HOLE
 
 
+@cache
 def catalogue():
     """For each code, its pairs of cause and remedy."""
     found = defaultdict(list)

@@ -27,7 +27,9 @@ def ahead_by(seconds, deployment) -> Deployment:
 
 
 @pytest.mark.parametrize("skew_s", [pytest.param(-300, marks=pytest.mark.slow), 300])
-@pytest.mark.parametrize("skewed", [("executor", "admission"), ("verifier", "receipt")], ids="+".join)
+@pytest.mark.parametrize(
+    "skewed", [pytest.param(("executor", "admission"), marks=pytest.mark.slow), ("verifier", "receipt")], ids="+".join
+)
 async def test_runs_end_as_they_do_without_skew(clinic, skewed, skew_s):
     clinic.configure(approval_expires=120, overdue_after=120)
     clinic.edit("intake", "timeout: 10", "timeout: 60", readmit=False)
@@ -86,6 +88,7 @@ async def test_doctor_names_the_skew(deployment):
     assert "s behind the server's" in ahead_by(-300, deployment).cli("doctor", expect=1).stdout
 
 
+@pytest.mark.slow
 async def test_the_time_to_store_a_code_steps_files_is_not_taken_from_its_time_to_report(deployment, monkeypatch):
     async def over_a_slow_link(*arguments, put_file=code_steps.put_file):
         await asyncio.sleep(12)  # The step has 3 seconds to run, 3 to start and report, and 2 of grace.

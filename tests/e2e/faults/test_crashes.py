@@ -90,6 +90,7 @@ async def test_killed_between_an_http_commit_and_its_reply_the_run_ends_verified
     ]
 
 
+@pytest.mark.slow
 async def test_killed_after_a_sql_commit_the_run_ends_verified_with_one_record(clinic, request):
     text = (clinic.folder / "intake/capability.yaml").read_text()
     insert = "insert into referrals (patient_id, number, reason) values ({patient.id}, :referral_no, :reason)"

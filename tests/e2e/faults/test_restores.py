@@ -54,6 +54,7 @@ async def refusal_of(call) -> str:
     return refused.value.code
 
 
+@pytest.mark.slow
 async def test_a_host_that_has_seen_further_writes_nothing_until_the_restore_is_signed(clinic):
     run_id = await charged_and_then_lost(clinic)
     forget(clinic, "claims")

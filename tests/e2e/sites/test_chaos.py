@@ -3,6 +3,7 @@ import pytest
 from tests.support.chaos import Chaos, broken_promise
 
 
+@pytest.mark.slow
 async def test_no_promise_breaks_while_services_and_the_leader_are_killed_and_paused(tmp_path, nats_server):
     chaos = Chaos(tmp_path, runs=24, seed=1, at_once=6, apart=False, runs_a_fault=3, faults_a_leader_kill=5)
     report = await chaos.run()

@@ -36,6 +36,7 @@ def held(done):
     return [(one.run_id, one.reason.code) for one in done.held_back]
 
 
+@pytest.mark.slow
 def test_the_commands_archive_runs_and_then_say_where_they_went(clinic, out):
     run = [*clinic.arguments(), "--key=K", "--json"]
     run_id = printed(clinic.cli(*run))["run_id"]
@@ -87,6 +88,7 @@ async def test_three_archives_free_the_streams_and_replay_as_one_log(clinic, out
     assert len(clinic.emr.saves_received) == len(clinic.billing.saves_received) == 7
 
 
+@pytest.mark.slow
 async def test_a_run_holds_it_back_until_its_whole_line_is_finished_with(clinic, out):
     async with clinic.connect() as session:
         await referrals(session, clinic.parent, "before")

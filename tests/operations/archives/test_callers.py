@@ -16,6 +16,7 @@ from tests.support.archives import referrals, whole_audit
 pytestmark = pytest.mark.no_settling
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("missed", [0, 1], ids=["having read it all", "having missed a run"])
 async def test_a_session_that_was_idle_submits_at_once_after_each_archive(clinic, out, missed):
     clinic.serve()

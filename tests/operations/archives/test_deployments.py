@@ -93,6 +93,7 @@ async def test_serve_archives_on_its_schedule_and_a_key_still_gives_the_whole_ru
     assert (again.run_id, again.steps, bool(again.archived)) == (first.run_id, first.steps, True)
 
 
+@pytest.mark.slow
 async def test_a_backup_of_an_archived_log_is_restored_with_all_its_defences(clinic, out):
     backup = clinic.folder / "log.backup"
     async with clinic.connect() as session:

@@ -61,6 +61,7 @@ def test_any_byte_changed_dropped_or_added_is_found_at_its_own_line(story, rando
     assert replayed(story, lines).findings[0].line == index + 1
 
 
+@pytest.mark.slow
 @settings(max_examples=60, phases=[Phase.generate])
 @given(st.randoms(use_true_random=True))
 def test_any_rearrangement_is_found_even_with_the_lines_renumbered(story, random):

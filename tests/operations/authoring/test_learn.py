@@ -177,6 +177,7 @@ async def test_a_command_that_files_a_scan_is_learned_and_judged_again_by_the_fi
         assert (await api.try_again(session, path.parent)).confirmed
 
 
+@pytest.mark.slow
 def test_it_shows_an_indented_reply_on_one_line_and_says_what_to_do_about_inner_fields(deployment, web):
     issues = []
 

@@ -31,6 +31,7 @@ def results(renewals):
     return [(each.path.rpartition("/")[2], each.result) for each in renewals]
 
 
+@pytest.mark.slow
 async def test_what_is_near_its_end_is_renewed_in_every_parent_and_an_open_run_goes_on(shop):
     async with shop.connect() as session:
         old = await qualify(session, shop)

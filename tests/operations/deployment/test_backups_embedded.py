@@ -45,7 +45,7 @@ async def has_keys(deployment, run_id) -> bool:
         return await host.store.get_keys((await host.node.follower.run(run_id)).request.body.keys_at) is not None
 
 
-@pytest.mark.parametrize("journals", ["kept", "deleted"])
+@pytest.mark.parametrize("journals", ["kept", pytest.param("deleted", marks=pytest.mark.slow)])
 async def test_a_charge_that_was_approved_after_the_backup_is_not_saved_again(clinic, journals):
     serving = clinic.serve()
     run_id = await waiting_to_charge(clinic, clinic.parent)
@@ -70,6 +70,7 @@ async def test_a_charge_that_was_approved_after_the_backup_is_not_saved_again(cl
     await clinic.export()
 
 
+@pytest.mark.slow
 async def test_an_executor_that_first_ran_after_the_backup_must_attest_too(clinic):
     run_id = await restores.waiting_to_charge(clinic)
     file, aside = await back_up(clinic), clinic.folder / "aside"

@@ -61,6 +61,7 @@ async def slots(network) -> list[str] | None:
     return [slot for slot in found if slot in ("revocation", "restore")]
 
 
+@pytest.mark.slow
 @one_and_three
 async def test_a_charge_that_was_approved_after_the_backup_is_not_saved_again(hub):
     hub.serve()

@@ -47,6 +47,7 @@ async def test_the_list_agrees_with_each_runs_own_events_however_it_was_built(cl
         assert states == ["VERIFIED", "closed", "HALTED", "continued", "VERIFIED"]
 
 
+@pytest.mark.slow
 async def test_the_list_starts_again_when_the_log_is_another(clinic):
     async with clinic.connect() as session:
         await api.submit(session, clinic.parent, clinic.params())

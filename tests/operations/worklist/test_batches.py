@@ -133,6 +133,7 @@ async def test_whoever_gave_the_file_cannot_approve_its_rows_where_that_must_be_
     assert stored(clinic) == ([], [])
 
 
+@pytest.mark.slow
 async def test_after_a_restore_it_does_not_go_on_by_itself(clinic):
     async with clinic.connect() as session:
         batch_id = await api.submit_batch(session, clinic.parent, upload(referrals(clinic, 1)))

@@ -53,6 +53,7 @@ async def test_a_run_ends_on_the_version_that_it_began_on_and_a_new_run_gets_the
     assert outcomes(await clinic.run(referral_no="R-2"))[1] == ("HALTED_BEFORE_EFFECT", "read.failed")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["revoked", "unlisted", "removed", "altered", "aged", "not kept"])
 async def test_an_old_version_can_be_withdrawn_and_is_never_believed_unseen(clinic, how):
     list_bundles(clinic, "posting")
