@@ -60,7 +60,7 @@ if TYPE_CHECKING:
     from handfast.operations.runs.resuming import resume_all
     from handfast.operations.runs.running import DryRun, dry_run, run, submit, wait
     from handfast.operations.runs.searching import Work, search
-    from handfast.operations.runs.selection import cancellable, reconcilable, resumable
+    from handfast.operations.runs.selection import cancellable, closable, reconcilable, resumable
     from handfast.operations.runs.statuses import RunStatus, StepStatus, inbox, status, statuses
     from handfast.operations.session import Session, connect
     from handfast.operations.sharing import Sharing, share
@@ -135,6 +135,7 @@ __all__ = [
     "cancel_all",
     "cancellable",
     "certify",
+    "closable",
     "compose",
     "connect",
     "console",

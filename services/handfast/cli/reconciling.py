@@ -63,9 +63,7 @@ async def reconcile(
         if run_id is None or step is None:
             steps = await api.reconcilable(session, **filters)
             if handled_outside and stop_code is not None:  # Closing cannot be undone, so never every stopped run.
-                from handfast.operations.runs.selection import closable
-
-                steps += await closable(session, stop_code, system=system, process=process, batch=batch)
+                steps += await api.closable(session, stop_code, system=system, process=process, batch=batch)
             listed = [
                 f"{run.run_id}  {run.name}  {each.name} on {each.system}  {each.code or stop_code}"
                 for run, each in steps
