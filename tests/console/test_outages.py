@@ -32,6 +32,7 @@ async def until_gone(visitor, text):
             await asyncio.sleep(0.1)
 
 
+@pytest.mark.slow
 async def test_a_banner_names_what_is_not_running_and_what_is_waited_for(shop, open_console, quick_beats):
     shop.configure(patience=600)
     shop.app.meddle = lambda request: Reply({}, 503)

@@ -44,6 +44,7 @@ def fold_changed(honest, keys, trust, verdicts):
     verdicts.check()
 
 
+@pytest.mark.slow
 async def test_events_of_a_batch_that_was_archived(shop, verdicts, tmp_path):
     shop.configure(patience=60)
     shop.app.answer_saves("lines", Reply(status=429))

@@ -101,6 +101,7 @@ def before(subject):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("streams", [before(f"hf.billing.claim.{RUNS['late']}.posting")], ids=["restored"])
 def test_a_save_that_only_the_released_journal_remembers_is_not_sent_again(site):
     site.cli("restored")

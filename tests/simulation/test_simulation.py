@@ -125,6 +125,7 @@ def test_every_promise_holds_where_the_log_is_archived_and_old_entries_come_agai
     assert simulate(SEEDS[:20], archived=True, defences=Defences())["archived after a restore"]
 
 
+@pytest.mark.slow
 def test_other_changes_are_accepted_only_beside_a_right_save():
     assert simulate(SEEDS[:80], shapes=["one save"], weather=Weather(bad_save=0.9))["other changes accepted"]
 

@@ -55,6 +55,7 @@ async def test_runs_end_as_they_do_without_skew(clinic, skewed, skew_s):
     assert not any(".alert." in line["subject"] for line in await clinic.export())
 
 
+@pytest.mark.slow
 async def test_an_executor_whose_clock_is_ahead_is_still_given_up_in_time_by_a_verifier_that_starts_later(clinic):
     clinic.edit("intake", "timeout: 10", "timeout: 3")
     clinic.serve("admission", "receipt")

@@ -108,6 +108,7 @@ async def test_killed_after_a_sql_commit_the_run_ends_verified_with_one_record(c
         assert db.execute("select patient_id, number from referrals").fetchall() == [("P-7001", "R-1")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("moment", "most"), [("claimed", 0), ("sending", 1)])
 async def test_paused_after_its_claim_and_woken_late_it_saves_at_most_once(hub, interrupted_executor, moment, most):
     paused = interrupted_executor(moment, "SIGSTOP")

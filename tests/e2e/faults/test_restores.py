@@ -191,6 +191,7 @@ async def test_a_store_restored_under_running_services_is_noticed(clinic):
     assert (await entries(clinic), len(clinic.emr.saves_received)) == (before, 1)
 
 
+@pytest.mark.slow
 async def test_one_command_carries_on_every_run_that_provably_sent_nothing(clinic):
     async with clinic.connect() as session:
         waiting = [

@@ -34,6 +34,7 @@ async def test_a_session_that_was_idle_submits_at_once_after_each_archive(clinic
         assert (await whole_audit(other, out, clinic.trust)).receipts == {"VERIFIED": 4 + 2 * missed}
 
 
+@pytest.mark.slow
 async def test_runs_and_rows_that_come_at_each_step_of_the_first_archive_wait_for_it(clinic, out, monkeypatch):
     monkeypatch.setattr(retry, "_TIMEOUT_S", 300)  # A busy machine may keep the log closed for longer than they wait.
     clinic.serve()

@@ -139,6 +139,7 @@ async def test_a_backup_from_before_an_archive_gets_what_the_archive_had_taken_b
         await whole_audit(session, out / "again", clinic.trust)
 
 
+@pytest.mark.slow
 async def test_a_folder_from_before_a_restore_is_erased_from_and_never_mixed_with_later_archives(clinic, out, caplog):
     backup, elsewhere = clinic.folder / "log.backup", clinic.folder / "elsewhere"
     async with clinic.connect() as session:

@@ -117,6 +117,7 @@ async def test_a_try_that_may_still_land_confirms_no_run_and_is_closed_once_it_h
         assert tried.run_id not in [status.run_id for status in await api.inbox(session)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("signal", ["terminate", "kill"])
 def test_a_trial_of_a_command_that_was_stopped_is_closed(deployment, hospital, signal):
     process = install(deployment, hospital, reads=referrals.SCOPED, settle=4)

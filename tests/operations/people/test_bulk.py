@@ -58,6 +58,7 @@ async def test_a_step_that_was_found_or_skipped_meanwhile_refuses_no_decision(sh
         assert (await api.cancel_all(session, listed))[run_id].outcome == "HALTED"
 
 
+@pytest.mark.slow
 async def test_a_batch_selects_its_own_runs_for_each_decision(shop):
     def give(name, numbers, *options):
         rows = [f"SO-{n},A-1,{n}@example.org,Kim,true,1.00,[]" for n in numbers]

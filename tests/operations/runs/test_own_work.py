@@ -24,6 +24,7 @@ async def leave_open(clinic, count):
         return [status.run_id for status in await asyncio.gather(*runs)]
 
 
+@pytest.mark.slow
 async def test_beside_a_server_no_operation_on_one_run_loads_another(clinic):
     clinic.serve()
     seen, approved, declined, cancelled, *others = await leave_open(clinic, 20)
