@@ -30,7 +30,7 @@ def impatient(tmp_path, nats_server):
         yield network
 
 
-@pytest.mark.parametrize("failure", [Link.cut, pytest.param(Link.silence, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("failure", [Link.cut, Link.silence])
 async def test_a_link_lost_during_a_save_costs_nothing_but_time(impatient, failure):
     network, link, saving = impatient, impatient.relay("office"), threading.Event()
 
