@@ -51,10 +51,15 @@ class PrivateKey:
 
     @classmethod
     def from_pem(cls, pem: bytes) -> "PrivateKey":
-        from cryptography.hazmat.primitives import serialization  # Slow to import, and only key files need it.
+        """Raises `ValueError` for anything but an unencrypted Ed25519 key."""
+        from cryptography.exceptions import UnsupportedAlgorithm  # Slow to import, and only key files need it.
+        from cryptography.hazmat.primitives import serialization
         from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-        key = serialization.load_pem_private_key(pem, password=None)
+        try:
+            key = serialization.load_pem_private_key(pem, password=None)
+        except (TypeError, UnsupportedAlgorithm) as error:
+            raise ValueError("encrypted, or of an unknown kind") from error
         if not isinstance(key, Ed25519PrivateKey):
             raise ValueError("not an Ed25519 key")
         return cls(key.private_bytes_raw())

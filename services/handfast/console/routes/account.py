@@ -1,6 +1,5 @@
 """Signing in and out."""
 
-from cryptography.exceptions import UnsupportedAlgorithm
 from fastapi import APIRouter, Request, Response, UploadFile
 from fastapi.responses import RedirectResponse
 
@@ -26,7 +25,7 @@ async def sign_in(request: Request, context: AContext, key: UploadFile, then: Te
     remedy = "Choose the .pem file that was made for you, or ask whoever runs Handfast here."
     try:
         return _signed_in(request, context.sign_ins.begin(PrivateKey.from_pem(await key.read())), then)
-    except (ValueError, TypeError, UnsupportedAlgorithm):
+    except ValueError:
         refusal = Refusal("key.invalid", "That file is not a Handfast key.", remedy)
     except Refusal as untrusted:
         refusal = Refusal(untrusted.code, "That key is not a person's, or is no longer trusted.", remedy)

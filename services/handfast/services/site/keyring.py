@@ -7,8 +7,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Protocol
 
-from cryptography.exceptions import UnsupportedAlgorithm
-
 from handfast.contracts.admission import Signers
 from handfast.contracts.keys import PrivateKey
 from handfast.contracts.refusal import Refusal
@@ -114,7 +112,7 @@ def create_key(path: Path) -> PrivateKey:
 def read_key(path: Path) -> PrivateKey:
     try:
         return PrivateKey.from_pem(read_bytes(path, remedy=_INIT))
-    except (ValueError, TypeError, UnsupportedAlgorithm):
+    except ValueError:
         cause = f"{path} is not an unencrypted Ed25519 private key in PEM form."
         raise Refusal("key.invalid", cause, "Restore it from a backup.") from None
 
