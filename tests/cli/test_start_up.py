@@ -2,6 +2,8 @@
 
 import subprocess
 import sys
+import tomllib
+from pathlib import Path
 
 import pytest
 import typer
@@ -43,6 +45,11 @@ main()
     loaded |= printed_by(program, "status", run.name, folder=clinic.folder)
     assert "handfast.services.host" in loaded
     assert {*HEAVY, "handfast.services.building", "handfast.cli.authoring"} & loaded == set()
+
+
+def test_it_names_its_version(deployment):
+    declared = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]["version"]
+    assert deployment.cli("--version").stdout == f"handfast {declared}\n"
 
 
 def test_the_api_lists_its_names_and_has_no_others():

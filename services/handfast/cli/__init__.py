@@ -7,6 +7,8 @@ import os
 import sys
 from collections.abc import Iterable
 from importlib import import_module
+from importlib.metadata import version
+from typing import Annotated
 
 import typer
 
@@ -48,11 +50,24 @@ def __getattr__(name: str) -> typer.Typer:
     return _app_of(GROUPS)
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"handfast {version('handfast')}")
+        raise typer.Exit
+
+
+def _options(
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")] = False,
+) -> None:
+    """Those that come before a command."""
+
+
 def _app_of(groups: Iterable[str]) -> typer.Typer:
     app = typer.Typer(
         help="Hand work between systems of record: admitted steps, saves read back, signed receipts.",
         epilog="Exit 0: verified, or done. 1: ended otherwise. 2: refused before anything happened. "
         "3: waiting for a person.",
+        callback=_options,
         no_args_is_help=True,
         add_completion=False,
         rich_markup_mode=None,
