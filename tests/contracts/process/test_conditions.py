@@ -51,7 +51,7 @@ def condition(text):
         ("datetime", NOON, ["2026-03-04T07:00:00-05:00"], ["2026-03-04T12:00:00+01:00"]),
         ("datetime", f"{{at_least: '{NOON}'}}", ["2026-03-04T08:00:00-05:00"], ["2026-03-04T12:30:00+01:00"]),
         ("datetime", f"{{below: '{NOON}'}}", ["2026-03-04T11:59:59.9999999Z"], [NOON]),
-        ("list", "{present: true}", ['["a"]'], ["[]"]),
+        ("list", "{present: true}", ['["a"]', '[" "]'], ["[]", "[ ]", "[\n]\n"]),
     ],
 )
 def test_a_value_is_compared_by_its_declared_type(declared, test, meets, fails):

@@ -92,7 +92,7 @@ class Condition(Model):
 
     def holds(self, value: Value | None, declared: str | None) -> bool | None:
         """None if that cannot be told, as of a fact with no declared type that is not like what it is compared with."""
-        if value is None or not value.text.strip() or (declared == "list" and value.text.strip() == "[]"):
+        if value is None or not value.text.strip() or (declared == "list" and "".join(value.text.split()) == "[]"):
             return self.present is False
         answers: list[bool | None] = [self.present is not False]
         if self.among:
