@@ -118,6 +118,39 @@ def test_a_look_up_gives_what_the_record_holds_and_nothing_empty():
     assert (declared.interface.facts, declared.interface.rank) == (("city", "email", "person_id", "tier"), 1)
 
 
+@pytest.mark.parametrize("holds", [["credit", "fraud"], {"credit": True}, [{"kind": "credit"}]])
+def test_a_look_up_does_not_take_several_values_for_none(holds):
+    declared = look_up(LOOK_UP + "facts: {hold: person.holds}")
+    with refused("baseline.unclear"):
+        looked_up(declared, KIM | {"holds": holds})
+    assert looked_up(declared, KIM | {"holds": ["credit"]})["hold"] == "credit"
+    for nothing in (None, [], {}, [None, ""]):
+        assert "hold" not in looked_up(declared, KIM | {"holds": nothing})
+
+
+def test_a_look_up_does_not_take_a_column_that_is_not_there_for_null():
+    sql = LOOK_UP.replace("kind: rest, path: /", "kind: sql, query: select * from people")
+    declared = look_up(sql + "facts: {tier: person.tier, city: person.home.city}")
+    with refused("read.malformed"):
+        looked_up(declared, KIM | {"Tier": "gold", "home": None})
+    for row in ({"home": None}, {"home": {}}, {"home.city": None}):
+        assert looked_up(declared, KIM | {"tier": None} | row) == {"email": "kim@example.org"}
+
+
+def looked_up(declared, record):
+    before, bindings = snapshot(declared, {"person": [record]}), bind(declared, email=record["email"])
+    return texts(find(declared, identify("person", declared.identity["person"], before["person"], bindings), before))
+
+
+@pytest.mark.parametrize("given", [{"name": "true"}, {"name": "false"}, {}])
+@pytest.mark.parametrize(("held", "fact"), [(1, "true"), (0, "false"), ("Y", "Y"), (None, None)])
+def test_a_found_boolean_is_spelt_the_same_whether_or_not_it_was_expected(given, held, fact):
+    reads = READS.replace("name: text, tags: [text]", "name: optional boolean")
+    declared = capability(reads + PERSON.replace("person_id: id", "vip: name"))
+    before = snapshot(declared, {"people": [KIM | {"name": held}]})
+    assert texts(find(declared, bind(declared, email=KIM["email"], **given), before)).get("vip") == fact
+
+
 def saved(people, links=(), before=()):
     after = {"people": people, "links": links}
     return judged(capability(READS + PERSON), PARAMS, {"people": before, "links": []}, after)

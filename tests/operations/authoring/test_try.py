@@ -151,3 +151,20 @@ async def test_a_failed_qualification_trial_is_closed_once_its_save_has_shown(de
         assert [trial.code for trial in result.trials] == ["check.wrong"]
         assert await api.inbox(session) == []
         assert (await api.run(session, process, params(number="R-2"))).outcome == "VERIFIED"
+
+
+async def test_a_look_up_needs_only_read_and_a_fact_that_never_has_a_value_is_pointed_out(shop, caplog):
+    shop.configure(systems={"shop": {"read": {"url": shop.app.url}}})
+    shop.edit("account", "account.tier", "account.teir")
+    cases = """cases:
+      - {name: known, expect: verified, params: {account_no: A-1}}
+      - {name: unknown, expect: halted, params: {account_no: A-0}}"""
+    async with shop.connect() as session:
+        tried = await api.try_save(session, shop.folder / "account", {"account_no": "A-1"})
+        result = await api.qualify(
+            session, shop.folder / "account", shop.write("c.yaml", cases), shop.folder / "a.json"
+        )
+    (read,), (note,) = tried.reads, tried.notes
+    assert tried.found and '"tier":"gold"' in read.records[0]
+    assert note.startswith("No value was seen for account.teir.")
+    assert result.admission_id and f"Warning: {note}" in caplog.messages

@@ -1,17 +1,21 @@
 """The read before a save: is it the right record, is the work already there, and could a later read tell?"""
 
+from collections.abc import Iterator
 from itertools import product
 
 from handfast.contracts.capability.definition import Capability
 from handfast.contracts.capability.effects import Effect, Fields, Pattern, comparison
 from handfast.contracts.capability.facts import as_found
 from handfast.contracts.capability.judge import SelfJudging
+from handfast.contracts.capability.reads import SqlRead
 from handfast.contracts.capability.targets import fillable, matching, moved_to, picking, updates
 from handfast.contracts.refusal import Refusal
-from handfast.contracts.templates.text import Bindings, root
+from handfast.contracts.templates.text import Bindings, root, sole_reference
 from handfast.contracts.values import records
 from handfast.contracts.values.records import Record, Snapshot, Table
-from handfast.contracts.values.typed import Value
+from handfast.contracts.values.typed import Value, compare
+
+_BOOLEANS = (Value("boolean", "true"), Value("boolean", "false"))
 
 
 def identify(name: str, match: Fields, table: Table, bindings: Bindings) -> Bindings:
@@ -30,6 +34,8 @@ def find(capability: Capability, bindings: Bindings, before: Snapshot) -> dict[s
     if not capability.saves:
         for name, match in capability.identity.items():
             named = {fact: path.partition(".")[2] for fact, path in capability.facts.items() if root(path) == name}
+            for path in named.values():
+                _check_can_be_fact(capability, name, path, bindings.found[name])
             echoed = [param for param in capability.whole_params(match) if param not in capability.facts]
             facts |= as_found(named, echoed, match, {}, bindings.found[name], before[name], bindings)
         return facts
@@ -53,11 +59,32 @@ def find(capability: Capability, bindings: Bindings, before: Snapshot) -> dict[s
             expect = {path: value for path, value in effect.expect.items() if fillable(value, capability, bindings)}
             echoed = [param for param in capability.echoed(effect) if param not in declared]
             facts |= as_found(effect.facts, echoed, effect.match, expect, record, table, bindings)
+            facts |= dict(_as_booleans(capability, effect, facts))
             bindings = bindings if name in bindings.found else bindings.with_record(name, record)
     if taken and len(present) < len(exact):
         cause = "Some of the records that this save would make are there to be used, and others are not."
         raise Refusal("baseline.partly_there", cause, "Complete them in the system, or remove those that are there.")
     return facts if taken else None
+
+
+def _check_can_be_fact(capability: Capability, read: str, path: str, record: Record) -> None:
+    """No fact means that the field is empty, and a `when` acts on that. So nothing else may pass for it."""
+    if isinstance(capability.reads[read], SqlRead) and not any(records.is_below(path, column) for column in record):
+        cause = f"The read `{read}` has no column for {path}, which is named under `facts`."
+        raise Refusal("read.malformed", cause, "Spell it as the query returns it, or add it to the query.")
+    cell = records.single(records.field(record, path))
+    if isinstance(cell, list | dict) and any(str(leaf).strip() for _, leaf in records.leaves(cell)):
+        cause = f"In the read `{read}`, {path} holds a list or an object, and a fact is one value."
+        remedy = "Under `facts`, name one value inside it, as in `tags.0` or `address.city`."
+        raise Refusal("baseline.unclear", cause, remedy)
+
+
+def _as_booleans(capability: Capability, effect: Effect, facts: dict[str, Value]) -> Iterator[tuple[str, Value]]:
+    """A boolean that a save would give as `true` is not given as SQLite's 1 because the record was found."""
+    for name, path in effect.facts.items():
+        param = capability.params.get(sole_reference(effect.expect.get(path)) or "")
+        if param and param.type == "boolean" and name in facts:
+            yield from ((name, value) for value in _BOOLEANS if compare(value, facts[name].text))
 
 
 def check_baseline(capability: Capability, bindings: Bindings, before: Snapshot) -> None:

@@ -1,6 +1,6 @@
 """What qualification must show of a capability's reads, beyond that its cases pass."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Container
 
 from handfast.contracts.capability.definition import Capability
 from handfast.contracts.capability.http_reads import HttpRead, RestRead
@@ -39,3 +39,10 @@ def shown_by_success(capability: Capability, confirmed: Bindings) -> set[str]:
 def never_returned_a_record(names: Collection[str]) -> list[str]:
     remedy = "Check its path and `records`, and add a case in which it finds one."
     return [f"The read `{name}` has `empty`, and returned no record in any trial. {remedy}" for name in sorted(names)]
+
+
+def facts_not_given(capability: Capability, given: Container[str]) -> str | None:
+    """An API may leave an empty field out, so only the author can tell that from a look-up's misspelt path."""
+    if not (paths := [path for fact, path in capability.facts.items() if fact not in given]):
+        return None
+    return f"No value was seen for {', '.join(paths)}. A `when` takes a misspelt field for an empty one, so check each."

@@ -1,5 +1,6 @@
 """Runs a capability's declared cases through the real services, and signs its admission."""
 
+import logging
 import platform
 import uuid
 from collections.abc import Callable, Iterable
@@ -14,7 +15,7 @@ from handfast.contracts.admission import MAX_LIFETIME, signer_id
 from handfast.contracts.documents import load_yaml, parse_yaml
 from handfast.contracts.encoding import Model, sha256
 from handfast.contracts.policy import check_rank
-from handfast.contracts.qualification import campaign
+from handfast.contracts.qualification import campaign, read_trials
 from handfast.contracts.qualification.campaign import CampaignEvidence, TrialResult
 from handfast.contracts.qualification.cases import Cases
 from handfast.contracts.qualification.leftovers import LeftBehind
@@ -34,6 +35,8 @@ from handfast.services.site.config import SERVICES
 from handfast.services.site.files import check_writable, read_bytes, write_bytes
 
 __all__ = ["Qualification", "TrialResult", "qualify"]
+
+logger = logging.getLogger("handfast")
 
 
 class Qualification(Model):
@@ -104,6 +107,8 @@ async def qualify(
             left_behind=tuple(records.left_behind),
         )
 
+    if lacking := read_trials.facts_not_given(capability, running.facts_seen):
+        logger.warning("Warning: %s", lacking)
     evidence = CampaignEvidence(
         campaign_id=str(uuid.uuid4()),
         capability=capability.name,

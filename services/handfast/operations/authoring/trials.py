@@ -42,6 +42,7 @@ class Trials:
         self._last_texts: dict[str, dict[str, str]] = {}
         self._not_set_up: list[str] = []
         self._slowest_to_appear_ms: int | None = None
+        self.facts_seen: set[str] = set()
         self.results: list[TrialResult] = []
 
     async def run(self) -> AsyncGenerator[TrialResult, None]:
@@ -155,6 +156,7 @@ class Trials:
         run, step = await self._ended(Plan(parent=parent, steps=self._plan.steps), texts, injection)
         seen = _observed(step)
         if injection is None:
+            self.facts_seen.update(step.facts)
             failure = why_it_fails(case.expect, seen)
             if failure and step.action and step.action.body.reason and seen.code != f"action.{seen.reply}":
                 failure += f" {step.action.body.reason.cause}"

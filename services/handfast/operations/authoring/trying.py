@@ -16,6 +16,7 @@ from handfast.contracts.learning.recording import Recording, Seen, judged, unfil
 from handfast.contracts.learning.request import request_lines
 from handfast.contracts.learning.sample import Period, differing
 from handfast.contracts.process.inputs import checked_inputs
+from handfast.contracts.qualification.read_trials import facts_not_given
 from handfast.contracts.refusal import Reason, Refusal
 from handfast.contracts.templates.text import Bindings
 from handfast.contracts.trust import Role
@@ -91,6 +92,7 @@ async def try_save(session: Session, bundle: StrPath, params: Mapping[str, objec
             recording = Recording.of(capability, digested, seen, period, reply)
             await Notebook(client, Path(bundle), Recording).write(run.id, recording)
             adviser = Adviser(capability, seen, period) if evidence.differences else None
+    lacking = facts_not_given(capability, step.facts) if step.found else None
     return Tried(
         run_id=run.id,
         confirmed=step.outcome == "VERIFIED",
@@ -101,7 +103,7 @@ async def try_save(session: Session, bundle: StrPath, params: Mapping[str, objec
         reply=reply,
         differences=_advised(evidence.differences, adviser),
         facts=evidence.facts,
-        notes=tuple(filter(None, [onlooker.problem_beside(step.reason), why_held(step)])),
+        notes=tuple(filter(None, [onlooker.problem_beside(step.reason), why_held(step), lacking])),
     )
 
 
@@ -174,7 +176,8 @@ class _Onlooker:
     async def look_before(self) -> None:
         capability = self._capability
         try:
-            self._config.check_reaches(capability.system, None)
+            # A look-up's system may have no `act`.
+            self._config.check_reaches(capability.system, None if capability.saves else capability)
             from handfast.services.verifier.reads import Reads
 
             self._reads = Reads(self._config.access("read"))
