@@ -175,3 +175,12 @@ def test_look_ups_and_finding_are_certified_and_their_pitfalls_are_warned_of(sho
         "Step reserve: for each of parts.",
         "Step invoice: when billable is true.",
     ]
+
+
+def test_an_input_or_a_field_that_nothing_takes_is_warned_of(shop):
+    inputs = {"billable": "boolean", "remark": "optional text", "parts": [{"sku": "text", "cnt": "integer"}]}
+    warnings = api.certify(shop.define(inputs=inputs), config=shop.config).warnings
+    assert [(warning.code, warning.cause.split(",")[0]) for warning in warnings] == [
+        ("certify.unused_input", "No step takes or tests the field cnt of parts"),
+        ("certify.unused_input", "No step takes or tests remark"),
+    ]

@@ -153,6 +153,20 @@ def type_warnings(plan: Plan) -> Iterator[Reason]:
             )
 
 
+def input_warnings(plan: Plan) -> Iterator[Reason]:
+    """A misspelt name under `inputs` takes a value that is then dropped, and the run is VERIFIED without it."""
+    lists, taken_whole = plan.graph.for_each, {name for child in plan.steps for name in plan.supplied(child)}
+    for name, declared in plan.input_types.items():
+        unused = [] if name in plan.plain_inputs else [name]
+        if name in lists.values() and declared.item:
+            taken = {field for child in lists if lists[child] == name for field in plan.item_params(child)}
+            fields = () if name in taken_whole else declared.item.fields
+            unused = [f"the field {field} of {name}" for field in fields if field not in taken]
+        for each in unused:
+            cause = f"No step takes or tests {each}, so a value given for it is dropped."
+            yield Reason(code="certify.unused_input", cause=cause, remedy="Name it as its step does, or remove it.")
+
+
 def finding_warnings(plan: Plan, capabilities: Mapping[str, Capability]) -> Iterator[Reason]:
     graph = plan.graph
     tested = (name for conditions in graph.when.values() for name in conditions)

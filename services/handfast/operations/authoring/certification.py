@@ -64,6 +64,7 @@ def certify(
     warnings += certification.value_warnings(capabilities)
     warnings += certification.table_warnings(capabilities)
     warnings += certification.type_warnings(plan)
+    warnings += certification.input_warnings(plan)
     warnings += certification.finding_warnings(plan, capabilities)
     for system in dict.fromkeys(capability.system for capability in capabilities.values()):
         here = [capability for capability in capabilities.values() if capability.system == system]
