@@ -11,7 +11,7 @@ import yaml
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from handfast.contracts.encoding import NAME
+from handfast.contracts.encoding import NAME, PARAM_NAME
 from handfast.contracts.refusal import Refusal
 
 MAX_DOCUMENT_BYTES = 1 << 20
@@ -199,6 +199,10 @@ def _describe(detail: ErrorDetails, model: type[BaseModel], source: str, lines: 
             message = "it should be a list"
         case "string_pattern_mismatch" if detail["ctx"]["pattern"] == f"^{NAME}$":
             message = "a name has up to 128 of A-Z, a-z, 0-9, _ and -, and starts with a letter"
+        case "string_pattern_mismatch" if detail["ctx"]["pattern"] == f"^{PARAM_NAME}$":
+            message = "a name has up to 128 of A-Z, a-z, 0-9 and _, and does not start with a digit"
+        case "too_short" if detail["input"] in ({}, []) and detail["ctx"]["min_length"] == 1:
+            message = "it is empty; give at least one entry"
         case "string_type" if isinstance(detail["input"], dict):
             message = 'it should be text; put quotes around a template, as in "{name}"'
         case _:

@@ -98,12 +98,13 @@ def _in_every_zone(moment: datetime) -> datetime:
 
 
 NAME = r"[A-Za-z][A-Za-z0-9_-]{0,127}"
+PARAM_NAME = r"[A-Za-z_][A-Za-z0-9_]{0,127}"
 POSITION = r"[1-9][0-9]{0,3}"
 
 Hex = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
 Uuid = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$")]
 Name = Annotated[str, StringConstraints(pattern=f"^{NAME}$")]
-ParamName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]{0,127}$")]
+ParamName = Annotated[str, StringConstraints(pattern=f"^{PARAM_NAME}$")]
 StepName = Annotated[str, StringConstraints(pattern=f"^{NAME}(:{POSITION})?$")]  # A child, or one item of its list.
 # A parameter's, a fact's, a file's or an item's name. A checker's input is `verify_<child>_<output>`.
 ValueName = Annotated[str, StringConstraints(pattern=f"^[A-Za-z_][A-Za-z0-9_-]{{0,271}}(:{POSITION})?$")]

@@ -55,7 +55,7 @@ def test_every_problem_is_reported_at_once(clinic):
             "nonsense",
         ],
         after={"z": ["a b"], "a b": ["z"]},
-        allow_halt={"intake": ["RECONCILIATION_REQUIRED"], "ghost": ["HALTED"]},
+        allow_halt={"intake": ["RECONCILIATION_REQUIRED", "baseline.already_there"], "ghost": ["HALTED"]},
         name="",
     ).cause
     for expected in [
@@ -68,6 +68,7 @@ def test_every_problem_is_reported_at_once(clinic):
         "'nonsense' is not a handoff",
         "a cycle, involving a b, z",
         "RECONCILIATION_REQUIRED cannot be allowed",
+        "`allow_halt` in a --spec allows by code",
         "no child named ghost",
         "no child named nobody",
         "posting has no admission",

@@ -96,7 +96,11 @@ def _listed_inputs(plan: Plan) -> list[str]:
 
 
 def _no_such_input(plan: Plan, name: str) -> str:
-    facts = [f"{child}.{name}" for child, step in plan.steps.items() if name in step.interface.facts]
+    if repeated := next((child for child in plan.graph.for_each if name in plan.item_params(child)), None):
+        listed = plan.graph.for_each[repeated]
+        return f"it is a field of each item of {listed}, and a `when` tests one value; test an input or a fact"
+    single = [child for child in plan.steps if child not in plan.graph.for_each]
+    facts = [f"{child}.{name}" for child in single if name in plan.steps[child].interface.facts]
     inputs = [*_listed_inputs(plan), *(param for child in plan.steps for param in plan.supplied(child))]
     near = facts or difflib.get_close_matches(name, inputs, n=1)
     guess = f" (is it `{near[0]}`?)" if near else ""

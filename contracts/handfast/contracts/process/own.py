@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, get_args
 from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter
 
 from handfast.contracts.documents import Misplaced, Place
-from handfast.contracts.encoding import NAME, Label, Name, ParamName, added
+from handfast.contracts.encoding import NAME, PARAM_NAME, Label, Name, ParamName, added
 from handfast.contracts.outcomes import NEVER_ALLOWED
 from handfast.contracts.process.conditions import Condition
 from handfast.contracts.process.graph import MAX_STEPS, Graph, Handoff, spelt_handoff
@@ -19,7 +19,6 @@ from handfast.contracts.process.v1 import LOCAL, ProcessContractV1
 from handfast.contracts.templates.text import Title
 from handfast.contracts.values.params import DeclaredParam, Param
 
-_PARAM = r"[A-Za-z_][A-Za-z0-9_]{0,127}"
 # The stops that an author is likeliest to allow are listed whole, so that a slip in one is caught.
 _KNOWN_STOPS = (
     *(f"baseline.{name}" for name in ("already_there", "partly_there", "several", "no_target", "unclear", "stale")),
@@ -54,14 +53,20 @@ def _allowable(stop: str) -> str:
 
 
 def _fact(name: str) -> str:
-    if not re.fullmatch(rf"{NAME}\.{_PARAM}", name):
+    if not re.fullmatch(rf"{NAME}\.{PARAM_NAME}", name):
         raise ValueError("name a step and one of its facts, as in invoice.invoice_no")
     return name
 
 
 def _tested(name: str) -> str:
-    if not re.fullmatch(rf"({NAME}\.)?{_PARAM}", name):
+    if not re.fullmatch(rf"({NAME}\.)?{PARAM_NAME}", name):
         raise ValueError("name an input, or `step.fact`, and put the test after it, as in `amount: {at_least: 5}`")
+    return name
+
+
+def _not_a_fact(name: Any) -> Any:
+    if isinstance(name, str) and "." in name:
+        raise ValueError("only an input can be repeated over; declare the list under `inputs`, and name it here")
     return name
 
 
@@ -75,7 +80,7 @@ class HandfastProcess(ProcessContractV1):
     inputs: Annotated[tuple[str, ...] | dict[str, Any], BeforeValidator(_inputs)] = ()  # type: ignore[assignment]
     systems: dict[Name, Name] = {}
     when: dict[Name, Conditions] = added({})
-    for_each: dict[Name, ParamName] = added({})
+    for_each: dict[Name, Annotated[ParamName, BeforeValidator(_not_a_fact)]] = added({})
     outputs: Annotated[tuple[Annotated[str, AfterValidator(_fact)], ...], Field(max_length=100)] = added(())
     title: Title | None = added(None)
     step_labels: dict[Name, Label] = added({})

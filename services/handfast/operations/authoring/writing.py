@@ -209,7 +209,9 @@ class _Draft:
             if child not in self.graph.names:
                 yield f"there is no child named {child}"
             for outcome in classes:
-                if outcome not in get_args(HaltClass):
+                if "." in outcome:
+                    yield f"{outcome} is a code: these flags allow HALTED, and `allow_halt` in a --spec allows by code"
+                elif outcome not in get_args(HaltClass):
                     yield f"{outcome} cannot be allowed for {child}: HALTED can, and a save in doubt never"
 
 
