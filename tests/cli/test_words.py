@@ -42,7 +42,7 @@ async def test_a_waiting_step_says_for_what_and_until_when(shop):
         waiting.cancel()
     headline, step, *_ = views.run_lines(status)
     assert headline.endswith(": Waiting") and "Waiting for shop to recover" in step
-    assert f"until {status.steps[0].waiting_until:%F %T}Z" in step
+    assert step.endswith(f"HTTP 503. It waits until {status.steps[0].waiting_until:%F %T}Z at the latest")
 
 
 async def test_items_are_approved_by_name_and_not_by_whoever_corrected_the_run(shop):

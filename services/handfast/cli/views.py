@@ -89,7 +89,8 @@ def step_state(step: "api.StepStatus | StepState") -> str:
 
 
 def until(step: "api.StepStatus") -> str:
-    return f", until {step.waiting_until:%Y-%m-%d %H:%M:%S}Z at the latest" if step.waiting_until else ""
+    """A sentence of its own, since what the step waits for may end in a cause."""
+    return f". It waits until {step.waiting_until:%Y-%m-%d %H:%M:%S}Z at the latest" if step.waiting_until else ""
 
 
 def counted(states: Iterable[str]) -> str:
