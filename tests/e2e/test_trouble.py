@@ -156,6 +156,16 @@ async def test_a_refused_save_halts_frees_its_scope_and_is_corrected_under_a_new
     await shop.export()
 
 
+async def test_a_value_that_a_step_hands_over_cannot_be_corrected_and_nothing_is_sent(shop):
+    shop.app.answer_saves("invoices", REFUSED)
+    stopped = await shop.run()
+    async with shop.connect() as session:
+        for params in ({"customer_id": 7}, {"customer_id": 7, "amount": "13.00"}):
+            with pytest.raises(api.Refusal, match=r"takes it from customer\.customer_id.*param\.unknown"):
+                await api.resume(session, stopped.run_id, params=params)
+        assert ((await api.status(session, stopped.run_id)).continued_by, len(keys_sent(shop))) == (None, 1)
+
+
 async def test_an_item_is_corrected_by_its_position(shop):
     shop.app.meddle = lambda request: request.method == "POST" and request.fields.get("sku") == "nut" and REFUSED
     stopped = await shop.run()

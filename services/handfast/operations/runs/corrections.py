@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from handfast.contracts.process.inputs import checked_inputs
 from handfast.contracts.process.plan import Plan
+from handfast.contracts.process.v1 import ProcessContractV1
 from handfast.contracts.refusal import Refusal
 from handfast.contracts.values.stored_file import FILE
 from handfast.events.log.versions import not_upgraded
@@ -59,7 +60,19 @@ async def check_made(person: Node, later: Run, params: Mapping[str, object]) -> 
 
 
 def _merged(plan: Plan, earlier: Inputs, params: Mapping[str, object]) -> dict[str, str]:
+    _check_not_handed(plan, params)
     return checked_inputs(plan, params, _texts(earlier.values))
+
+
+def _check_not_handed(plan: Plan, params: Mapping[str, object]) -> None:
+    """A handoff wins over a given value, so the step would be sent again as it was, and pass for corrected."""
+    listed = plan.parent.inputs if isinstance(plan.parent, ProcessContractV1) else ()
+    inputs = {*plan.plain_inputs, *plan.graph.for_each.values(), *listed}
+    for child in plan.graph.order:
+        for name, origin in plan.handed(child).items():
+            if params.get(name) is not None and name not in inputs:
+                cause = f"{name} is not an input, so it cannot be corrected: step {child} takes it from {origin}."
+                raise Refusal("param.unknown", cause, "Leave it out. If it is wrong, start a new run.")
 
 
 def _differing(plan: Plan, earlier: Mapping[str, Opened], texts: Mapping[str, str]) -> set[str]:
