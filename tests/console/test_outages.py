@@ -57,6 +57,23 @@ async def test_a_banner_names_what_is_not_running_and_what_is_waited_for(shop, o
 
 
 @pytest.mark.slow
+@pytest.mark.no_settling
+async def test_a_banner_is_not_held_back_while_a_question_is_in_sight(clinic, open_console, page, quick_beats):
+    async with clinic.connect() as session, open_console(session) as visitor:
+        async with clinic.connect() as other, background(api.serve(other)):
+            await api.run(other, clinic.parent, clinic.params(), approval_mode="each_item")
+            await visitor.get(visitor.link)
+            await until_gone(visitor, "Nothing is running")
+            await page.goto(str(visitor.base_url))
+            await page.get_by_label("Your key file").set_input_files(clinic.data_dir / "keys/person.pem")
+            await page.get_by_role("button", name="Sign in").click()
+            await page.get_by_role("checkbox").check()
+            place = await page.get_by_role("checkbox").bounding_box()
+        await expect(page.get_by_text("Nothing is running to save to billing or emr")).to_be_visible()
+        assert await page.get_by_role("checkbox").bounding_box() == place
+
+
+@pytest.mark.slow
 async def test_a_person_at_the_hub_hears_each_sites_services(running):
     async with running.desk.connect() as session, session.open_log() as host:
         heard = presence.Presence(host.bus)

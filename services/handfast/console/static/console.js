@@ -108,6 +108,11 @@ async function update(fresh) {
   const succeeds = live.querySelector(".panel.overtaken") && questionsIn(fresh).some(isNew);
   const held = succeeds || wouldDisplace(fresh);
   if (!held) morph(live, fresh.cloneNode(true), questionsIn(live));
+  // A banner would push the questions down, and must not wait for a click. So its headline floats until then.
+  const headlines = (root) => [...root.querySelectorAll("#warnings strong")].map((one) => `${one.textContent} `);
+  const unseen = headlines(fresh).filter((headline) => !headlines(live).includes(headline)).join("");
+  const floating = document.getElementById("held-warnings");
+  if (floating.textContent !== unseen) floating.textContent = unseen;
   document.getElementById("held").hidden = !held && !questionsIn(live).some(isOvertaken);
 }
 
