@@ -80,6 +80,29 @@ async def test_a_console_that_takes_no_files_does_not_ask_for_a_corrected_one(cl
         assert "corrected file" not in await visitor.sees(f"/batches/{done.batch_id}", "open each row and correct it")
 
 
+async def test_a_correction_that_cannot_be_made_says_why_though_other_stopped_rows_are_left(clinic, open_console):
+    clinic.billing.sql("delete from accounts where patient_id = 'P-7001'")
+    async with clinic.connect() as session, background(api.serve(session)), open_console(session) as visitor:
+        await visitor.get(visitor.link)
+        batch = await start(visitor, await give(visitor, ["00123,R-1,knee,1", "00900,R-2,hip,1"]))
+        await visitor.sees(batch, "Stopped partway <strong>1")
+        await visitor.sees(batch, "Stopped before saving <strong>1")
+        page = (await give(visitor, ["00123,R-1,ankle,1", "00900,R-2,hip,1"])).text
+    assert "The input reason cannot be changed" in page and "Try stopped rows again too</button>" in page
+
+
+async def test_a_row_that_was_declined_is_not_said_to_be_partly_saved(clinic, open_console):
+    clinic.configure(approval="each_item")
+    async with clinic.connect() as session, background(api.serve(session)), open_console(session) as visitor:
+        await visitor.get(visitor.link)
+        batch = await start(visitor, await give(visitor, ["00123,R-1,knee,1"]))
+        run_id = re.search(r"/runs/(\w+)", await visitor.sees(batch, "Waiting for a person"))[1]
+        await api.decline(session, run_id, "intake")
+        for address in (batch, "/batches"):
+            assert "partway" not in await visitor.sees(address, "Stopped on purpose <strong>1")
+    assert stored(clinic) == ([], [])
+
+
 async def test_uploads_past_a_limit_are_refused_and_none_touches_the_disk(clinic, open_console, monkeypatch):
     elsewhere = add_person(clinic, "elsewhere", ["emr"])
     monkeypatch.setattr(tempfile.SpooledTemporaryFile, "rollover", None)
@@ -104,6 +127,7 @@ async def test_uploads_past_a_limit_are_refused_and_none_touches_the_disk(clinic
 
 async def test_one_order_is_typed_with_its_lines_and_typing_it_again_repeats_nothing(shop, open_console):
     shop.configure(offers={"Orders": {"parent": "job", "group_by": "Order No"}})
+    shop.define(labels={"account_no": "Account number"})
     typed = {f"input.{name}": text for name, text in shop.params(billable="true").items() if name != "parts"}
     typed |= {"input.sku.1": "bolt", "input.count.1": "4", "input.sku.3": 'a "nut", large', "input.count.3": "2"}
     own = add_person(shop, "own")
@@ -112,11 +136,15 @@ async def test_one_order_is_typed_with_its_lines_and_typing_it_again_repeats_not
         assert set(typed) < set(re.findall('name="(.*?)"', (await visitor.get("/one-row?process=Orders")).text))
         longer = unescape((await visitor.submit("/one-row", process="Orders", more="yes", **typed)).text)
         assert "Item 6" in longer and 'a "nut", large' in longer
+        assert "Fill the form in first" in (await visitor.submit("/one-row", process="Orders")).text
+        other_heading = b"Acct,Order No,Email,Name,Amount,Billable,SKU,Count\nA-1,SO-1,k@example.org,K,1,no,nut,1"
+        assert "Which column holds Account number?" in (await give(visitor, other_heading, process="Orders")).text
         wrong = await visitor.submit("/one-row", process="Orders", **typed | {"input.count.3": "two"})
         assert "cannot be started" in wrong.text and "/start" not in wrong.text
         for _ in range(2):
             batch = await start(visitor, await visitor.submit("/one-row", process="Orders", **typed))
             page = await visitor.sees(batch, "All done and checked")
+        assert "Account number" in page and "account_no" not in page
         assert re.search("Started .* by own ", (await visitor.get(re.search("/runs/\\w+", page)[0])).text)
     assert [(line["sku"], line["count"]) for line in shop.app.tables["lines"]] == [("bolt", 4), ('a "nut", large', 2)]
     assert len(shop.app.saves("invoices")) == 1

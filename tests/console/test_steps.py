@@ -73,6 +73,7 @@ async def test_a_waiting_step_says_for_what_and_until_when_and_is_not_in_the_inb
 
 
 async def test_a_refusal_is_shown_as_text_and_an_item_and_an_input_are_corrected(shop, at_work):
+    shop.define(labels={"amount": "Fee"})
     refusal = Reply({"sku": ["<b>no such part</b>\u202e"]}, 422)
     shop.app.meddle = lambda request: request.method == "POST" and request.fields.get("sku") == "nut" and refusal
     async with at_work() as (session, visitor):
@@ -85,13 +86,15 @@ async def test_a_refusal_is_shown_as_text_and_an_item_and_an_input_are_corrected
 
         assert "You changed nothing" in (await visitor.post(address, data=form)).text
         assert "You changed nothing" in (await visitor.post(address, data=form | {"input.order_no": "SO-9"})).text
+        assert "You changed nothing" in (await visitor.post(address, data=form | {"item.sku": "nut "})).text
         page = (await visitor.post(address, data=form | {"item.sku": "washer", "input.amount": "a lot"})).text
-        assert "amount must be" in page and form_in(page, "correct")[1]["item.sku"] == "washer"
-        await visitor.post(address, data=form | {"item.sku": "washer", "input.amount": "13.00"})
+        assert '"alert">Fee must be' in page and form_in(page, "correct")[1]["item.sku"] == "washer"
+        assert '"alert">count must be' in (await visitor.post(address, data=form | {"item.count": "two"})).text
+        await visitor.post(address, data=form | {"item.sku": "washer\xa0", "input.amount": " 13.00\t"})
         assert "carried the run on" in (await visitor.post(address, data=form | {"item.sku": "pin"})).text
 
         page = await visitor.sees(f"/runs/{run_id}", "Download the receipt")
-        assert "corrected amount, item 2 of parts" in page and "Download the earlier receipt" in page
+        assert "corrected Fee, item 2 of parts" in page and "Download the earlier receipt" in page
     assert [line["sku"] for line in shop.app.tables["lines"]] == ["bolt", "washer"]
     assert [invoice["amount"] for invoice in shop.app.tables["invoices"]] == ["13.00"]
 

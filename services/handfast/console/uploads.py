@@ -47,7 +47,12 @@ class Draft:
             return replace(fresh, preview=preview)
         actions = {row.action for row in preview.rows}
         decided = replace(fresh, preview=preview, retry="correct" in actions)
-        return await decided.examined(client, key) if "retry" in actions and not decided.retry else decided
+        if decided.retry or "retry" not in actions:
+            return decided
+        # Only the first look tried the corrections, and so knows why one cannot be made.
+        left, why = await decided.examined(client, key), {row.row: row for row in preview.bad_rows}
+        bad_rows = tuple(why.get(row.row, row) for row in left.preview.bad_rows)
+        return replace(left, preview=left.preview.model_copy(update={"bad_rows": bad_rows}))
 
     async def start(self, client: Client, key: PrivateKey, *, skip_bad_rows: bool) -> str:
         return await submit_batch(

@@ -2,13 +2,17 @@
 
 import json
 import re
+import unicodedata
 from typing import NamedTuple
+
+from markupsafe import Markup
 
 from handfast.contracts.capability.judge import Difference
 from handfast.contracts.encoding import as_text
 from handfast.contracts.outcomes import IN_WORDS, StepOutcome
 from handfast.contracts.process.items import child_of, position_of
 from handfast.contracts.process.labels import plain, step_label, value_label
+from handfast.contracts.process.plan import Plan
 from handfast.contracts.refusal import Reason, Refusal
 from handfast.contracts.values.params import Param
 from handfast.events.log.bodies import Body, Checked, Claimed, Rechecked, Requested
@@ -51,7 +55,16 @@ HINTS = {
 
 _SHARE_COMMAND = re.compile(r": `handfast keys share .*?(?: --since ([\d-]+))?`")
 _FAILED_READ = re.compile(r"The read `[^`]*` failed")
-_FOR_A_TERMINAL = re.compile(r"`--|`handfast (status|reconcile|batches|run|resume)|the same command")
+_FOR_A_TERMINAL = re.compile(r"[` ]--\w|\bhandfast (approve|status|reconcile|batches|run|resume)\b|the same command")
+# Advice that would go with its command, and leave a row's mistake with no way out.
+_ON_THE_PAGE = {
+    r", then: handfast reconcile .*?\(or --not-saved\)": ", and answer for it in the inbox",
+    r"add `--retry-halted`": 'choose "Try stopped rows again too"',
+    r"Correct that run with `handfast resume .*?`": "Correct that run on its own page",
+    r",? or,? (if [^,.]*, )?(add |tell them apart with )?`--[^`]*`(?=\.)": "",
+}
+_PARAMETER = re.compile(r"(?:Step \S+: )?The parameter (?:\w+\[\d+\]\.)?(\w+) ")
+_WITH_A_DIGIT = re.compile(r"((?<![!-~])[!-~]*?[0-9](?:[!-~]*[A-Za-z0-9])?)")
 _PROBLEMS = {
     "missing": "Not there",
     "wrong": "Different",
@@ -134,6 +147,19 @@ def place(step: Step) -> str:
 def legible(text: str) -> str:
     """Escaping keeps markup out. This shows the characters that would hide or reorder what is approved."""
     return as_text(text, keep="\r\n\xa0")
+
+
+def work_title(text: str) -> Markup:
+    """After a name that reads from right to left, 2026-03-05 would show as 05-03-2026. So numbers are set apart."""
+    if not any(unicodedata.bidirectional(letter) in ("R", "AL") for letter in text):
+        return Markup.escape(legible(text))
+    pieces = enumerate(_WITH_A_DIGIT.split(legible(text)))
+    return Markup().join(Markup("<bdi>%s</bdi>") % piece if place % 2 else piece for place, piece in pieces)
+
+
+def with_labels(plan: Plan, text: str) -> str:
+    """A refusal of a typed value, which names its field as the form does."""
+    return _PARAMETER.sub(lambda found: f"{value_label(plan, found[1])} ", text)
 
 
 def choices(param: Param, current: str) -> dict[str, str]:
@@ -251,6 +277,8 @@ def without_commands(text: str) -> str:
     text = _SHARE_COMMAND.sub(
         lambda found: f", under Colleagues{f', with work since {found[1]}' if found[1] else ''}", text
     )
+    for command, instead in _ON_THE_PAGE.items():
+        text = re.sub(command, instead, text)
     sentences = re.split(r"(?<=\.) +", text)
     return unmarked(" ".join(one for one in sentences if not _FOR_A_TERMINAL.search(one)))
 

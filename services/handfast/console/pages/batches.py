@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from handfast.console import row_words
 from handfast.console.context import ConsoleContext
 from handfast.console.pages import cards
-from handfast.console.pages.starting import offers
+from handfast.console.pages.starting import column_labels, offers
 from handfast.console.signin import Visit
 from handfast.contracts.process.labels import step_label
 from handfast.contracts.process.plan import Plan
@@ -49,10 +49,12 @@ async def batch(context: ConsoleContext, visit: Visit, batch_id: str, status: st
     pages = max(-(-len(rows) // cards.PAGE_ROWS), 1)
     page = min(page, pages)
     unstarted = any(row.run_id is None and row.status != SKIPPED for row in found.rows)
+    columns = [(place, heading) for place, heading in enumerate(found.headings) if heading][:_CELLS_SHOWN]
+    labels = column_labels(plan) if plan else {}  # A typed row's headings are the inputs' names.
     return {
         "batch": found,
         "rows": rows[(page - 1) * cards.PAGE_ROWS : page * cards.PAGE_ROWS],
-        "columns": [(place, heading) for place, heading in enumerate(found.headings) if heading][:_CELLS_SHOWN],
+        "columns": [(place, labels.get(heading, heading)) for place, heading in columns],
         "shown_status": status,
         "page": page,
         "pages": pages,

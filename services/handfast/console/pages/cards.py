@@ -43,8 +43,9 @@ async def secret_of(visit: Visit, run: Run) -> Secret | None:
 
 
 def plain_inputs(run: Run, secret: Secret | None) -> dict[str, str]:
-    """All but the items of lists."""
-    sealed = {name: value for name, value in run.request.body.inputs.items() if not position_of(name)}
+    """All but the items of lists, in the plan's order, which a correction does not keep."""
+    given = run.request.body.inputs
+    sealed = {name: given[name] for name in (*run.plan.plain_inputs, *given) if name in given and not position_of(name)}
     return shown(secret, sealed) if secret else {}
 
 

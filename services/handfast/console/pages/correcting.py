@@ -14,6 +14,7 @@ from handfast.events.run.inheritance import fixed_inputs
 from handfast.events.run.sealing import Secret
 from handfast.events.run.state import Run
 from handfast.events.run.steps import Step
+from handfast.operations.worklist.cells import tidy
 
 
 class Field(NamedTuple):
@@ -47,9 +48,10 @@ def corrections(run: Run, secret: Secret, step: Step | None, form: Mapping[str, 
     params: dict[str, object] = {}
     of_item: dict[str, object] = {}
     for field in correctable(run, secret, step):
-        typed = form.get(field.id, field.value)
-        if _lines(typed) not in (_lines(field.value), _lines(words.legible(field.value))):
-            (of_item if field.item else params)[field.name] = _lines(typed)
+        typed = _lines(form.get(field.id, field.value))
+        tidied = tidy(typed)  # As a cell is, since a pasted value brings spaces that nobody sees.
+        if {typed, tidied}.isdisjoint((_lines(field.value), _lines(words.legible(field.value)))):
+            (of_item if field.item else params)[field.name] = tidied
     if step and step.position and of_item:
         name = run.plan.graph.for_each[step.child]
         params[name] = items = _whole_list(run, secret, name)

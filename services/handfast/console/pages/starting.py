@@ -59,6 +59,11 @@ def offered(context: ConsoleContext, visit: Visit, name: str) -> Offered:
     return Offered(name, settings.offers[name], plan)
 
 
+def column_labels(plan: Plan) -> dict[str, str]:
+    fields = with_items(plan, inputs_of(plan), {})
+    return {column: value_label(plan, field.in_item or column) for column, field in fields.items()}
+
+
 def form_of(process: Offered) -> tuple[list[Field], list[Field]]:
     """The fields that are given once, and those of one line of a list. Each is named as a worklist's column."""
     plan, once, of_line = process.plan, list[Field](), list[Field]()
@@ -129,6 +134,7 @@ async def upload(context: ConsoleContext, visit: Visit, draft_id: str, page: int
     return {
         "draft": draft,
         "preview": preview,
+        "asked_as": {f"columns.{name}": f"Which column holds {label}?" for name, label in column_labels(plan).items()},
         "rows": rows,
         "page": page,
         "pages": pages,

@@ -97,9 +97,13 @@ async def typed_row(request: Request, context: AContext, visit: AVisit, process:
     visit.typed[process] = typed = {
         name: text for name, text in (await request.form()).items() if isinstance(text, str)
     }
+    back = RedirectResponse(f"/one-row?{urlencode({'process': process})}", 303)
     if more:
         typed["lines"] = str(starting.line_count(typed) + starting.FIRST_LINES)
-        return RedirectResponse(f"/one-row?{urlencode({'process': process})}", 303)
+        return back
+    if not any(text.strip() for name, text in typed.items() if name.startswith("input.")):
+        visit.notices.append(Notice("Fill the form in first.", refused=True))
+        return back
     title = f"Typed by {visit.name}, {context.node.now().astimezone():%-d %b %Y, %H:%M:%S}"
     return await _show(context, visit, starting.typed_draft(offered, typed, title))
 

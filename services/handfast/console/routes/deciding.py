@@ -7,6 +7,7 @@ from urllib.parse import quote
 from fastapi import APIRouter, Depends, Form, Request, Response
 from fastapi.responses import RedirectResponse
 
+from handfast.console import words
 from handfast.console.pages.cards import PAGE_ROWS
 from handfast.console.pages.correcting import corrections
 from handfast.console.signin import Notice, Visit
@@ -147,7 +148,8 @@ async def correct(request: Request, context: AContext, visit: AVisit, run_id: st
         visit.notices.append(Notice("Corrected. The work goes on, and steps that were done are not repeated."))
     except Refusal as refusal:
         visit.drafts.update({(run_id, f"{step} {name}"): text for name, text in typed.items()})
-        visit.notices.append(refused(refusal))
+        notice = refused(refusal)
+        visit.notices.append(notice._replace(text=words.with_labels(run.plan, notice.text)))
         if found.position and found is not attention.stopped_at(run):
             return RedirectResponse(f"/runs/{run.id}/steps/{found.name}", 303)
     return RedirectResponse(f"/runs/{run.id}", 303)
