@@ -148,3 +148,17 @@ async def test_one_order_is_typed_with_its_lines_and_typing_it_again_repeats_not
         assert re.search("Started .* by own ", (await visitor.get(re.search("/runs/\\w+", page)[0])).text)
     assert [(line["sku"], line["count"]) for line in shop.app.tables["lines"]] == [("bolt", 4), ('a "nut", large', 2)]
     assert len(shop.app.saves("invoices")) == 1
+
+
+async def test_a_column_that_only_some_rows_need_is_matched_under_another_heading(shop, open_console):
+    shop.configure(offers={"Orders": {"parent": "job", "group_by": "Order No"}})
+    data = b"Account No,Order No,Email,Name,Fee,Billable,SKU,Count\nA-1,SO-1,k@example.org,K,12.50,yes,nut,1"
+    async with shop.connect() as session, background(api.serve(session)), open_console(session) as visitor:
+        await visitor.get(visitor.link)
+        preview = await give(visitor, data, process="Orders")
+        assert "cannot be started" in preview.text
+        assert re.findall('<select name="(.*?)"', preview.text) == ["columns.amount"]
+        preview = await visitor.submit(f"{preview.url.path}/answers", **{"columns.amount": "Fee"})
+        assert "another heading" not in preview.text
+        await visitor.sees(await start(visitor, preview), "All done and checked")
+    assert [invoice["amount"] for invoice in shop.app.tables["invoices"]] == ["12.50"]

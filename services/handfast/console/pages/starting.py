@@ -124,6 +124,17 @@ def find_draft(visit: Visit, draft_id: str) -> Draft:
     return visit.uploads[draft_id]
 
 
+def _without_a_column(plan: Plan, draft: Draft) -> dict[str, str]:
+    """The label of each input that the file may leave out, and may yet hold under another heading."""
+    inputs, headings = inputs_of(plan), set(map(plain, draft.preview.headings))
+    fields = with_items(plan, inputs, {}) if draft.reading.group_by else inputs
+    return {
+        name: value_label(plan, field.in_item or name)
+        for name, field in fields.items()
+        if field.type != FILE and plain(draft.reading.columns.get(name, name)) not in headings
+    }
+
+
 async def upload(context: ConsoleContext, visit: Visit, draft_id: str, page: int) -> dict[str, Any]:
     draft = find_draft(visit, draft_id)
     preview, plan = draft.preview, offered(context, visit, draft.process).plan
@@ -135,6 +146,7 @@ async def upload(context: ConsoleContext, visit: Visit, draft_id: str, page: int
         "draft": draft,
         "preview": preview,
         "asked_as": {f"columns.{name}": f"Which column holds {label}?" for name, label in column_labels(plan).items()},
+        "unmatched": _without_a_column(plan, draft) if preview.ignored_columns else {},
         "rows": rows,
         "page": page,
         "pages": pages,

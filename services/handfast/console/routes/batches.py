@@ -115,6 +115,9 @@ async def answers(request: Request, context: AContext, visit: AVisit, draft_id: 
     for number, question in enumerate(draft.preview.questions):
         if answer := str(form.get(f"answer.{number}", "")).strip():
             reading = reading.answered(question.option, answer)
+    for option, heading in form.items():
+        if option.startswith("columns.") and heading in draft.preview.ignored_columns:
+            reading = reading.answered(option, str(heading))
     if "key_column" in form:
         reading = reading.model_copy(update={"key_column": str(form["key_column"]).strip() or None})
         draft = replace(draft, as_new_work="as_new_work" in form)
