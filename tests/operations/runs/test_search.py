@@ -83,3 +83,13 @@ async def test_what_one_person_opened_serves_just_those_who_could_open_it_until_
         await api.erase(session, run_id)
         assert not any(box[:64] in path.read_bytes() for path in shop.data_dir.glob("runs.db*"))
         assert await api.search(session, "kim") == []
+
+
+async def test_trials_are_not_hidden_work_and_a_name_may_be_pasted_with_its_comma(shop, caplog):
+    async with shop.connect() as session:
+        await api.try_save(session, shop.folder / "account", {"account_no": "A-1"})
+    late = add_person(shop, "late")
+    await shop.run(name="Zoë Müller")
+    async with shop.connect() as session:
+        assert len(await api.search(session, '"Müller, Zoë"', person=late)) == 1
+    assert "hidden from your key" not in caplog.text

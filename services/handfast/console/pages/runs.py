@@ -30,6 +30,6 @@ async def runs(context: ConsoleContext, visit: Visit, wanted: Wanted, batch: str
             event for place, event in enumerate(known) if place < _BATCHES_OFFERED or event.body.batch == batch
         ],
         "has_archived": context.node.ledger.archived_through > 0,
-        "some_are_hidden": bool(wanted.words and opened.hidden),
+        "some_are_hidden": bool(wanted.words and opened.hides_work),
         "covered": opened.count if wanted.words and not opened.complete else None,
     }

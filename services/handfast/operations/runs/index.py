@@ -191,7 +191,8 @@ class RunIndex:
         self._db.create_function("holds", 2, holds)
         where = [*_narrowing(wanted), ("first < ?", [wanted.before])]
         where.append(("state = ?", [wanted.state]) if wanted.state else ("state not in (?, ?)", list(APART)))
-        for word in set(folded(_storable(wanted.words)).split()):
+        # A name is often pasted as "Müller, Zoë".
+        for word in {word.strip(',;"') or word for word in folded(_storable(wanted.words)).split()}:
             of_id = f" {word}" if len(word) >= _SHORTEST_ID else "none"
             where.append(
                 (
@@ -206,6 +207,10 @@ class RunIndex:
         """By state, and whatever the words."""
         condition, arguments = _all_of(_narrowing(wanted))
         return dict(self._select(f"select state, count(*) from run where {condition} group by state", *arguments))
+
+    def has_work_among(self, places: Collection[int]) -> bool:
+        query = f"select 1 from run where state not in ('continued', ?, ?) and {_AMONG} limit 1"
+        return any(self._select(query, *APART, str(list(places))))
 
     def processes(self) -> list[str]:
         return [name for (name,) in self._select("select distinct name from run where state != 'trial' order by name")]

@@ -47,6 +47,11 @@ class OpenedRuns:
     def count(self) -> int:
         return len(self._texts)
 
+    @property
+    def hides_work(self) -> bool:
+        """Trials do not count. They are older than most people's keys, and are never shared."""
+        return self._index.has_work_among(self.hidden)
+
     def holds(self, seq: int, word: str) -> bool:
         return seq in self._texts and word in self._texts[seq][1]
 

@@ -64,7 +64,7 @@ async def search(
             opened = OpenedRuns(index, acting_as(host.node, person))
             if words.strip():
                 await opened.catch_up()
-                if opened.hidden:
+                if opened.hides_work:
                     logger.warning("Some work is hidden from your key, and was not searched. Ask for `keys share`.")
             wanted = Wanted(words, state or "", process or "", await origins_in(client, batch), since, until)
             return (await find_work(index, opened, wanted, limit))[0]
