@@ -205,10 +205,12 @@ async def visualize(
 ) -> None:
     """Draw a parent's steps and handoffs, or what happened to them in a run."""
     from handfast.events.log.slots import RUN_ID
+    from handfast.events.run.prefixes import PREFIX
     from handfast.services.site.files import write_bytes
 
     format = format or _format_named_by(out)
-    if RUN_ID.fullmatch(str(subject)) and not subject.exists():
+    may_be_prefix = PREFIX.fullmatch(str(subject)) and (config or _config_here())
+    if (RUN_ID.fullmatch(str(subject)) or may_be_prefix) and not subject.exists():
         async with api.connect(config or DEPLOY) as session:
             text = await api.visualize_run(session, str(subject), format)
     else:

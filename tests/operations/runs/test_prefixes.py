@@ -9,7 +9,7 @@ from handfast import api
 
 async def test_every_operation_takes_a_unique_prefix(shop):
     status = await shop.run(approval_mode="each_item", parts=[])
-    short, log = status.run_id[:3], shop.folder / "one.jsonl"
+    short, log = status.run_id[:8], shop.folder / "one.jsonl"
     async with shop.connect() as session:
         assert (await api.wait(session, short)).run_id == status.run_id
         assert (await api.cancel(session, short)).outcome == "HALTED"
@@ -17,6 +17,7 @@ async def test_every_operation_takes_a_unique_prefix(shop):
         assert later.continues == status.run_id
         assert (await api.decline(session, later.run_id[:12], "customer")).outcome == "HALTED"
         await api.export(session, log, run_id=status.run_id[:12])
+    assert shop.cli("visualize", status.run_id[:12]).stdout == shop.cli("visualize", status.run_id).stdout
     audit = await api.replay(log, shop.trust, explain=short)
     assert (audit.holds, audit.one_run, bool(audit.timeline)) == (True, status.run_id, True)
 
