@@ -124,6 +124,45 @@ async def test_two_parameters_with_one_value_are_told_apart_by_a_second_sample(l
     assert await app.outcome(code="P-4", width=1, height=2, meanwhile="update parcels set a = 1") == "check.wrong"
 
 
+@pytest.mark.parametrize(
+    "query",
+    [
+        "update members set phone = replace(:phone, '-', '') where email = lower(:email)",
+        "insert into leads (email, phone) values (lower(:email), replace(:phone, '-', ''))",
+    ],
+)
+async def test_a_sample_that_needed_no_tidying_keeps_the_rules_of_an_earlier_one(lite, query):
+    app = Student(
+        lite,
+        "create table members (id SERIAL, email text unique, phone text);"
+        "create table leads (id SERIAL, email text unique, phone text);"
+        "insert into members (email) values ('ana@example.org'), ('bo@example.org'), ('cy@example.org')",
+    )
+    action = f'params: {{email: text, phone: text}}\naction: {{kind: sql, query: "{query}"}}'
+    first = await app.learn(action, email="Ana@Example.org", phone="555-0101")
+    second = await app.learn(email="bo@example.org", phone="5550102")
+    assert second["reads"] == first["reads"]
+    assert await app.outcome(email="CY@example.org", phone="555-0103") == "confirmed"
+    assert await app.outcome(email="CY@example.org", phone="555-0103") == "baseline.already_there"
+
+
+async def test_a_new_record_that_only_the_system_names_offers_its_facts_beside_a_balance(lite):
+    app = Student(lite, SHOP)
+    action = """
+    params: {email: text, total: decimal}
+    action:
+      kind: sql
+      query:
+        - insert into orders (customer_id, number, total)
+          select id, 'SO-' || abs(random()), :total from customers where email = :email
+        - update customers set owed = owed + :total where email = :email
+    """
+    await app.learn(action, email="ana@example.org", total="12.50")
+    assert await app.outcome(email="bo@example.org", total="7.25") == "confirmed"
+    ordered = app.sql("select id, number from orders where customer_id = 2")
+    assert ordered == [(int(app.facts["order_id"]), app.facts["order_number"])]
+
+
 async def test_a_parameter_that_no_record_holds_is_named_and_someone_elses_write_is_unlearned(lite):
     app = Student(lite, SHOP)
     action = """

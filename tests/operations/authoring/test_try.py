@@ -82,6 +82,45 @@ async def test_the_line_for_each_kind_of_difference(deployment, hospital, trigge
     assert (tried.differences[0].place, tried.differences[0].line) == (place, line)
 
 
+CONTACT = """\
+schema_version: handfast.capability/v2
+name: contact
+system: crm
+params: {email: text, note: optional KIND}
+settle: 0
+reads:
+  contacts:
+    kind: rest
+    key: id
+    path: /contacts
+    stored_as: {email: caseless}
+action: {kind: http, path: /contacts, json: {email: "{email}", note: "{note}"}}
+effects:
+  contact: {read: contacts, change: created, match: {email: "{email}"}, expect: {note: "{note}"}}
+"""
+
+
+@pytest.mark.parametrize(
+    ("kind", "given", "held", "rule"),
+    [
+        ("text", "", False, "false_for_empty"),
+        ("text", "one\ntwo", "one\r\ntwo", "line_ends"),
+        ("date", "2026-03-04", "/Date(1772582400000+0000)/", "{date: microsoft}"),
+        ("decimal", "1250.10", "1,250.10", '{without: ","}'),
+    ],
+)
+async def test_a_line_of_stored_as_keeps_the_rules_that_are_there(deployment, web, kind, given, held, rule):
+    saved = [{"id": 1, "email": "ana@example.org", "note": held}]
+    web.answer = lambda request: Reply(saved * any(each.method == "POST" for each in web.requests))
+    deployment.configure(systems={"crm": {"act": {"url": web.url}, "read": {"url": web.url}}})
+    path = deployment.write("contact/capability.yaml", CONTACT.replace("KIND", kind))
+    async with deployment.connect() as session:
+        (advice,) = (await api.try_save(session, path.parent, {"email": "Ana@example.org", "note": given})).differences
+        assert advice.line == f"stored_as: {{email: caseless, note: {rule}}}"
+        path.write_text(path.read_text().replace("stored_as: {email: caseless}", advice.line))
+        assert (await api.try_again(session, path.parent)).confirmed
+
+
 async def test_a_failed_try_frees_its_scope_and_production_refuses_one(deployment, hospital):
     process, bundle = install(deployment, hospital), deployment.folder / "refer"
     hospital.faults = {"R-1": "not_stored", "R-2": "conflict", "R-3": "duplicate"}

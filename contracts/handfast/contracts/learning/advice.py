@@ -12,8 +12,9 @@ from handfast.contracts.learning.emitting import one_line
 from handfast.contracts.learning.inference import MAX_CHANGES, MAX_ITEMS, count_items, identified_by, sources_of
 from handfast.contracts.learning.recording import Seen
 from handfast.contracts.learning.sample import Period, Watched
-from handfast.contracts.learning.values import Inputs, is_time
+from handfast.contracts.learning.values import Inputs, is_time, joined, spelled_out, stored_as
 from handfast.contracts.templates.text import references
+from handfast.contracts.values.stored_as import combined
 
 _Line = tuple[str, str]  # A place in capability.yaml, and what to write there.
 
@@ -75,9 +76,12 @@ class Adviser:
         )
 
     def _spelling(self, read: str, path: str) -> _Line | None:
-        if way := self._learner.spellings.get(read, {}).get(path):
-            return f"reads.{read}", one_line("stored_as", {path: list(way) if len(way) > 1 else way[0]})
-        return None
+        """The line takes the place of the read's own, so it has the rules that are there."""
+        stated = {name: spelled_out(combined(rules)) for name, rules in self._capability.reads[read].stored_as.items()}
+        way = joined(stated.get(path, ()), self._learner.spellings.get(read, {}).get(path, ()))
+        if way == stated.get(path, ()):
+            return None
+        return f"reads.{read}", one_line("stored_as", stored_as(stated | {path: way}))
 
     def _for_a_field(self, name: str, entry: Entry, path: str) -> _Line | None:
         effect = self._capability.effects[name]

@@ -7,8 +7,8 @@ from handfast.contracts.learning import names
 from handfast.contracts.learning.links import Links, Row
 from handfast.contracts.learning.sample import Change, Period, Watched, flat, holding
 from handfast.contracts.learning.schema import Schema
-from handfast.contracts.learning.values import Inputs, Known, called, is_time
-from handfast.contracts.values.records import Record
+from handfast.contracts.learning.values import Inputs, Known, Spelling, called, is_time
+from handfast.contracts.values.records import Cell, Record
 from handfast.contracts.values.typed import EXACT, number
 
 _MOST_HOPS = 3
@@ -142,6 +142,9 @@ class Survey:
                     if not self.existed(parent) and {row, parent} & self.ours:
                         self.ours |= {row, parent}
 
+    def spelling(self, known: Known, table: str, column: str, cell: Cell) -> Spelling:
+        return self._inputs.spelling(known, table, column, cell) or ()
+
     def _pointers(self, row: Row, via: str, found: Mapping[Row, list[Pointer]]) -> list[Pointer]:
         table, record = self._schema.tables[row.table], self.links.record(row)
         unique = {column for columns in table.unique for column in columns}
@@ -154,9 +157,9 @@ class Survey:
                 return known.likeness(*called(row.table, column), *([via] if (column,) == table.key else []))
 
             fitting = [
-                Pointer(column, known, caseless=bool(spelling))
+                Pointer(column, known, caseless="caseless" in self.spelling(known, row.table, column, record[column]))
                 for column in table.columns
-                if (spelling := known.spelling_in(record.get(column))) in ((), ("caseless",))
+                if known.spelling_in(record.get(column)) in ((), ("caseless",))
                 if alike(column) or (known.name not in self._claimed and (known.is_telling or (column,) == table.key))
             ]
             fitting.sort(

@@ -71,6 +71,7 @@ class Memory(Model):
     changes: dict[str, int] = {}  # In how many of them each read had each kind of change.
     own: tuple[str, ...] = ()  # Those of the changes that held a parameter.
     fields: dict[str, Trace] = {}
+    spellings: dict[str, dict[str, tuple[Any, ...]]] = {}  # By table and column, the rules of `stored_as`.
 
 
 def listed(items: Any) -> str:

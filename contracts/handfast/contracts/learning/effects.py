@@ -204,7 +204,11 @@ class EffectLearner:
     def _facts_of(self, outline: Outline, one: str) -> dict[str, str]:
         """What a later step may want and cannot have from the parameters: ids, assigned numbers, new balances."""
         source, is_new = outline.source, outline.kind == "created"
-        is_trail = is_new and self._outlines and not self._matcher.naming(source, outline.ways)[1]
+        # The first new record to hold a value of its own is the save's point, even if only the system names it.
+        is_first = not any(each.kind == "created" for each in self._outlines.values()) and any(
+            way.is_given and way.template not in self._matcher.identifying for way in outline.ways.values()
+        )
+        is_trail = is_new and self._outlines and not (is_first or self._matcher.naming(source, outline.ways)[1])
         if outline.kind == "deleted" or is_trail:
             return {}
         offered = {}

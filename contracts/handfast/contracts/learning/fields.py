@@ -123,8 +123,9 @@ class Explainer:
         column = source.watched.after.columns.get(path)
         old, new = number(seen.old), number(seen.cell)
         moved = None if old is None or new is None else EXACT.subtract(new, old)
+        table = source.table.name if source.table else ""
         for known in seen.knowns:
-            if (spelling := known.spelling_in(seen.cell, column)) is not None:
+            if (spelling := self.inputs.spelling(known, table, path, seen.cell, column)) is not None:
                 score, doubt = self._likelihood(source, path, seen.cell, known)
                 if score > 0 or not self._may_be_in_step(source, path, seen.cell, known):
                     yield Way("expect", known.template, known, spelling, score - 0.01 * len(spelling), doubt)

@@ -8,6 +8,7 @@ from typing import Any
 from handfast.contracts.capability.baseline import identify
 from handfast.contracts.capability.definition import Capability
 from handfast.contracts.capability.http_reads import RestRead
+from handfast.contracts.capability.reads import one_or_more
 from handfast.contracts.learning import names
 from handfast.contracts.learning.database import ReadLearner
 from handfast.contracts.learning.draft import Draft, Entry, Memory, Source, listed
@@ -15,7 +16,7 @@ from handfast.contracts.learning.effects import EffectLearner
 from handfast.contracts.learning.recording import Seen, judged, table_of
 from handfast.contracts.learning.sample import Sample, Watched, flat
 from handfast.contracts.learning.schema import Schema
-from handfast.contracts.learning.values import Held, Inputs, called
+from handfast.contracts.learning.values import Held, Inputs, Spelling, called, stored_as
 from handfast.contracts.refusal import Reason, Refusal
 from handfast.contracts.templates.text import Bindings, root
 
@@ -33,7 +34,7 @@ class Lesson:
 def infer(capability: Capability, bindings: Bindings, sample: Sample, schema: Schema | None, memory: Memory) -> Lesson:
     """`capability` is what the author wrote, and `bindings` has the records that it identifies."""
     _check_size(sample)
-    inputs, draft = Inputs.of(capability, bindings), Draft()
+    inputs, draft = Inputs.of(capability, bindings, memory.spellings), Draft()
     sources = sources_of(sample.reads)
     identified = {held.name: held for held in identified_by(capability, bindings)}
     if schema is not None:
@@ -63,9 +64,10 @@ def infer(capability: Capability, bindings: Bindings, sample: Sample, schema: Sc
         _add_to_read(draft, read, "ignore", paths)
     for read, spellings in effects.spellings.items():
         stated = capability.reads[read].stored_as if read in capability.reads else {}
-        rules = {path: list(way) if len(way) > 1 else way[0] for path, way in spellings.items() if path not in stated}
+        rules = stored_as({path: way for path, way in spellings.items() if path not in stated})
         _add_to_read(draft, read, "stored_as", rules)
-    return Lesson(draft, effects.memory, {source.name: _without(source, effects.excused) for source in sources})
+    memory = effects.memory.model_copy(update={"spellings": _spellings(draft, sources, memory)})
+    return Lesson(draft, memory, {source.name: _without(source, effects.excused) for source in sources})
 
 
 def count_items(bindings: Bindings) -> int:
@@ -169,6 +171,16 @@ def _add_to_read(draft: Draft, read: str, part: str, more: Any) -> None:
         entry.value[part] = entry.value[part] | more if isinstance(more, dict) else [*entry.value[part], *more]
     else:
         entry.value[part] = more
+
+
+def _spellings(draft: Draft, sources: list[Source], earlier: Memory) -> dict[str, dict[str, Spelling]]:
+    """A drafted read is written anew from each sample. One of the author's keeps its rules in the file."""
+    found = dict(earlier.spellings)
+    for source in sources:
+        if source.table and (entry := draft.at("reads", source.name)) and (rules := entry.value.get("stored_as")):
+            ways = {path: tuple(one_or_more(rule)) for path, rule in rules.items()}
+            found[source.table.name] = found.get(source.table.name, {}) | ways
+    return found
 
 
 def _without(source: Source, excused: set[tuple[str, str]]) -> Watched:

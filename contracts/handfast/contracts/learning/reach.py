@@ -54,7 +54,7 @@ class Reach:
         record = (self.survey.changes[row].new or {}) if new else self.survey.links.record(row)
         is_text = self.schema.tables[row.table].columns[column].family == "text"
         sql = f":{known.name}.{TEXT}" if is_text and known.value and known.value.type != "text" else f":{known.name}"
-        spelling = known.spelling_in(record[column]) or ()
+        spelling = self.survey.spelling(known, row.table, column, record[column])
         return Equals(
             column, f"trim({sql})" if "trimmed" in spelling else sql, str(record[column]), "caseless" in spelling
         )
@@ -66,5 +66,9 @@ class Reach:
             for column, known in self.survey.held_in(record, row.table).items()
             if column in columns and known.origin == "param" and known.name != STEP_KEY
             if known.value and known.value.type in ("text", "integer")
-            if known.spelling_in(record[column]) in ((), ("caseless",), ("trimmed",), ("caseless", "trimmed"))
+            if known.spelling_in(record[column]) is not None
+            if all(
+                rule in ("caseless", "trimmed")
+                for rule in self.survey.spelling(known, row.table, column, record[column])
+            )
         }

@@ -32,18 +32,19 @@ _TEXT_SPELLINGS: list[Spelling] = [
     ("trimmed",),
     ("caseless",),
     ("caseless", "trimmed"),
-    ("single_spaced",),
     ("line_ends",),
+    ("single_spaced",),
     ("unicode",),
     ("uuid",),
     ("zero_padded",),
     ({"without": "-. ()"},),
 ]
-_DATE_PATTERNS = ("iso", "unix", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%Y%m%d")
+_DATE_PATTERNS = ("iso", "unix", "microsoft", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%Y%m%d")
 _SPELLINGS: dict[str, list[Spelling]] = {
     "text": _TEXT_SPELLINGS,
     "date": [({"date": pattern},) for pattern in _DATE_PATTERNS],
-    "datetime": [({"zone": "UTC"},), ({"date": "unix"},), ({"date": "unix_ms"},)],
+    "datetime": [({"zone": "UTC"},), ({"date": "unix"},), ({"date": "unix_ms"},), ({"date": "microsoft"},)],
+    "decimal": [({"without": ","},)],
 }
 _RULES: dict[str, StoredAs] = {}
 
@@ -98,9 +99,12 @@ class Inputs:
     lists: dict[str, list[list[Known]]]  # For each item, its fields.
     literals: list[tuple[str, str]]  # What the action always sends, by member.
     sent: dict[str, tuple[str, ...]]  # The fields of records that the action sends, and as what.
+    spellings: Mapping[str, Mapping[str, Spelling]]  # By table and column, what earlier samples have shown.
 
     @classmethod
-    def of(cls, capability: Capability, bindings: Bindings) -> "Inputs":
+    def of(
+        cls, capability: Capability, bindings: Bindings, spellings: Mapping[str, Mapping[str, Spelling]] = {}
+    ) -> "Inputs":
         action = capability.action
         fields = list(action.body_fields()) if isinstance(action, HttpAction) else []
         texts = [text for _, text in members(action.model_dump()) if isinstance(text, str)]
@@ -131,7 +135,7 @@ class Inputs:
                     scalars.append(Known(str(template), Value("text", bindings.text(template)), "text", (member,)))
         quoted = [("", text) for query in texts for text in re.findall(r"'([^']*)'", query)]
         sent = {name: sent_as.get(name, ()) for name in action.references() if root(name) in capability.identity}
-        return cls(scalars, lists, [*fields, *quoted], sent)
+        return cls(scalars, lists, [*fields, *quoted], sent, spellings)
 
     @property
     def items(self) -> list[Known]:
@@ -140,6 +144,17 @@ class Inputs:
     @property
     def params(self) -> list[Known]:
         return [known for known in self.scalars if known.origin == "param" and known.name != STEP_KEY]
+
+    def spelling(
+        self, known: Known, table: str, path: str, cell: Cell, column: Column | None = None
+    ) -> Spelling | None:
+        """How a column holds this value. One that needed no tidying does not show that the system never tidies."""
+        now, earlier = known.spelling_in(cell, column), self.spellings.get(table, {}).get(path)
+        if known.value is None and cell is False and known.likeness(path) == 1:
+            now = ("false_for_empty",)
+        if now is None or earlier is None or not known.is_given:
+            return now
+        return next((way for way in (earlier, joined(earlier, now)) if rule_of(way).compare(known.value, cell)), now)
 
     def of_record(self, held: Held) -> Iterator[Known]:
         for path, cell in flat(held.record).items():
@@ -237,6 +252,20 @@ def unchecked(capability: Capability) -> list[str]:
 def _when(text: str) -> datetime | None:
     moment = iso_moment(text) or iso_moment(f"{text}T00:00")
     return moment and moment.clock.replace(tzinfo=moment.clock.tzinfo or UTC)
+
+
+def joined(earlier: Spelling, later: Spelling) -> Spelling:
+    """The rules of both. Where both set one thing, such as a date's pattern, the later holds."""
+    return spelled_out(rule_of(earlier) | rule_of(later))
+
+
+def spelled_out(rule: StoredAs) -> Spelling:
+    return tuple(name if setting is True else {name: setting} for name, setting in rule if setting)
+
+
+def stored_as(spellings: Mapping[str, Spelling]) -> dict[str, Any]:
+    """As a read has them."""
+    return {path: list(way) if len(way) > 1 else way[0] for path, way in spellings.items() if way}
 
 
 def rule_of(spelling: Spelling) -> StoredAs:
