@@ -97,6 +97,15 @@ def test_a_handoff_edited_into_the_file_is_checked(clinic):
         api.certify(clinic.parent, "permissive")
 
 
+def test_it_names_the_unchecked_fields_of_a_list_as_the_cases_do(shop):
+    text = (shop.folder / "reserve/capability.yaml").read_text()
+    text = text.replace("count: integer}", "count: integer, notes: [{by: text}], tags: [text]}").replace(
+        "json: {", 'json: {notes: {for_each: notes, item: "{item.by}"}, tags: {for_each: tags, item: "{item}"}, '
+    )
+    (warning,) = api.certify(shop.write("noted/capability.yaml", text).parent).warnings
+    assert warning.cause == "reserve sends notes.by, tags, which no effect checks."
+
+
 def test_it_warns_of_differing_scopes_and_unchecked_values(clinic):
     clinic.billing.sql("create table refunds (id)")
     shutil.copytree(clinic.folder / "posting", clinic.folder / "adjust")

@@ -19,7 +19,7 @@ from handfast.contracts.process.v0 import ProcessContract
 from handfast.contracts.process.v1 import ProcessContractV1
 from handfast.contracts.qualification.coverage import unchecked_values
 from handfast.contracts.refusal import Reason, Refusal
-from handfast.contracts.templates.text import references, root
+from handfast.contracts.templates.text import EACH, references, root
 
 
 class CertifyPolicy(Model):
@@ -117,8 +117,16 @@ def value_warnings(capabilities: Mapping[str, Capability]) -> Iterator[Reason]:
     for name, capability in capabilities.items():
         values = [value for value in unchecked_values(capability) if value not in _finding_checked_records(capability)]
         if capability.interface.rank and values:
-            cause = f"{name} sends {', '.join(values)}, which no effect checks."
+            cause = f"{name} sends {', '.join(_as_written(values))}, which no effect checks."
             yield Reason(code="certify.unchecked_value", cause=cause, remedy="Expect each in an effect.")
+
+
+def _as_written(values: list[str]) -> list[str]:
+    """As `harmless` and `learn` name them. A list is not named beside its fields."""
+    names = [
+        name for name in values if not any(other.startswith(f"{name}.") for other in values if name.endswith(EACH))
+    ]
+    return [name.replace(f".{EACH}", "") for name in names]
 
 
 def _finding_checked_records(capability: Capability) -> set[str]:
