@@ -12,7 +12,7 @@ import typer
 
 from handfast.cli.common import DEPLOY, ConfigOption, Exit, JsonOption, command, named, pairs, say, say_json
 from handfast.cli.lazy import api
-from handfast.contracts.outcomes import IN_WORDS
+from handfast.contracts.outcomes import IN_WORDS, NOT_CONFIRMED
 from handfast.contracts.refusal import Refusal
 
 commands = typer.Typer()
@@ -54,8 +54,10 @@ async def qualify(
     config: ConfigOption = DEPLOY,
 ) -> Exit:
     """Run a capability's cases, which makes real saves, and sign its admission."""
+    from handfast.operations.authoring.qualification import injection_writes
+
     lifetime = length_of_time("--valid-for", valid_for)
-    if inject:
+    if inject and injection_writes(bundle):
         say(f"Warning: {_INJECT_WARNING}", err=True)
         if not (yes or (sys.stdin.isatty() and typer.confirm(f"Is {config} for a staging system?", err=True))):
             raise Refusal("qualify.unconfirmed", "Nothing was written.", "On a staging system, add --yes.")
@@ -275,5 +277,8 @@ def _show_trial(trial: "api.TrialResult") -> None:
     which = f"injected {trial.injected}" if trial.injected else f"trial {trial.trial}"
     result = "which fails" if trial.failure else "as expected"
     ended = IN_WORDS[trial.outcome] if trial.run_id else "Stopped" if trial.code else "Finished"  # Code has no run.
-    ended = "Found" if trial.found else ended
+    if trial.found:
+        ended = "Found"
+    elif trial.outcome == "RECONCILIATION_REQUIRED":  # Nobody has to check a trial's record.
+        ended = NOT_CONFIRMED
     say(f"{trial.case}, {which}: {ended}, {result}" + (f" [{trial.code}]" if trial.code else ""))

@@ -206,7 +206,7 @@ def test_inject_warns_and_needs_a_yes(clinic):
     assert clinic.billing.saves_received == []
     done = clinic.cli(*arguments, "--yes")
     assert "writes wrong" in done.stderr
-    assert "injected altered.amount: Check the record, as expected [check.wrong]" in done.stdout
+    assert "injected altered.amount: Not confirmed, as expected [check.wrong]" in done.stdout
 
 
 async def test_renewing_is_one_step_and_admissions_are_listed_with_expiry_and_revocation(clinic):

@@ -8,6 +8,7 @@ from handfast import api
 from tests.support.deployment import Deployment
 from tests.support.faults import status_when
 from tests.support.people import refused
+from tests.support.shop import CAPABILITIES
 
 CASES = """
     cases:
@@ -55,6 +56,30 @@ async def test_what_is_near_its_end_is_renewed_in_every_parent_and_an_open_run_g
         for parent, given in ((pair, params), (shop.parent, shop.params(billable=False, parts=[]))):
             later = await api.run(session, parent, given)
             assert (later.outcome, later.steps[0].admission_id) == ("VERIFIED", shop.admission_id("account"))
+
+
+async def test_a_process_keeps_no_copy_of_an_admission_that_was_renewed(shop):
+    async with shop.connect() as session:
+        await qualify(session, shop)
+        for _ in range(2):
+            assert results(await api.renew(session, valid_for=SOON)) == [("account.json", "renewed")]
+            held = [each.admission_id for each in await api.admissions(session, [shop.parent])]
+            assert sorted(held) == sorted(map(shop.admission_id, CAPABILITIES))
+
+
+@pytest.mark.slow
+def test_injection_into_a_look_up_writes_nothing_and_so_needs_no_yes(shop):
+    text = (shop.folder / "account/capability.yaml").read_text()
+    text = text.replace("{account_no: text}", "{account_no: text, tier: text}")
+    shop.write(
+        "gold/capability.yaml",
+        text.replace('params: {number: "{account_no}"', 'params: {tier: "{tier}", number: "{account_no}"'),
+    )
+    shop.write("new/gold.yaml", CASES.replace("params: {", "params: {tier: gold, "))
+    done = shop.cli("qualify", "gold", "--cases=new/gold.yaml", "--out=new/gold.json", "--inject", "--valid-for=1d")
+    assert "injected altered.tier" in done.stdout and "wrong" not in done.stderr
+    assert "Renewed" in shop.cli("renew", "new", "gold").stdout
+    assert {request.method for request in shop.app.requests} == {"GET"}
 
 
 async def test_nothing_is_renewed_that_was_changed_forged_or_revoked_or_that_now_fails(shop, tmp_path_factory):

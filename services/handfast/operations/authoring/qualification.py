@@ -136,6 +136,11 @@ async def qualify(
     )
 
 
+def injection_writes(bundle: Path) -> bool:
+    """A look-up's faults only alter what it asks for, and sealed code has none."""
+    return not is_code(bundle) and Bundle.read(bundle).capability.saves
+
+
 def check_lifetime(valid_for: timedelta) -> None:
     if not timedelta(seconds=1) <= valid_for <= MAX_LIFETIME:
         raise Refusal("qualify.lifetime", "An admission lasts from a second to 30 days.", "Correct --valid-for.")

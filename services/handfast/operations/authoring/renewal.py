@@ -13,7 +13,7 @@ from handfast.contracts.qualification.leftovers import LeftBehind
 from handfast.contracts.refusal import Refusal
 from handfast.operations.authoring.admissions import MAX_EVIDENCE_BYTES, evidence_beside
 from handfast.operations.authoring.code import MANIFEST_FILE
-from handfast.operations.authoring.qualification import check_lifetime, qualify
+from handfast.operations.authoring.qualification import check_lifetime, injection_writes, qualify
 from handfast.operations.authoring.survey import Survey
 from handfast.operations.plans.loading import revoked_by_variable
 from handfast.operations.session import Client, Session, StrPath
@@ -124,10 +124,10 @@ class _Due:
         )
         faults = {name for name in payload.campaign.failure_taxonomy if name.startswith("injected_")}
         injects = bool(faults - {"injected_skipped"})  # That one is also how a posted read is tried.
-        if injects and not inject:
+        bundle = self._found("bundle", payload.bundle_content_digest)
+        if injects and not inject and injection_writes(bundle):
             cause = "It was qualified with --inject, which writes wrong records, and is not renewed with less."
             raise Refusal("qualify.unconfirmed", cause, "On a staging system, add --yes.")
-        bundle = self._found("bundle", payload.bundle_content_digest)
         return bundle, self._found("cases file", payload.campaign.contract_sha256), injects
 
     def _of_code(self, admission: CodeAdmission, withdrawn: set[str]) -> tuple[Path, Path]:

@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, get_args
 
@@ -18,6 +18,7 @@ from handfast.contracts.process.own import HandfastProcess
 from handfast.contracts.process.v0 import HaltClass, ProcessContract
 from handfast.contracts.process.v1 import ProcessContractV1
 from handfast.contracts.refusal import Refusal
+from handfast.operations.authoring.admissions import evidence_beside
 from handfast.operations.plans.loading import load_plan, parent_file, refused_parent
 from handfast.operations.plans.v1 import read_contract
 from handfast.operations.session import StrPath
@@ -145,11 +146,24 @@ def repoint(parent: StrPath, bundle: Bundle, admission: Path) -> None:
     path, contract, names = renewable(parent, bundle, admission)
     pins = _pins(read_json(Admission, admission).payload)
     pins["envelope"] = os.path.relpath(admission.resolve(), path.parent)
-    if isinstance(contract, ProcessContractV1) and pins["envelope"].startswith("../"):  # It holds its own copies.
+    holds_copies = isinstance(contract, ProcessContractV1) and pins["envelope"].startswith("../")
+    if holds_copies:
         pins["envelope"] = f"admissions/{pins['admission_id']}.json"
         write_bytes(path.parent / pins["envelope"], read_bytes(admission))
     children = tuple(child.model_copy(update=pins) if child.name in names else child for child in contract.children)
     write_bytes(path, contract.model_copy(update={"children": children}).to_bytes())
+    if holds_copies:
+        old, new = ({(path.parent / c.envelope).resolve() for c in each} for each in (contract.children, children))
+        _remove_copies(old - new, path.parent.resolve())
+
+
+def _remove_copies(admissions: Iterable[Path], parent: Path) -> None:
+    """Left there, each would be listed as about to expire. One with its evidence beside it is an original."""
+    for file in admissions:
+        if file.is_relative_to(parent) and not evidence_beside(file).exists():
+            with suppress(OSError):
+                file.unlink()
+                file.parent.rmdir()  # Only if that leaves it empty.
 
 
 def _pins(payload: AdmissionPayload) -> dict[str, Any]:
