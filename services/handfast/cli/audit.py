@@ -24,7 +24,7 @@ from handfast.cli.common import (
 )
 from handfast.cli.lazy import api
 from handfast.cli.views import counted, step_state
-from handfast.contracts.outcomes import IN_WORDS
+from handfast.contracts.outcomes import IN_WORDS, NOT_CONFIRMED
 from handfast.contracts.refusal import Refusal
 
 if TYPE_CHECKING:
@@ -168,7 +168,10 @@ def _verdict_lines(audit: "api.Audit", checkpoint: Path | None, receipts: list[P
     yield f"{what}: {audit.entries} entries, and {audit.receipts.total()} receipts derived again."
     for outcome, count in sorted(audit.receipts.items()):
         trials = f", of which qualification trials: {audit.trials[outcome]}" if audit.trials[outcome] else ""
-        yield f"  {IN_WORDS[outcome]} ({outcome}): {count}{trials}"
+        needs_nobody = (
+            outcome == "RECONCILIATION_REQUIRED" and audit.trials[outcome] == count and not audit.unresolved_runs
+        )
+        yield f"  {NOT_CONFIRMED if needs_nobody else IN_WORDS[outcome]} ({outcome}): {count}{trials}"
     yield f"Still open: {audit.open_runs}. Awaiting reconciliation: {audit.unresolved_runs}."
     yield from _limit_lines(audit.cannot_prove) if audit.one_run else [signed or _ENDS_WITH_AN_ARCHIVE]
     if audit.late_entries:

@@ -133,6 +133,9 @@ async def test_a_failed_try_frees_its_scope_and_production_refuses_one(deploymen
         assert (stranger.reason.code, stranger.request) == ("identity.not_found", ())
         assert await api.inbox(session) == []
         assert (await api.run(session, process, params(number="R-4"))).outcome == "VERIFIED"
+        await api.export(session, deployment.folder / "log.jsonl")
+    totals = deployment.cli("replay", "log.jsonl", "--trust", deployment.trust).stdout
+    assert "Not confirmed (RECONCILIATION_REQUIRED): 3, of which qualification trials: 3" in totals
     deployment.configure(production=True)
     async with deployment.connect() as session:
         for command in (api.try_save, api.learn):
