@@ -44,7 +44,7 @@ async def open_console(folder: Path, say: story.Say, on_link: Callable[[str], ob
             mrn, patient_id = _referral(number)["mrn"], f"P-{7200 + number}"
             emr.sql("insert into patients values (?, ?)", patient_id, mrn)
             billing.sql("insert into accounts (patient_id) values (?)", patient_id)
-        config = workspace.lay_out(folder, emr, billing, workspace.PATIENCE_S)
+        config = workspace.lay_out(folder, emr, billing, workspace.RECOMMENDED)
         with config.open("a") as file:
             file.write(f"offers:\n  Referrals: {{parent: {workspace.PROCESS}, key_column: {_KEY_COLUMN}}}\n")
         morning = _morning_rows()

@@ -40,7 +40,7 @@ async def tell(folder: Path, say: Say) -> bool:
     make_empty(folder)
     with apps.emr(folder) as emr, apps.billing(folder) as billing:
         say(f"Started an EMR at {emr.url} and a billing app at {billing.url}.")
-        async with api.connect(workspace.lay_out(folder, emr, billing, workspace.PATIENCE_S)) as session:
+        async with api.connect(workspace.lay_out(folder, emr, billing, workspace.RECOMMENDED)) as session:
             held = await _Story(folder, session, emr, billing, say).tell()
     say(
         "",

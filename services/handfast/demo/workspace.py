@@ -10,18 +10,20 @@ from handfast.demo.apps import App
 STEPS = ("intake", "posting")
 PROCESS = "referral"
 VISIT = "visit"  # A second process: the step `opening`, and then `posting` if the visit is billable.
-PATIENCE_S = 60
+RECOMMENDED = (
+    "patience: 60   # Seconds for which a step waits out an app that is down.\n"
+    "keep_bundles: true   # A run ends on the version of a bundle that it began on.\n"
+)
 
 
-def lay_out(folder: Path, emr: App, billing: App, patience: int = 0) -> Path:
+def lay_out(folder: Path, emr: App, billing: App, settings: str = "") -> Path:
     """Write the bundles, cases, `deploy.yaml` and keys. Returns the config's path."""
     with as_file(files(__package__) / "folder") as source:
         shutil.copytree(source, folder, dirs_exist_ok=True, copy_function=shutil.copyfile)
     config = folder / "deploy.yaml"
-    waiting = f"patience: {patience}   # Seconds for which a step waits out an app that is down.\n" if patience else ""
     config.write_text(
         "approval: not_gated   # Try each_item, and a person is asked before each save.\n"
-        f"{waiting}"
+        f"{settings}"
         "systems:\n"
         "  emr:\n"
         f'    act:  {{url: "{emr.url}"}}\n'
