@@ -15,6 +15,7 @@ from handfast.operations.deployment.archiving import freeing
 from handfast.services.nats.jetstream import LOG_STREAM, JetStreamStore
 from handfast.services.nats.stream_admin import StreamAdmin, administering
 from handfast.services.site.config import Config
+from handfast.services.site.files import replacing
 from tests.support.archives import referrals, whole_audit
 from tests.support.people import refused
 
@@ -133,4 +134,13 @@ async def test_an_archive_that_was_cut_short_is_finished_only_in_its_own_folder(
             await api.archive(session, clinic.folder / "elsewhere", older_than=0)
         with Folder(out).locked(), refused("archive.in_use"):
             await api.archive(session, out, older_than=0)
+    await check_nothing_is_lost(clinic, out, run_ids)
+
+
+async def test_a_copy_that_a_kill_left_half_written_keeps_no_keys_in_the_folder(clinic, out):
+    async with clinic.connect() as session:
+        run_ids = await referrals(session, clinic.parent, "first")
+    out.mkdir()
+    writing = replacing(Folder(out).unlocking, private=True)
+    writing.__enter__().write(b"sealed keys")  # Never left, as in a process that is killed.
     await check_nothing_is_lost(clinic, out, run_ids)

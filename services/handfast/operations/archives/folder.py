@@ -48,6 +48,10 @@ class Folder:
         if (lock := locks.try_lock(self.path / ".lock")) is None:
             raise Refusal("archive.in_use", f"Another archive is being written to {self.path}.", "Wait for it to end.")
         with lock:
+            # A kill can leave half a backup, with sealed keys that no erasure would reach.
+            for abandoned in self.path.glob(f".{self.unlocking.name}.*"):
+                with explained(abandoned, "write"):
+                    abandoned.unlink()
             try:
                 yield
             finally:
