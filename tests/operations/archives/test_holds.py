@@ -6,7 +6,7 @@ import pytest
 
 from handfast import api
 from handfast.demo import apps
-from tests.support import v1
+from tests.support import restores, v1
 from tests.support.archives import referrals, whole_audit
 
 pytestmark = pytest.mark.no_settling
@@ -49,3 +49,15 @@ async def test_stopped_runs_are_closed_by_their_code_and_never_by_default(clinic
         done = await api.archive(session, out, older_than=0)
         assert (done.runs, [held.run_id for held in done.held_back]) == (3, [settled])
         await whole_audit(session, out, clinic.trust)
+
+
+async def test_a_doubt_that_no_read_can_settle_is_given_the_answer_that_works(clinic, out):
+    run_id = await restores.waiting_to_charge(clinic)
+    async with clinic.connect() as session:
+        await api.backup(session, clinic.folder / "log.backup")
+        await api.approve(session, run_id, "posting")
+        await api.wait(session, run_id)
+    clinic.cli("restore", "log.backup", "--yes")
+    told = clinic.cli("archive", "--older-than=0", "--out", out).stdout
+    clinic.cli(*re.search(r"handfast (reconcile \S+ \S+ \S+)", told)[1].split())
+    assert "Archived 1 run" in clinic.cli("archive", "--older-than=0", "--out", out).stdout

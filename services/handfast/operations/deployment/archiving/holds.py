@@ -6,6 +6,7 @@ from handfast.contracts.refusal import Reason
 from handfast.events.audit.survey import Hold
 from handfast.events.run.archiving import why_unfinished
 from handfast.events.run.state import Run, continuation_id
+from handfast.events.run.steps import Step
 from handfast.events.views.attention import stopped_at
 from handfast.operations.deployment.archiving.commands import HeldBack
 from handfast.services.runtime.follower import Follower
@@ -30,12 +31,19 @@ async def explained_hold(follower: Follower, hold: Hold) -> HeldBack:
     return HeldBack(run.id, hold.seq, _reason(run))
 
 
+def _is_beyond_a_read(step: Step) -> bool:
+    """A restore can lose the baseline that `--saved` and `--not-saved` are checked against."""
+    return step.lifecycle.is_reconciled_by_a_read and step.judged_from.baseline is None
+
+
 def _reason(run: Run) -> Reason:
     why, stopped = why_unfinished(run), stopped_at(run)
     reconcile = f"handfast reconcile {run.id} {stopped.name if stopped else 'STEP'}"
     match why:
         case "open":
             state, remedy = "is still open", f"Let it end, or: handfast cancel {run.id}"
+        case "in_doubt" if stopped and _is_beyond_a_read(stopped):
+            state, remedy = "has a save in doubt", f"Look at the system, then: {reconcile} --handled-outside"
         case "in_doubt":
             state, remedy = "has a save in doubt", f"Look at the record, then: {reconcile} --saved (or --not-saved)"
         case "resumable":
