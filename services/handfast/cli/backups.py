@@ -37,8 +37,11 @@ async def restore(
     async with api.connect(config) as session:
         result = await api.restore(session, file, confirm=_confirm if at_a_terminal() and not yes else None)
         say(*_lines(result))
+        client = Client.of(session)
+        # A run that had stopped may have saved since, and no embedded executor runs that could say so.
+        if result.stopped_runs or client.settings.embedded:
+            await hear_executors(client)
         if result.stopped_runs:
-            await hear_executors(Client.of(session))
             say("`handfast resume --all --code log.restored_unsent` carries on those that provably sent nothing.")
 
 

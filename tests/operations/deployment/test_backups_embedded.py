@@ -92,6 +92,22 @@ async def test_an_executor_that_first_ran_after_the_backup_must_attest_too(clini
     assert (len(enrolled), len(clinic.billing.saves_received)) == (1, 1) and attested == enrolled
 
 
+async def test_with_no_run_open_the_command_still_finds_a_stopped_one_that_saved_since(clinic):
+    run_id = await restores.waiting_to_charge(clinic)
+    async with clinic.connect() as session:
+        await api.cancel(session, run_id)
+        await api.wait(session, run_id)
+        await api.backup(session, clinic.folder / "log.backup")
+        later = (await api.resume(session, run_id)).run_id
+        await api.approve(session, later, "posting")
+        await api.wait(session, later)
+    clinic.cli("restore", "log.backup", "--yes")
+    async with clinic.connect() as session:
+        assert (await api.status(session, run_id)).steps[1].in_doubt
+        done = await api.archive(session, clinic.folder / "archive", older_than=0)
+    assert [held.reason.code for held in done.held_back] == ["archive.in_doubt"]
+
+
 async def test_what_was_withdrawn_since_is_carried_over_and_what_was_lost_is_listed(clinic):
     closed = (await clinic.run()).run_id
     still_open = (await clinic.run(mrn="00124", approval_mode="each_item")).run_id
