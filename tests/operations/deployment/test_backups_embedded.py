@@ -101,7 +101,7 @@ async def test_with_no_run_open_the_command_still_finds_a_stopped_one_that_saved
         later = (await api.resume(session, run_id)).run_id
         await api.approve(session, later, "posting")
         await api.wait(session, later)
-    clinic.cli("restore", "log.backup", "--yes")
+    assert "log.rewound" not in clinic.cli("restore", "log.backup", "--yes").stderr  # It is signed for.
     async with clinic.connect() as session:
         assert (await api.status(session, run_id)).steps[1].in_doubt
         done = await api.archive(session, clinic.folder / "archive", older_than=0)

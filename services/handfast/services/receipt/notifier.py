@@ -119,7 +119,8 @@ class Notifier:
     async def _round(self, beat: bool) -> None:
         node = self._node
         if trouble := node.follower.trouble.reason if node.follower.trouble else node.follower.bar:
-            await self._post(notices.trouble(node.now(), node.ledger.position, trouble))
+            if node.follower.trouble or node.follower.bar_to_report:
+                await self._post(notices.trouble(node.now(), node.ledger.position, trouble))
             return
         if self._behind:
             await self._catch_up()

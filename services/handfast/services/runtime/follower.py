@@ -87,6 +87,13 @@ class Follower:
         return REWOUND if self._lost and self.rewound else None
 
     @property
+    def bar_to_report(self) -> Reason | None:
+        """A log that has gone back is no news while its signed restore may be among the entries yet to be read."""
+        bar = self.bar
+        is_read = self.in_touch and self.ledger.position + 1 >= self._live_from
+        return bar if is_read or bar != REWOUND or self._told[1] == REWOUND else None
+
+    @property
     def in_touch(self) -> bool:
         """Whether the store is known to be the one that the ledger was read from."""
         return not self._broken.is_set()
@@ -269,7 +276,7 @@ class Follower:
         self._wake()
 
     def _tell_changes(self) -> None:
-        state, bar = (id(self.ledger.trust), self.store.version), self.bar
+        state, bar = (id(self.ledger.trust), self.store.version, self.bar), self.bar_to_report
         if (state, bar) != self._told:
             if bar is not None and bar != self._told[1]:
                 logger.error("%s", bar)
