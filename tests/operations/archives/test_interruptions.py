@@ -14,6 +14,7 @@ from handfast.operations.archives.values import Values
 from handfast.operations.deployment.archiving import freeing
 from handfast.services.nats.jetstream import LOG_STREAM, JetStreamStore
 from handfast.services.nats.stream_admin import StreamAdmin, administering
+from handfast.services.runtime import retry
 from handfast.services.site.config import Config
 from handfast.services.site.files import replacing
 from tests.support.archives import referrals, whole_audit
@@ -143,4 +144,18 @@ async def test_a_copy_that_a_kill_left_half_written_keeps_no_keys_in_the_folder(
     out.mkdir()
     writing = replacing(Folder(out).unlocking, private=True)
     writing.__enter__().write(b"sealed keys")  # Never left, as in a process that is killed.
+    await check_nothing_is_lost(clinic, out, run_ids)
+
+
+async def test_while_the_log_is_deleted_commands_say_that_the_archive_was_cut_short(clinic, out, monkeypatch):
+    async with clinic.connect() as session:
+        run_ids = await referrals(session, clinic.parent, "first")
+    assert not await Mortal(monkeypatch, [(StreamAdmin, "restore")]).archive(clinic, out, 0)
+    with monkeypatch.context() as patched:
+        patched.setattr(retry, "_TIMEOUT_S", 0)
+        async with clinic.connect() as session:
+            with refused("restore.unfinished"):
+                await api.status(session, run_ids[0])
+            failed = [check for check in await api.diagnose(session) if check.status == "failed"]
+    assert [(check.name, "cut short" in check.detail) for check in failed] == [("streams", True)]
     await check_nothing_is_lost(clinic, out, run_ids)

@@ -37,6 +37,7 @@ KEYS_STREAM = "HANDFAST_KEYS"
 KEYS_SUBJECTS = "hfkeys.*.*"
 BLOBS_BUCKET = "HANDFAST_BLOBS"
 BLOBS_STREAM = f"OBJ_{BLOBS_BUCKET}"
+GUARD_STREAM = "HANDFAST_RESTORING"  # It overlaps the log's subjects while the log is being replaced.
 OLDEST_SERVER = (2, 10)
 STREAM_NOT_FOUND = 10059
 
@@ -122,8 +123,13 @@ class JetStreamStore:
 
     async def _create_stream(self, config: dict[str, Any]) -> None:
         if await self.describe(name := config["name"]) is None:
-            with self._creating(name):
-                await self._call(f"STREAM.CREATE.{name}", config)
+            try:
+                with self._creating(name):
+                    await self._call(f"STREAM.CREATE.{name}", config)
+            except Unavailable:
+                if name == LOG_STREAM and await self.describe(GUARD_STREAM):
+                    raise Closed.of(unfinished_restore().reason) from None
+                raise
 
     async def describe(self, stream: str, **query: object) -> dict[str, Any] | None:
         """The server's own account of a stream, with the fields that nats-py leaves out. None if it is missing."""

@@ -14,14 +14,13 @@ from typing import IO, Any, Protocol
 
 from handfast.contracts.refusal import Refusal
 from handfast.events.log.store import Unavailable
-from handfast.services.nats.jetstream import BLOBS_STREAM, KEYS_STREAM, KEYS_SUBJECTS, LOG_STREAM
+from handfast.services.nats.jetstream import BLOBS_STREAM, GUARD_STREAM, KEYS_STREAM, KEYS_SUBJECTS, LOG_STREAM
 from handfast.services.nats.stream_admin import StreamAdmin, StreamConfig
 from handfast.services.nats.stream_settings import CLOSED_FOR_RESTORE, LOG_SUBJECTS
 from handfast.services.runtime.follower import WATCH_INTERVAL_S
 from handfast.services.runtime.retry import retry_until_timeout
 from handfast.services.site.files import explained
 
-_GUARD_STREAM = "HANDFAST_RESTORING"
 _GUARD_SUBJECT = "hf.restoring.restore.restoring.restoring"
 # From 2.15 a stream can be read while it is being restored. No host follows a log that has a limit, however high.
 _ARRIVING = {"subjects": CLOSED_FOR_RESTORE, "max_msgs_per_subject": 2**53}
@@ -38,12 +37,12 @@ def is_closed(config: StreamConfig) -> bool:
 
 async def is_unfinished(admin: StreamAdmin) -> bool:
     log = await admin.describe(LOG_STREAM)
-    return bool((log and is_closed(log["config"])) or await admin.describe(_GUARD_STREAM))
+    return bool((log and is_closed(log["config"])) or await admin.describe(GUARD_STREAM))
 
 
 async def purpose_of(admin: StreamAdmin) -> str | None:
     """Of the swap that is under way, if it has got so far that streams may be missing."""
-    guard = await admin.describe(_GUARD_STREAM)
+    guard = await admin.describe(GUARD_STREAM)
     return str(guard["config"].get("description", "")) if guard else None
 
 
@@ -73,18 +72,18 @@ class LogSwap:
         """Close the log. If what follows fails, it is opened again, unless an earlier attempt had closed it."""
         admin = self._admin
         resumed = await is_unfinished(admin)
-        log, guard = await admin.describe(LOG_STREAM), await admin.describe(_GUARD_STREAM)
+        log, guard = await admin.describe(LOG_STREAM), await admin.describe(GUARD_STREAM)
         self.replicas = max([self.replicas, *(info["config"]["num_replicas"] for info in (log, guard) if info)])
         if log:
             await self._check_every_node_is_up(LOG_STREAM)
         try:
             if log:
                 await retry_until_timeout(partial(admin.update, closed(log["config"])))
-            config = {"name": _GUARD_STREAM, "subjects": [_GUARD_SUBJECT], "num_replicas": self.replicas}
+            config = {"name": GUARD_STREAM, "subjects": [_GUARD_SUBJECT], "num_replicas": self.replicas}
             change = partial(admin.update if guard else admin.create, config | {"description": self._purpose})
             await retry_until_timeout(change)
             if not log:
-                await self._check_every_node_is_up(_GUARD_STREAM)
+                await self._check_every_node_is_up(GUARD_STREAM)
             yield
         except BaseException:
             if not resumed:
@@ -104,7 +103,7 @@ class LogSwap:
         await self._open(await self._copy(source, LOG_STREAM, **_ARRIVING))
 
     async def _open(self, config: StreamConfig | None) -> None:
-        await retry_until_timeout(partial(self._admin.delete, _GUARD_STREAM))
+        await retry_until_timeout(partial(self._admin.delete, GUARD_STREAM))
         if config:
             await retry_until_timeout(partial(self._admin.update, config))
 

@@ -65,7 +65,7 @@ async def _server(client: Client) -> list[Check]:
         async with bus.running() as store:
             return await server_checks(bus, store, embedded=False)
     except Refusal as refusal:
-        at_fault = "streams" if refusal.code.startswith("log.") else "server"
+        at_fault = "streams" if refusal.code.startswith(("log.", "restore.")) else "server"
         return [
             refused(name, refusal) if name == at_fault else unknown(name, "The log did not open.") for name in NAMES
         ]
