@@ -122,6 +122,18 @@ async def test_a_worklist_that_is_given_again_repeats_no_archived_row(clinic, ou
     assert (count(out, "keys where data not null"), count(out, "blob")) == (1, 0)  # The other row's are left.
 
 
+async def test_an_archived_row_names_the_command_that_gives_its_outputs(shop, out):
+    params = shop.params(parts=[])
+    orders = shop.write("orders.csv", f"{','.join(params)}\n{','.join(map(str, params.values()))}\n")
+    async with shop.connect() as session:
+        [first] = (await api.run_worklist(session, shop.parent, orders)).rows
+        await api.archive(session, out, older_than=0)
+        [again] = (await api.run_worklist(session, shop.parent, orders)).rows
+    command = again.next.partition("handfast ")[2].replace("DIR", str(out)).split()
+    assert shop.app.tables["invoices"][0]["number"] in shop.cli(*command).stdout
+    assert again.run_id == first.run_id
+
+
 async def test_a_row_that_was_corrected_is_found_under_its_corrected_values(clinic, out):
     [line], by_number = rows(clinic, 1), api.Reading(key_column="Referral No")
     async with clinic.connect() as session:

@@ -29,7 +29,7 @@ from handfast.operations.worklist.reading import Reading
 from handfast.operations.worklist.rekeying import run_under_other_keys
 from handfast.operations.worklist.results import (
     RowResult,
-    ended_result,
+    archived_result,
     for_each_member,
     result_of,
     skipped,
@@ -190,7 +190,8 @@ class Intake:
                 continue
             self.states[row.number], result = state, RowResult(row=row.number)
             if isinstance(run, ArchivedRun):  # Its values are not put back in the log.
-                result, run = ended_result(row.number, await status_of_archived(history.node, run)), None
+                status, run = await status_of_archived(history.node, run), None
+                result = archived_result(row.number, status, history.plan)
                 self._erased.add(row.number)
             if run:
                 result = await with_values(result_of(row.number, history.node, run), history.node, run, history.person)

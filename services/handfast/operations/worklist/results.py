@@ -122,6 +122,15 @@ def ended_result(number: int, run: RunStatus, *, is_replaced: bool = False) -> R
     return result.model_copy(update={"status": status, "next": todo, "step": step.name} | _why(reason))
 
 
+def archived_result(number: int, run: RunStatus, plan: Plan) -> RowResult:
+    """Its outputs are left in the archive, since fetching them reads a whole file for each row."""
+    result = ended_result(number, run)
+    if run.outcome != Outcome.VERIFIED or not plan.graph.outputs:
+        return result
+    command = f"handfast status {run.run_id} --show-values --archive DIR"
+    return result.model_copy(update={"next": f"{NOTHING} Its outputs are archived: {command}"})
+
+
 def has_saved(step: StepStatus) -> bool:
     return step.resolution == "saved" or (step.outcome in _DONE and step.result != "found" and not step.in_doubt)
 
